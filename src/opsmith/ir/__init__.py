@@ -1,0 +1,1 @@
+"""Types, graphs and the operator interface: what every other part speaks."""
