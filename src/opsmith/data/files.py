@@ -1,0 +1,56 @@
+"""Reading and writing whole files, with errors that name them."""
+
+import codecs
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from opsmith.ir.errors import Error
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[bytes]:
+    """The file's content. An `Error` raised while it is decoded gets the file's name."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from error
+    try:
+        if not content:
+            raise Error("the file is empty")
+        yield content
+    except Error as error:
+        raise Error(f"{path}: {error}") from error
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole."""
+    target = Path(os.path.realpath(path))  # Write through a link, not over it.
+    unfinished = target.with_name(f".{os.urandom(8).hex()}.part")
+    try:
+        file = unfinished.open("xb")
+        try:
+            with file:
+                yield file
+            unfinished.replace(target)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from error
+
+
+def decode_lines(content: bytes) -> list[str]:
+    """The lines of a text in UTF-8, or in the UTF-16 that Windows writes, whichever way they end."""
+    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise Error(f"not UTF-8 text (at byte {error.start}); save it as UTF-8") from error
+    if "\0" in text:
+        raise Error("not UTF-8 text (it has zero bytes); save it as UTF-8")
+    # Not `splitlines`, which also breaks at characters that no editor counts.
+    return re.split(r"\r*\n|\r", text)
