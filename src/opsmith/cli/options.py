@@ -1,0 +1,108 @@
+"""The arguments and options that several commands share. Each is a decorator."""
+
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Shapes = dict[str, tuple[int, ...]]
+
+# Unchecked: a bad file is bad input, which its reader explains, and not a wrong call.
+FILE = click.Path(path_type=Path, readable=False)
+
+
+def number(text: str) -> float:
+    try:
+        if math.isfinite(value := float(text)):
+            return value
+    except ValueError:
+        pass
+    raise click.BadParameter(f"{text!r} is not a finite number")
+
+
+def positive(text: str) -> float:
+    if (value := number(text)) <= 0:
+        raise click.BadParameter(f"{text!r} is not above zero")
+    return value
+
+
+def comma_separated(convert: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, str], object]:
+    return lambda _context, _parameter, text: tuple(convert(part.strip()) for part in text.split(","))
+
+
+def _shapes(_context: click.Context, _parameter: click.Parameter, texts: tuple[str, ...]) -> Shapes:
+    shapes: Shapes = {}
+    for text in texts:
+        name, _, sizes = text.rpartition("=")
+        if not name or not re.fullmatch(r"[0-9]{1,18}(, *[0-9]{1,18})*", sizes):
+            raise click.BadParameter(f"{text!r} is not a name and sizes, such as image=1,3,224,224")
+        if name in shapes:
+            raise click.BadParameter(f"{name!r} is given twice")
+        shapes[name] = tuple(map(int, sizes.split(",")))
+    return shapes
+
+
+model = click.argument("path", metavar="MODEL", type=FILE)
+inputs = click.option(
+    "--input",
+    "-i",
+    "sources",
+    metavar="[NAME=]FILE",
+    multiple=True,
+    help="An image, .npy, .npz, numbers as text (.txt .csv .tsv .json) or raw binary (.raw .bin). Repeatable.",
+)
+shapes = click.option(
+    "--shape",
+    "shapes",
+    metavar="NAME=SIZES",
+    multiple=True,
+    callback=_shapes,
+    help="Fix an input's shape, such as image=1,3,224,224. Repeatable.",
+)
+backends = click.option(
+    "--backends",
+    metavar="NAMES",
+    default="cpu,ref",
+    show_default=True,
+    callback=comma_separated(str),
+    help="Backends in order of preference. 'cpu' alone means native code or an error.",
+)
+threads = click.option(
+    "--threads", metavar="N", type=click.IntRange(min=1), help="Threads to run on.  [default: the available cores]"
+)
+json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+
+
+def image(command: Command) -> Command:
+    """The fields of `ImageOptions`."""
+    decorators = [
+        click.option(
+            "--resize",
+            type=click.Choice(["stretch", "crop"]),
+            default="stretch",
+            show_default=True,
+            help="Stretch an image to the input's size, or keep its proportions and take its centre.",
+        ),
+        click.option(
+            "--pixel-max",
+            metavar="NUMBER",
+            type=positive,
+            help="The value of white, before --mean and --std.  [default: 1, or 255 for an integer input]",
+        ),
+        click.option(
+            "--mean",
+            metavar="NUMBERS",
+            default="0",
+            callback=comma_separated(number),
+            help="Subtract from each pixel: one number, or one for each channel.",
+        ),
+        click.option("--std", metavar="NUMBERS", default="1", callback=comma_separated(positive), help="Then divide."),
+        click.option("--bgr", is_flag=True, help="Order the channels blue, green, red, also in --mean and --std."),
+    ]
+    for decorator in reversed(decorators):
+        command = decorator(command)
+    return command
