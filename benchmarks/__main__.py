@@ -1,0 +1,55 @@
+"""The one command that runs every benchmark."""
+
+import json
+
+import click
+
+from benchmarks import cases, latency, overhead, report, startup
+from benchmarks.engines import MismatchError
+from benchmarks.networks import HubError
+
+SECTIONS = ("latency", "startup", "overhead")
+STARTUP_ROUNDS = 3
+
+
+@click.command()
+@click.option("--section", "sections", type=click.Choice(SECTIONS), multiple=True, default=SECTIONS)
+@click.option("--model", "names", type=click.Choice(cases.available()), multiple=True)
+@click.option("--threads", "thread_counts", type=click.IntRange(1), multiple=True, default=(1, 2), show_default=True)
+@click.option("--rounds", type=click.IntRange(1), default=9, show_default=True, help="Turns for each engine.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+def main(sections: tuple, names: tuple, thread_counts: tuple, rounds: int, as_json: bool) -> None:
+    """Time opsmith beside ONNX Runtime and OpenVINO, after checking each one's outputs.
+
+    --section, --model and --threads may be repeated. By default every section runs, latency on every model and
+    startup on ResNet-50.
+    """
+    results = {"machine": report.machine()} | {section: [] for section in SECTIONS if section in sections}
+    try:
+        for threads in thread_counts:
+            if "latency" in sections:
+                for name in names or cases.available():
+                    _announce(f"latency of {name}", threads)
+                    results["latency"].append(latency.compare(cases.load(name), threads, rounds))
+            if "startup" in sections:
+                for name in names or ["resnet50"]:
+                    _announce(f"startup of {name}", threads)
+                    results["startup"] += startup.compare(cases.load(name), threads, min(rounds, STARTUP_ROUNDS))
+            if "overhead" in sections:
+                _announce("overhead", threads)
+                results["overhead"].append(overhead.compare(threads, rounds))
+    except (HubError, MismatchError) as error:
+        raise click.ClickException(str(error)) from error
+    if as_json:
+        click.echo(json.dumps(results, indent=2))
+    else:
+        report.show(results)
+
+
+def _announce(task: str, threads: int) -> None:
+    # A plain line: a spinner would take processor time from the engines.
+    click.echo(f"{task}, threads: {threads}", err=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""The fresh process that `startup` measures: `python -m benchmarks.first_result ENGINE MODEL THREADS FOLDER`.
+
+It reads FOLDER/inputs.npz, writes FOLDER/outputs.npz, and prints its figures as JSON.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+STEADY_RUNS = 10
+
+
+def resident_bytes() -> int | None:
+    """Mapped files count too, so mapping the weights hides nothing. Only Linux is asked."""
+    status = Path("/proc/self/status")
+    return 1024 * int(status.read_text().partition("VmRSS:")[2].split()[0]) if status.exists() else None
+
+
+def main(engine: str, model: str, threads: str, folder: str) -> None:
+    start = time.perf_counter()
+    import numpy as np
+
+    from benchmarks.engines import ENGINES
+
+    inputs = dict(np.load(Path(folder) / "inputs.npz"))
+    run = ENGINES[engine](Path(model), int(threads))
+    outputs = run(inputs)
+    seconds = time.perf_counter() - start
+
+    for _ in range(STEADY_RUNS):
+        run(inputs)
+    print(json.dumps({"seconds": seconds, "resident_bytes": resident_bytes()}))
+    np.savez(Path(folder) / "outputs.npz", **outputs)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,56 @@
+"""The time of one inference. Engines take short turns, so that a machine's drift falls on all of them alike."""
+
+import time
+from functools import partial
+from statistics import median
+
+from benchmarks.cases import Case
+from benchmarks.engines import ENGINES, OURS, check
+from opsmith.tools.benchmark import measure
+
+TURN_SECONDS = 0.25
+
+
+def compare(case: Case, threads: int, rounds: int) -> dict:
+    """Median milliseconds for each engine, and each peer's time over ours as the median and range of the rounds."""
+    calls = {}
+    for engine, prepare in ENGINES.items():
+        calls[engine] = partial(prepare(case.path, threads), case.inputs)
+        check(f"{case.name} on {engine}", calls[engine](), case.expected)
+
+    times = {engine: [] for engine in calls}
+    order = list(calls)
+    for _ in range(rounds):
+        for engine in order:
+            wait_until_idle()
+            times[engine].append(measure(calls[engine], TURN_SECONDS).median)
+        order.append(order.pop(0))
+
+    ratios = {
+        peer: [theirs / ours for theirs, ours in zip(times[peer], times[OURS], strict=True)]
+        for peer in calls
+        if peer != OURS
+    }
+    return {
+        "model": case.name,
+        "threads": threads,
+        "milliseconds": {engine: 1e3 * median(turns) for engine, turns in times.items()},
+        "ratios": {
+            peer: {"median": median(each), "low": min(each), "high": max(each)} for peer, each in ratios.items()
+        },
+    }
+
+
+def wait_until_idle() -> None:
+    """Wait for the last engine's threads to stop spinning.
+
+    Turning the spinning off would slow that engine, and starting at once would slow the next one.
+    `measure` then warms up, so that no engine is timed while its threads wake or its weights return to the cache.
+    """
+    pause = 0.02
+    for _ in range(250):
+        before = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - before < pause / 10:
+            return
+    raise RuntimeError("some threads are still busy after five seconds, and would distort the times")

@@ -1,0 +1,69 @@
+"""The figures as tables, and the machine that they came from."""
+
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from benchmarks.engines import BASELINE, ENGINES, OURS
+
+
+def machine() -> dict:
+    details = Path("/proc/cpuinfo")
+    lines = details.read_text().splitlines() if details.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return {
+        "processor": next(names, platform.machine()),
+        "cores": os.cpu_count(),
+        "target": os.environ.get("OPSMITH_TARGET", "host"),
+        "python": platform.python_version(),
+    } | {engine: version(engine) for engine in ENGINES}
+
+
+def show(results: dict) -> None:
+    console = Console(highlight=False, markup=False)
+    console.width = max(console.width, 110)  # A narrow or absent terminal must not cut figures short.
+    console.print(", ".join(f"{name} {value}" for name, value in results["machine"].items()), soft_wrap=True)
+    if "latency" in results:
+        console.print(_times("Latency in ms", results["latency"], scale=1))
+    if "startup" in results:
+        console.print(_starts(results["startup"]))
+    if "overhead" in results:
+        console.print(_times("Overhead of a call in µs", results["overhead"], scale=1e3))
+
+
+def _table(title: str, *headings: str) -> Table:
+    columns = (Column(heading, justify="right") for heading in ("threads", *headings))
+    return Table("model", *columns, title=f"\n{title}", title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
+
+
+def _times(title: str, rows: list[dict], scale: float) -> Table:
+    peers = [engine for engine in ENGINES if engine != OURS]
+    table = _table(
+        f"{title}. A ratio is the peer's time over ours, with its range over the rounds.",
+        *ENGINES,
+        *(f"{peer} ratio" for peer in peers),
+    )
+    for row in rows:
+        table.add_row(
+            row["model"],
+            str(row["threads"]),
+            *(f"{row['milliseconds'][engine] * scale:.2f}" for engine in ENGINES),
+            *("{median:.2f} ({low:.2f}-{high:.2f})".format(**row["ratios"][peer]) for peer in peers),
+        )
+    return table
+
+
+def _starts(rows: list[dict]) -> Table:
+    ratio = f"over {BASELINE}"
+    table = _table("File to first result, and steady resident memory.", "start", "seconds", ratio, "MiB", ratio)
+    for row in rows:
+        cells = [row["model"], str(row["threads"]), row["start"], f"{row['seconds']:.2f}", f"{row['time_ratio']:.2f}"]
+        if "resident_bytes" in row:
+            cells += [f"{row['resident_bytes'] / 2**20:.0f}", f"{row['memory_ratio']:.2f}"]
+        table.add_row(*cells)
+    return table
