@@ -1,0 +1,107 @@
+"""Every call into LLVM. It ends the process on many mistakes, so what reaches it is verified or checksummed first."""
+
+import functools
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from opsmith.ir.errors import Error
+from opsmith.lang.targets import TARGETS, Target
+
+VERSION = ".".join(map(str, llvm.llvm_version_info))
+
+llvm.initialize_all_targets()
+llvm.initialize_all_asmprinters()
+
+_compiling = threading.RLock()  # target machines and the pass manager are shared
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would wait for ever on these. The second has no public name.
+    for _lock in (llvm.ffi.lib._lock._lock, _compiling):
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def host_architecture() -> str:
+    return str(llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64"))
+
+
+@functools.cache
+def host_targets() -> tuple[Target, ...]:
+    """The targets whose code this processor can run, the best first."""
+    try:
+        features = llvm.get_host_cpu_features()
+    except RuntimeError:
+        features = {}
+    native = (target for target in TARGETS.values() if target.architecture in (host_architecture(), "any"))
+    return tuple(target for target in native if all(features.get(feature) for feature in target.features))
+
+
+def triple(target: Target) -> str:
+    if target.architecture in (host_architecture(), "any"):
+        return str(llvm.get_process_triple())
+    return f"{target.architecture}-unknown-linux-gnu"
+
+
+def compile_object(text: str, target: Target) -> bytes:
+    with _lowered(text, target) as module:
+        return bytes(_machine(target).emit_object(module))
+
+
+def assembly(text: str, target: Target) -> str:
+    with _lowered(text, target) as module:
+        return str(_machine(target).emit_assembly(module))
+
+
+class Library:
+    """Objects linked into this process. Their code lives as long as this does."""
+
+    def __init__(self, objects: Iterable[bytes], symbols: Iterable[str]) -> None:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for image in objects:
+            builder.add_object_img(image)
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        with _compiling:
+            try:
+                self._linked = builder.link(llvm.create_lljit_compiler(_machine(host_targets()[-1])), "opsmith")
+            except RuntimeError as error:
+                raise Error(f"generated code could not be loaded: {error}") from error
+
+    def address(self, symbol: str) -> int:
+        return int(self._linked[symbol])
+
+    def keep_for_ever(self) -> None:
+        """Never free the code, not even at exit, when a thread may still be in it."""
+        self._linked.detach()
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    features = ",".join(f"+{feature}" for feature in target.features)
+    cpu = "" if target.architecture == "any" else target.cpu
+    return llvm.Target.from_triple(triple(target)).create_target_machine(cpu, features, 2, "pic", "small")
+
+
+@functools.cache
+def _passes() -> Any:
+    # Kernels state their own vectors and tiles. LLVM only turns variables into registers and tidies the branches.
+    manager = llvm.create_new_module_pass_manager()
+    manager.add_sroa_pass()
+    manager.add_dead_code_elimination_pass()
+    manager.add_simplify_cfg_pass()
+    return manager
+
+
+@contextmanager
+def _lowered(text: str, target: Target) -> Iterator[Any]:
+    # A fresh context gives its memory back; the module has to close before it does.
+    with _compiling, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        machine = _machine(target)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        _passes().run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+        yield module

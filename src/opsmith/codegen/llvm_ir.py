@@ -1,0 +1,339 @@
+"""Prints a traced kernel as LLVM IR: one function for each stage.
+
+    i32 stage(ptr bases, ptr arguments, i64 first_task, i64 end_task, i64 worker)
+
+Each parameter has two words in `arguments`. Memory lies at `bases[first word]` plus the second word, in bytes; a size
+is the second word. So no address is part of the code. The result is 0, or the status of the check that failed.
+
+A vector is kept in a type with a power-of-two lane count. The spare lanes never reach memory or a result.
+"""
+
+import struct
+from collections.abc import Callable, Sequence
+
+from opsmith.ir.types import BOOL, DType
+from opsmith.lang.program import Instruction, Kernel, Stage
+from opsmith.lang.targets import Target
+
+ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "no-builtins"'
+
+# For floats, signed integers, and the rest.
+_BINARY = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "ne": ("fcmp une", "icmp ne", "icmp ne"),
+}
+_INTRINSICS = {"fma": "fmuladd", "abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "round": "rint"}
+
+
+def stage_names(kernel: Kernel, name: str) -> list[str]:
+    return [f"{name}_{number}" for number in range(len(kernel.stages))]
+
+
+def module(kernel: Kernel, name: str, target: Target) -> str:
+    declarations: dict[str, None] = {}
+    functions = [
+        _Function(target, declarations).define(function, stage)
+        for function, stage in zip(stage_names(kernel, name), kernel.stages, strict=True)
+    ]
+    return "\n".join([*functions, *declarations, ""])
+
+
+def _width(lanes: int) -> int:
+    return 1 << (lanes - 1).bit_length()
+
+
+def _element(dtype: DType, in_memory: bool = False) -> str:
+    if dtype.kind == "f":
+        return "float"
+    return "i1" if dtype == BOOL and not in_memory else f"i{8 * dtype.itemsize}"
+
+
+def _vector(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def _type(instruction: Instruction) -> str:
+    return _vector(_element(instruction.dtype), _width(instruction.lanes)) if instruction.lanes else "ptr"
+
+
+def _mangled(element: str, lanes: int) -> str:
+    return ("" if lanes == 1 else f"v{lanes}") + ("f32" if element == "float" else element)
+
+
+def _literal(dtype: DType, lanes: int, number: float) -> str:
+    text = f"0x{struct.pack('>d', number).hex().upper()}" if dtype.kind == "f" else str(int(number))
+    return text if lanes == 1 else f"splat ({_element(dtype)} {text})"
+
+
+def _lane_list(lanes: Sequence[int | None]) -> str:
+    return f"<{len(lanes)} x i32> <{', '.join('i32 poison' if n is None else f'i32 {n}' for n in lanes)}>"
+
+
+class _Function:
+    def __init__(self, target: Target, declarations: dict[str, None]) -> None:
+        self.target = target
+        self.declarations = declarations
+        self.entry: list[str] = []
+        self.lines: list[str] = []
+        self.names: dict[Instruction, str] = {}
+        self.statuses: set[int] = set()
+        self.count = 0
+
+    def define(self, name: str, stage: Stage) -> str:
+        self._repeat("%first", "%end", 1, "%task", stage.body, may_skip=True)
+        self.lines.append("ret i32 0")
+        for status in sorted(self.statuses):
+            self.lines += [f"failed{status}:", f"ret i32 {status}"]
+        body = "\n".join(line if line.endswith(":") else f"  {line}" for line in self.entry + self.lines)
+        return f"define i32 @{name}(ptr %bases, ptr %arguments, i64 %first, i64 %end, i64 %worker) {ATTRIBUTES} {{\n{body}\n}}"
+
+    def _fresh(self, prefix: str) -> str:
+        self.count += 1
+        return f"{prefix}{self.count}"
+
+    def _emit(self, text: str) -> str:
+        name = self._fresh("%v")
+        self.lines.append(f"{name} = {text}")
+        return name
+
+    def _name(self, instruction: Instruction) -> str:
+        if instruction not in self.names:
+            # Shared by the kernel's stages, and printed at the top of those that use it.
+            lines, self.lines = self.lines, self.entry
+            self._print(instruction)
+            self.lines = lines
+        return self.names[instruction]
+
+    def _typed(self, instruction: Instruction) -> str:
+        return f"{_type(instruction)} {self._name(instruction)}"
+
+    def _print(self, instruction: Instruction) -> None:
+        op, result = instruction.op, _type(instruction)
+        if op in _BINARY:
+            a, b = instruction.args
+            mnemonic = _BINARY[op][{"f": 0, "i": 1}.get(a.dtype.kind, 2)]
+            name: str | None = self._emit(f"{mnemonic} {self._typed(a)}, {self._name(b)}")
+        elif op in _INTRINSICS:
+            suffix = _mangled("float", _width(instruction.lanes))
+            name = self._call(result, f"{_INTRINSICS[op]}.{suffix}", *((result, self._name(a)) for a in instruction.args))
+        else:
+            printer: Callable[..., str | None] = getattr(self, f"_print_{op}")
+            name = printer(instruction, *instruction.args)
+        if name:
+            self.names[instruction] = name
+
+    def _call(self, result: str, intrinsic: str, *arguments: tuple[str, str]) -> str:
+        types = ", ".join(type.split(" align")[0] for type, _ in arguments)
+        self.declarations[f"declare {result} @llvm.{intrinsic}({types})"] = None
+        text = f"call {result} @llvm.{intrinsic}({', '.join(map(' '.join, arguments))})"
+        if result != "void":
+            return self._emit(text)
+        self.lines.append(text)
+        return ""
+
+    # Values
+
+    def _print_constant(self, it: Instruction) -> str:
+        return _literal(it.dtype, _width(it.lanes), it.detail)
+
+    def _print_task(self, it: Instruction) -> str:
+        return "%task"
+
+    def _print_worker(self, it: Instruction) -> str:
+        return "%worker"
+
+    def _print_parameter(self, it: Instruction) -> str:
+        def word(table: str, position: int | str, type: str = "i64") -> str:
+            return self._emit(f"load {type}, ptr {self._emit(f'getelementptr i64, ptr {table}, i64 {position}')}")
+
+        second = word("%arguments", 2 * it.detail + 1)
+        if it.lanes:
+            return second
+        base = word("%bases", word("%arguments", 2 * it.detail), "ptr")
+        return self._emit(f"getelementptr i8, ptr {base}, i64 {second}")
+
+    def _print_neg(self, it: Instruction, a: Instruction) -> str:
+        return self._emit(f"fneg {self._typed(a)}")
+
+    def _print_select(self, it: Instruction, *args: Instruction) -> str:
+        return self._emit(f"select {', '.join(map(self._typed, args))}")
+
+    def _print_shl(self, it: Instruction, a: Instruction, b: Instruction) -> str:
+        # Shifting by the width or more is undefined to LLVM, so the count wraps.
+        count = self._emit(f"and {self._typed(b)}, {_literal(b.dtype, _width(b.lanes), 8 * b.dtype.itemsize - 1)}")
+        mnemonic = "shl" if it.op == "shl" else "ashr" if it.dtype.kind == "i" else "lshr"
+        return self._emit(f"{mnemonic} {self._typed(a)}, {count}")
+
+    _print_shr = _print_shl
+
+    def _print_div(self, it: Instruction, a: Instruction, b: Instruction) -> str:
+        type, dividend, divisor = _type(it), self._name(a), self._name(b)
+        if it.dtype.kind == "f":
+            return self._emit(f"fdiv {type} {dividend}, {divisor}")
+        signed = it.dtype.kind == "i" and it.op != "udiv"
+        mnemonic = ("s" if signed else "u") + it.op.removeprefix("u")
+        if b.op == "constant" and b.detail > 0:
+            return self._emit(f"{mnemonic} {type} {dividend}, {divisor}")
+        # x86 traps on a zero divisor, and on the lowest integer over -1. Spare lanes may hold either.
+        zero, one, minus_one = (_literal(it.dtype, _width(it.lanes), n) for n in (0, 1, -1))
+        dividend, divisor = self._emit(f"freeze {type} {dividend}"), self._emit(f"freeze {type} {divisor}")
+        special = {zero: zero}
+        if signed:
+            special[minus_one] = zero if it.op == "rem" else self._emit(f"sub {type} {zero}, {dividend}")
+        tests = [f"{_vector('i1', _width(it.lanes))} {self._emit(f'icmp eq {type} {divisor}, {n}')}" for n in special]
+        for test in tests:
+            divisor = self._emit(f"select {test}, {type} {one}, {type} {divisor}")
+        result = self._emit(f"{mnemonic} {type} {dividend}, {divisor}")
+        for test, answer in zip(tests, special.values(), strict=True):
+            result = self._emit(f"select {test}, {type} {answer}, {type} {result}")
+        return result
+
+    _print_rem = _print_udiv = _print_div
+
+    def _print_convert(self, it: Instruction, a: Instruction) -> str:
+        source, result = a.dtype, it.dtype
+        if source.kind == "f":
+            # Out of range, the result is arbitrary but stays an ordinary value.
+            converted = self._emit(f"fpto{'s' if result.kind == 'i' else 'u'}i {self._typed(a)} to {_type(it)}")
+            return self._emit(f"freeze {_type(it)} {converted}")
+        if result.kind == "f":
+            mnemonic = "sitofp" if source.kind == "i" else "uitofp"
+        elif source == BOOL or source.itemsize < result.itemsize:
+            mnemonic = "sext" if source.kind == "i" else "zext"
+        else:
+            mnemonic = "trunc" if source.itemsize > result.itemsize else "bitcast"
+        return self._emit(f"{mnemonic} {self._typed(a)} to {_type(it)}")
+
+    def _print_bitcast(self, it: Instruction, a: Instruction) -> str:
+        return self._name(a) if _type(a) == _type(it) else self._emit(f"bitcast {self._typed(a)} to {_type(it)}")
+
+    def _print_pack(self, it: Instruction, *lanes: Instruction) -> str:
+        vector = "zeroinitializer"
+        for number, lane in enumerate(lanes):
+            vector = self._emit(f"insertelement {_type(it)} {vector}, {self._typed(lane)}, i32 {number}")
+        return vector
+
+    def _print_shuffle(self, it: Instruction, a: Instruction, fill: Instruction) -> str:
+        element, width = _element(a.dtype), _width(a.lanes)
+        picks = [width if lane >= a.lanes else lane for lane in it.detail]
+        if it.lanes == 1:
+            if picks == [width]:
+                return _literal(a.dtype, 1, fill.detail)
+            return self._emit(f"extractelement {self._typed(a)}, i32 {picks[0]}")
+        if width == 1:
+            first, second = (
+                f"<1 x {element}> {self._emit(f'insertelement <1 x {element}> poison, {self._typed(scalar)}, i32 0')}"
+                for scalar in (a, fill)
+            )
+        else:
+            first, second = self._typed(a), self._typed(fill)
+        spare = picks[:1] if len(set(picks)) == 1 else [None]
+        return self._emit(f"shufflevector {first}, {second}, {_lane_list(picks + spare * (_width(it.lanes) - it.lanes))}")
+
+    # Memory
+
+    def _print_address(self, it: Instruction, memory: Instruction, offset: Instruction) -> str:
+        return self._emit(f"getelementptr {_element(it.dtype, True)}, {self._typed(memory)}, {self._typed(offset)}")
+
+    def _print_or_zeros(self, it: Instruction, memory: Instruction, valid: Instruction) -> str:
+        size = it.detail * it.dtype.itemsize
+        self.declarations[f"@zeros{size} = private constant [{size} x i8] zeroinitializer, align 64"] = None
+        return self._emit(f"select {self._typed(valid)}, {self._typed(memory)}, ptr @zeros{size}")
+
+    def _print_local(self, it: Instruction) -> str:
+        return self._slot(f"[{it.detail} x {_element(it.dtype, True)}], align 64")
+
+    def _slot(self, type: str) -> str:
+        name = self._fresh("%slot")
+        self.entry.append(f"{name} = alloca {type}")
+        return name
+
+    def _pointer(self, it: Instruction) -> str:
+        memory = self._name(it.args[0])
+        if not it.detail:
+            return memory
+        return self._emit(f"getelementptr {_element(it.dtype, True)}, ptr {memory}, i64 {it.detail}")
+
+    def _mask(self, lanes: int) -> tuple[str, str]:
+        return f"<{_width(lanes)} x i1>", f"<{', '.join(f'i1 {int(n < lanes)}' for n in range(_width(lanes)))}>"
+
+    def _print_load(self, it: Instruction, memory: Instruction) -> str:
+        element, width, pointer = _element(it.dtype, True), _width(it.lanes), self._pointer(it)
+        whole, exact = _vector(element, width), _vector(element, it.lanes)
+        if width > it.lanes and self.target.masked_memory:
+            arguments = ("ptr align 1", pointer), self._mask(it.lanes), (whole, "zeroinitializer")
+            value = self._call(whole, f"masked.load.{_mangled(element, width)}.p0", *arguments)
+        else:
+            # A low alignment also stops LLVM from reading past a partial vector.
+            value = self._emit(f"load {exact}, ptr {pointer}, align 1")
+            if width > it.lanes:
+                lanes = _lane_list([min(lane, it.lanes) for lane in range(width)])
+                value = self._emit(f"shufflevector {exact} {value}, {exact} zeroinitializer, {lanes}")
+        return self._emit(f"icmp ne {whole} {value}, zeroinitializer") if it.dtype == BOOL else value
+
+    def _print_store(self, it: Instruction, memory: Instruction, stored: Instruction) -> None:
+        element, width, pointer = _element(it.dtype, True), _width(it.lanes), self._pointer(it)
+        whole = _vector(element, width)
+        value = self._emit(f"zext {self._typed(stored)} to {whole}") if it.dtype == BOOL else self._name(stored)
+        if width > it.lanes and self.target.masked_memory:
+            arguments = (whole, value), ("ptr align 1", pointer), self._mask(it.lanes)
+            self._call("void", f"masked.store.{_mangled(element, width)}.p0", *arguments)
+            return
+        if width > it.lanes:
+            value = self._emit(f"shufflevector {whole} {value}, {whole} poison, {_lane_list(range(it.lanes))}")
+        self.lines.append(f"store {_vector(element, it.lanes)} {value}, ptr {pointer}, align 1")
+
+    def _print_prefetch(self, it: Instruction, memory: Instruction) -> None:
+        self._call("void", "prefetch.p0", ("ptr", self._pointer(it)), ("i32", "0"), ("i32", "2"), ("i32", "1"))
+
+    def _print_variable(self, it: Instruction) -> str:
+        return self._slot(_type(it))
+
+    def _print_read(self, it: Instruction, variable: Instruction) -> str:
+        return self._emit(f"load {_type(it)}, ptr {self._name(variable)}")
+
+    def _print_write(self, it: Instruction, variable: Instruction, value: Instruction) -> None:
+        self.lines.append(f"store {self._typed(value)}, ptr {self._name(variable)}")
+
+    # Control
+
+    def _block(self, body: Sequence[Instruction] | None) -> None:
+        for instruction in body or ():
+            self._print(instruction)
+
+    def _print_check(self, it: Instruction, condition: Instruction) -> None:
+        passed = self._fresh("passed")
+        self.statuses.add(it.detail)
+        self.lines += [f"br {self._typed(condition)}, label %{passed}, label %failed{it.detail}", f"{passed}:"]
+
+    def _print_if(self, it: Instruction, condition: Instruction) -> None:
+        then = self._fresh("then")
+        self.lines += [f"br {self._typed(condition)}, label %{then}, label %{then}.end", f"{then}:"]
+        self._block(it.body)
+        self.lines += [f"br label %{then}.end", f"{then}.end:"]
+
+    def _print_loop(self, it: Instruction, start: Instruction, stop: Instruction) -> None:
+        self.names[it] = self._fresh("%i")
+        may_skip = not (start.op == stop.op == "constant" and start.detail < stop.detail)
+        self._repeat(self._name(start), self._name(stop), it.detail, self.names[it], it.body, may_skip)
+
+    def _repeat(
+        self, start: str, stop: str, step: int, counter: str, body: Sequence[Instruction] | None, may_skip: bool
+    ) -> None:
+        top, slot = self._fresh("loop"), self._slot("i64")
+        enter = self._emit(f"icmp slt i64 {start}, {stop}") if may_skip else "true"
+        self.lines += [f"store i64 {start}, ptr {slot}", f"br i1 {enter}, label %{top}, label %{top}.end", f"{top}:"]
+        self.lines.append(f"{counter} = load i64, ptr {slot}")
+        self._block(body)
+        following = self._emit(f"add nsw i64 {counter}, {step}")
+        again = self._emit(f"icmp slt i64 {following}, {stop}")
+        self.lines += [f"store i64 {following}, ptr {slot}", f"br i1 {again}, label %{top}, label %{top}.end"]
+        self.lines.append(f"{top}.end:")

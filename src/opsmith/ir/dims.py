@@ -1,0 +1,250 @@
+"""A dimension is an integer, or an expression over the symbols that stand for a model's free sizes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
+from typing import Any, TypeAlias
+
+# A symbol's name, or (function, left, right) for what a polynomial cannot say.
+Atom: TypeAlias = "str | tuple[str, Dim, Dim]"
+Monomial: TypeAlias = tuple[Atom, ...]
+
+
+class Expr:
+    """An integer polynomial of atoms, kept in one normal form so that equal sizes compare equal."""
+
+    __slots__ = ("_hash", "terms")
+
+    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+        self.terms = terms
+        self._hash = hash(terms)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expr, (self.terms,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self.terms == other.terms
+
+    def __add__(self, other: Dim) -> Dim:
+        if not isinstance(other, Expr | Integral):
+            return NotImplemented
+        return _polynomial([*self.terms, *_terms(other)])
+
+    def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, Expr | Integral):
+            return NotImplemented
+        return _polynomial((tuple(sorted(m + n, key=repr)), c * d) for m, c in self.terms for n, d in _terms(other))
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(self, other) if isinstance(other, Expr | Integral) else NotImplemented
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floor_divide(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+    def __str__(self) -> str:
+        parts = []
+        for monomial, coefficient in self.terms:
+            factors = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
+            parts.append(("- " if coefficient < 0 else "+ ") + "*".join([*factors, *map(_show, monomial)]))
+        return " ".join(parts).removeprefix("+ ")
+
+    def __repr__(self) -> str:
+        return f"Expr({self.terms!r})"
+
+    @property
+    def name(self) -> str | None:
+        """The symbol that this is, if it is nothing more."""
+        atom = _lone_atom(self)
+        return atom if isinstance(atom, str) else None
+
+
+Dim: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+def symbol(name: str) -> Expr:
+    """A free size: any integer from zero up."""
+    return _atom(name)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    return math.prod(dims)  # type: ignore[arg-type]
+
+
+def ceil_divide(a: Dim, b: Dim) -> Dim:
+    return (a + b - 1) // b
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    return a if is_nonnegative(b - a) else b if is_nonnegative(a - b) else _atom(("min", a, b))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    return b if is_nonnegative(b - a) else a if is_nonnegative(a - b) else _atom(("max", a, b))
+
+
+def is_nonnegative(dim: Dim) -> bool:
+    """Whether `dim` is provably at least zero, whatever its symbols are."""
+    return all(c > 0 and all(map(_atom_is_nonnegative, monomial)) for monomial, c in _terms(dim))
+
+
+def evaluate(dim: Dim, sizes: Mapping[str, int] | Callable[[str], int]) -> int:
+    """The value of `dim`, given the value of each symbol."""
+    if not isinstance(dim, Expr):
+        return dim
+    total = 0
+    for monomial, value in dim.terms:
+        for atom in monomial:
+            if isinstance(atom, str):
+                value *= sizes(atom) if callable(sizes) else sizes[atom]
+            else:
+                value *= _FUNCTIONS[atom[0]](evaluate(atom[1], sizes), evaluate(atom[2], sizes))
+        total += value
+    return total
+
+
+def symbols(dim: Dim) -> set[str]:
+    found: set[str] = set()
+    for monomial, _ in _terms(dim):
+        for atom in monomial:
+            found |= {atom} if isinstance(atom, str) else symbols(atom[1]) | symbols(atom[2])
+    return found
+
+
+def typical(dim: Dim) -> int:
+    """A stand-in for a size that is not known yet. It may steer a choice, never a result."""
+    return evaluate(dim, lambda _: 64)
+
+
+def to_json(dim: Dim) -> Any:
+    if not isinstance(dim, Expr):
+        return dim
+    return [[[a if isinstance(a, str) else [a[0], to_json(a[1]), to_json(a[2])] for a in m], c] for m, c in dim.terms]
+
+
+def from_json(data: Any) -> Dim:
+    if isinstance(data, int):
+        return data
+
+    def atom(item: Any) -> Atom:
+        return item if isinstance(item, str) else (item[0], from_json(item[1]), from_json(item[2]))
+
+    return Expr(tuple((tuple(map(atom, monomial)), coefficient) for monomial, coefficient in data))
+
+
+def show(shape: Iterable[Dim]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
+    "//": lambda a, b: operator.floordiv(a, b) if b else 0,
+    "min": min,
+    "max": max,
+}
+
+
+def _atom(atom: Atom) -> Expr:
+    return Expr((((atom,), 1),))
+
+
+def _lone_atom(dim: Dim) -> Atom | None:
+    match _terms(dim):
+        case [([atom], 1)]:
+            return atom
+    return None
+
+
+def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
+    if isinstance(dim, Expr):
+        return dim.terms
+    return (((), int(dim)),) if dim else ()
+
+
+def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:
+    sums: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        sums[monomial] = sums.get(monomial, 0) + coefficient
+    if not any(monomial and coefficient for monomial, coefficient in sums.items()):
+        return sums.get((), 0)
+    return Expr(tuple(sorted(((m, c) for m, c in sums.items() if c), key=lambda term: (not term[0], repr(term[0])))))
+
+
+def _floor_divide(a: Dim, b: Dim) -> Dim:
+    if isinstance(b, Expr):
+        exact = _exact_quotient(a, b)
+        return _atom(("//", a, b)) if exact is None else exact
+    b = int(b)
+    if b < 0:
+        return -a // -b
+    constant = dict(_terms(a)).get((), 0)
+    whole = _polynomial((m, c // b) for m, c in _terms(a) if m and c % b == 0) + constant // b
+    rest = _polynomial((m, c) for m, c in _terms(a) if m and c % b)
+    if not isinstance(rest, Expr):
+        return whole
+    inner = _lone_atom(rest)
+    if isinstance(inner, tuple) and inner[0] == "//" and isinstance(inner[2], int):
+        # (x // p + r) // b is (x + r*p) // (p*b), so a chain of strided layers stays one division.
+        return whole + (inner[1] + constant % b * inner[2]) // (inner[2] * b)
+    common = math.gcd(b, *(c for _, c in rest.terms))
+    reduced = _polynomial((m, c // common) for m, c in rest.terms)
+    return whole + _atom(("//", reduced + constant % b // common, b // common))
+
+
+def _exact_quotient(a: Dim, b: Expr) -> Dim | None:
+    """Polynomial long division, where it leaves nothing over."""
+
+    def leading(dim: Dim) -> tuple[Monomial, int]:
+        return min(_terms(dim), key=lambda term: (-len(term[0]), [repr(atom) for atom in term[0]]))
+
+    divisor, scale = leading(b)
+    quotient: Dim = 0
+    while a != 0:
+        monomial, coefficient = leading(a)
+        if coefficient % scale or any(monomial.count(atom) < divisor.count(atom) for atom in divisor):
+            return None
+        left = list(monomial)
+        for atom in divisor:
+            left.remove(atom)
+        term = _polynomial([(tuple(left), coefficient // scale)])
+        quotient, a = quotient + term, a - term * b
+    return quotient
+
+
+def _atom_is_nonnegative(atom: Atom) -> bool:
+    if isinstance(atom, str):
+        return True
+    return (any if atom[0] == "max" else all)((is_nonnegative(atom[1]), is_nonnegative(atom[2])))
+
+
+def _show(atom: Atom) -> str:
+    if isinstance(atom, str):
+        return atom
+    function, a, b = atom
+    if function != "//":
+        return f"{function}({a}, {b})"
+    left, right = (str(d) if isinstance(d, int) or _lone_atom(d) else f"({d})" for d in (a, b))
+    return f"({left} // {right})"

@@ -1,0 +1,36 @@
+"""A digest of all that a graph computes with, for finding its compiled form again."""
+
+import hashlib
+
+import numpy as np
+import xxhash
+
+from opsmith.ir.graph import Graph, Value
+from opsmith.ir.types import Array, unbroadcast
+
+
+def fingerprint(graph: Graph) -> str:
+    digest = hashlib.sha256()
+    numbers: dict[Value, int] = {}
+
+    def number(value: Value) -> int:
+        if value not in numbers:
+            numbers[value] = len(numbers)
+            contents = None if value.data is None else _contents(value.data)
+            digest.update(repr((value.type.dtype.name, value.shape, contents)).encode())
+        return numbers[value]
+
+    digest.update(repr([number(value) for value in graph.inputs.values()]).encode())
+    for node in graph.nodes:
+        values = [number(value) for value in (*node.inputs, *node.outputs)]
+        digest.update(repr((node.op, node.origins, values)).encode())
+    digest.update(repr([number(value) for value in graph.outputs.values()]).encode())
+    return digest.hexdigest()
+
+
+def _contents(array: Array) -> tuple[tuple[int, ...], list[int], str]:
+    # Hashed in memory order, so that a transposed or broadcast weight is not copied.
+    array = unbroadcast(array)
+    order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    data = np.ascontiguousarray(array.transpose(order)).reshape(-1).view(np.uint8)
+    return array.shape, order, xxhash.xxh3_128_hexdigest(data.data)

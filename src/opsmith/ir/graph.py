@@ -1,0 +1,184 @@
+"""Values, nodes and graphs. A rewrite builds new nodes and shares the rest, so no graph ever changes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from opsmith.ir import conditions, registry
+from opsmith.ir.dims import Shape
+from opsmith.ir.errors import Error
+from opsmith.ir.types import Array, DType, TensorType, is_float
+
+if TYPE_CHECKING:
+    from opsmith.ir.operator import Operator
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A node of the source file, in the file's own words."""
+
+    name: str
+    kind: str
+    tensors: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name!r}"
+
+
+_origins: ContextVar[tuple[Origin, ...]] = ContextVar("origins", default=())
+
+
+@contextmanager
+def originating(*origins: Origin) -> Iterator[None]:
+    """Nodes made inside stand for these source nodes."""
+    token = _origins.set(tuple(dict.fromkeys(origins)))
+    try:
+        yield
+    finally:
+        _origins.reset(token)
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:
+    def apply(*operands: Any) -> Value:
+        result: Value = registry.operators[name]()(*(operands[::-1] if reflected else operands))
+        return result
+
+    return apply
+
+
+class Value:
+    """A tensor in a graph: an input, a constant (it has `data`) or the output of `node`."""
+
+    __slots__ = ("data", "name", "node", "type")
+    __array_ufunc__ = None  # so that `array * value` reaches __rmul__
+
+    def __init__(self, type: TensorType, name: str = "", node: Node | None = None, data: Array | None = None) -> None:
+        self.type, self.name, self.node, self.data = type, name, node, data
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def rank(self) -> int:
+        return self.type.rank
+
+    def __repr__(self) -> str:
+        return f"<{'constant' if self.data is not None else 'value'} {self.name!r}: {self.type}>"
+
+    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __neg__ = _operator("neg")
+
+
+Results: TypeAlias = Value | Sequence[Value]
+
+
+def constant(data: Any, name: str = "") -> Value:
+    array = np.asarray(data).view()
+    array.flags.writeable = False
+    return Value(TensorType.of(array), name, data=array)
+
+
+def as_values(operands: Sequence[Any]) -> list[Value]:
+    """Arrays become constants; a Python number takes the element type of the tensors beside it."""
+    typed = [operand.dtype for operand in operands if hasattr(operand, "dtype")]
+    dtype = next((d for d in typed if d.kind != "b"), None)
+
+    def convert(operand: Any) -> Value:
+        if isinstance(operand, Value):
+            return operand
+        if type(operand) in (int, float) and dtype is not None:
+            if not is_float(dtype) and not (isinstance(operand, int) or operand.is_integer()):
+                raise Error(f"the number {operand} cannot be combined with {dtype.name} tensors")
+            return constant(np.array(operand, dtype))
+        return constant(np.float32(operand) if type(operand) is float else operand)
+
+    return [convert(operand) for operand in operands]
+
+
+def as_results(results: Results) -> tuple[Value, ...]:
+    return (results,) if isinstance(results, Value) else tuple(results)
+
+
+class Node:
+    """An operator applied to values. Making one infers its outputs' types, so every node is well formed."""
+
+    __slots__ = ("conditions", "inputs", "op", "origins", "outputs")
+
+    def __init__(self, op: Operator, inputs: Iterable[Value]) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.origins = _origins.get()
+        with conditions.collecting() as deferred:
+            types = op.output_types([value.type for value in self.inputs])
+        self.conditions = tuple(deferred)
+        self.outputs = tuple(Value(type, node=self) for type in types)
+
+    def with_inputs(self, inputs: Iterable[Value]) -> Node:
+        with originating(*self.origins):
+            return Node(self.op, inputs)
+
+    @property
+    def label(self) -> str:
+        """How errors and reports speak of this node."""
+        return ", ".join(map(str, self.origins)) or self.op.kind
+
+    def __repr__(self) -> str:
+        return f"<node {self.label}>"
+
+
+class Graph:
+    """Named inputs, named outputs, and the nodes between them in an order that can run."""
+
+    def __init__(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value], name: str = "") -> None:
+        self.inputs = dict(inputs)
+        self.outputs = dict(outputs)
+        self.name = name
+        self.nodes = ancestors(self.outputs.values(), self.inputs.values())
+
+    @cached_property
+    def readers(self) -> Counter[Value]:
+        """How often each value is used, by nodes and as an output."""
+        return Counter([*(value for node in self.nodes for value in node.inputs), *self.outputs.values()])
+
+    def constants(self) -> list[Value]:
+        return [value for value in self.readers if value.data is not None]
+
+    def __repr__(self) -> str:
+        def listed(values: Mapping[str, Value]) -> str:
+            return ", ".join(f"{name}: {value.type}" for name, value in values.items())
+
+        return f"<Graph ({listed(self.inputs)}) -> ({listed(self.outputs)}), {len(self.nodes)} nodes>"
+
+
+def ancestors(outputs: Iterable[Value], inputs: Iterable[Value]) -> tuple[Node, ...]:
+    """The nodes that compute `outputs` from `inputs`, depth first so that values die young. It does not recurse."""
+    given = set(inputs)
+    order: dict[Node, None] = {}
+    stack: list[Value | Node] = list(outputs)[::-1]
+    while stack:
+        item = stack.pop()
+        if isinstance(item, Node):
+            order[item] = None
+        elif item in given or item.data is not None:
+            continue
+        elif item.node is None:
+            raise Error(f"the graph needs {item.name!r} ({item.type}), which is not one of its inputs")
+        elif item.node not in order:
+            stack += [item.node, *item.node.inputs[::-1]]
+    return tuple(order)

@@ -1,0 +1,149 @@
+"""The interface of an operator. Built-in operators and users' operators are written the same way."""
+
+import dataclasses
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import numpy as np
+
+from opsmith.ir import attributes, dims, registry
+from opsmith.ir.dims import Dim, Expr
+from opsmith.ir.errors import Error
+from opsmith.ir.graph import Node, Value, as_values
+from opsmith.ir.source import SourceNode
+from opsmith.ir.types import ALL_DTYPES, Array, TensorType
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Operator:
+    """Annotated fields are the attributes. The methods below take one argument for each input.
+
+    Every operator has:
+      `infer(*types)`        its output types; raises `Error` with the reason for inputs that it cannot take
+      `reference(*arrays)`   its meaning in plain NumPy, and the `ref` backend
+
+    One of these makes it native:
+      `compose(*values)`     itself in terms of other operators
+      `formula(*elements)`   one output element, in the kernel language (see `Elementwise`)
+      `kernel(y, *buffers)`  a portable kernel that fills `y`
+      `view(layout)`         its output as a `Layout` of its input's memory, or None if the input must be dense first
+      `inverse_view(layout, type)`  with `view`: where its input must lie for its output to have this layout
+      `parts(layout, *types)`  where in its output's layout each input lies, if it only joins them
+    """
+
+    dtypes: ClassVar[tuple[str, ...]] = ALL_DTYPES  # those that the first input may have
+    source_names: ClassVar[Mapping[str, str]] = {}  # format -> name, where inputs and attributes map one to one
+    # The kernel stores each element of its one output once and never reads it, so element-wise work can fuse onto it.
+    takes_epilogue: ClassVar[bool] = False
+    # Output element i reads only element i of each input, so the output may overwrite an input that is done with.
+    in_place: ClassVar[bool] = False
+    # `reference` also works on arrays of dimensions, so a model's shape arithmetic folds through it.
+    folds_dims: ClassVar[bool] = False
+    # Every input's axes line up with the output's, so `permuted` speaks of all inputs and not only of the first.
+    aligned_inputs: ClassVar[bool] = False
+
+    infer: ClassVar[Callable[..., Any]]
+    reference: ClassVar[Callable[..., Any]]
+    compose: ClassVar[Callable[..., Any] | None] = None
+    kernel: ClassVar[Callable[..., Any] | None] = None
+    view: ClassVar[Callable[..., Any] | None] = None
+    inverse_view: ClassVar[Callable[..., Any] | None] = None
+    parts: ClassVar[Callable[..., Any] | None] = None
+
+    def __init_subclass__(cls, *, register: bool = True) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        if register:
+            registry.operators[registry.snake_case(cls.__name__)] = cls
+            for format, name in vars(cls).get("source_names", {}).items():
+                registry.translates(format, name)(cls._from_source)
+
+    def __post_init__(self) -> None:
+        for name, annotation in _annotations(type(self)).items():
+            value = getattr(self, name)
+            try:
+                object.__setattr__(self, name, attributes.coerce(value, annotation))
+            except TypeError:
+                expected = attributes.describe(annotation)
+                raise Error(f"{self.kind} attribute {name!r} must be {expected}, not {value!r}") from None
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Add a node. Numbers and arrays among `inputs` become constants. Several outputs come back as a tuple."""
+        outputs = Node(self, as_values(inputs)).outputs
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def permuted(self, order: tuple[int, ...]) -> "Operator | None":
+        """The operator `q` for which `self(x.transpose(order))` is `q(x).transpose(order)`, if there is one."""
+        return None
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        """Arithmetic operations in one run, a multiply-add counting as two."""
+        return 0 if self.view or self.parts else sum(output.size for output in outputs)
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def output_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        """`infer`, after the checks that every operator needs."""
+        fewest, most = _arity(type(self).reference)
+        if not fewest <= len(inputs) <= (len(inputs) if most is None else most):
+            count = f"at least {fewest}" if most is None else fewest if most == fewest else f"{fewest} to {most}"
+            raise Error(f"{self.kind} takes {count} inputs, but got {len(inputs)}")
+        if inputs and inputs[0].dtype.name not in self.dtypes:
+            raise Error(f"{self.kind} takes {', '.join(self.dtypes)}, but got {inputs[0]}")
+        result = self.infer(*inputs)
+        return (result,) if isinstance(result, TensorType) else tuple(result)
+
+    def evaluate(self, inputs: Sequence[Array], outputs: Sequence[TensorType]) -> list[Array]:
+        """`reference`, with each result as an array of its declared element type."""
+        with np.errstate(all="ignore"):
+            result = self.reference(*inputs)
+            results = result if isinstance(result, tuple | list) else [result]
+            return [np.asarray(array).astype(t.dtype, copy=False) for array, t in zip(results, outputs, strict=True)]
+
+    @property
+    def is_symbolic(self) -> bool:
+        """Whether an attribute holds a free dimension."""
+
+        def symbolic(value: Any) -> bool:
+            return any(map(symbolic, value)) if isinstance(value, tuple) else isinstance(value, Expr)
+
+        return any(symbolic(getattr(self, name)) for name in _annotations(type(self)))
+
+    def sized(self, sizes: Mapping[str, int]) -> Self:
+        """This operator with the free dimensions in its attributes filled in."""
+
+        def fill(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return tuple(map(fill, value))
+            return dims.evaluate(value, sizes) if isinstance(value, Expr) else value
+
+        return self.replace(**{name: fill(getattr(self, name)) for name in _annotations(type(self))})
+
+    @classmethod
+    def _from_source(cls, node: SourceNode) -> Value | tuple[Value, ...]:
+        given = {}
+        for field in dataclasses.fields(cls):
+            if field.name in node.attributes or field.default is dataclasses.MISSING:
+                given[field.name] = node.attribute(field.name)
+        return cls(**given)(*node.all_inputs())  # type: ignore[no-any-return]
+
+
+@functools.cache
+def _annotations(cls: type) -> dict[str, Any]:
+    hints = typing.get_type_hints(cls)
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+
+
+@functools.cache
+def _arity(method: Callable[..., Any]) -> tuple[int, int | None]:
+    parameters = list(inspect.signature(method).parameters.values())[1:]
+    named = [p for p in parameters if p.kind is not p.VAR_POSITIONAL]
+    return sum(p.default is p.empty for p in named), len(named) if len(named) == len(parameters) else None

@@ -1,0 +1,113 @@
+"""What is known about a tensor before it has any data."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim, Expr, Shape
+from opsmith.ir.errors import Error
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+BOOL = np.dtype(np.bool_)
+INT32 = np.dtype(np.int32)
+INT64 = np.dtype(np.int64)
+FLOAT32 = np.dtype(np.float32)
+
+# Families of element types, by name, so that bfloat16 needs no import until a model has one.
+FLOATS = ("float32", "float16", "bfloat16", "float64")
+INTEGERS = ("int32", "int64", "int8", "int16", "uint8", "uint16", "uint32", "uint64")
+NUMBERS = FLOATS + INTEGERS
+ALL_DTYPES = (*NUMBERS, "bool")
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype.name in FLOATS
+
+
+def widened(array: Array) -> Array:
+    """Half-precision floats as float32, so that sums keep their accuracy. Anything else is unchanged."""
+    return array.astype(np.float32) if is_float(array.dtype) and array.itemsize < 4 else array
+
+
+def unbroadcast(array: Array) -> Array:
+    """`array` with each axis along which it only repeats itself cut to size 1."""
+    return array[(*(slice(0, 1) if stride == 0 else slice(None) for stride in array.strides), ...)]
+
+
+@dataclass(frozen=True, init=False)
+class TensorType:
+    """An element type and a shape. A name in the shape is a free dimension."""
+
+    dtype: DType
+    shape: Shape
+
+    def __init__(self, dtype: DTypeLike, shape: Iterable[Dim | str]) -> None:
+        object.__setattr__(self, "dtype", np.dtype(dtype))
+        object.__setattr__(self, "shape", tuple(map(_dimension, shape)))
+
+    @classmethod
+    def of(cls, array: Array) -> "TensorType":
+        return cls(array.dtype, array.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return dims.product(self.shape)
+
+    @property
+    def nbytes(self) -> Dim:
+        return self.size * self.dtype.itemsize
+
+    def with_shape(self, shape: Iterable[Dim]) -> "TensorType":
+        return TensorType(self.dtype, shape)
+
+    def sized(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        """The shape, once the free dimensions are known."""
+        return tuple(dims.evaluate(size, sizes) for size in self.shape)
+
+    def axis(self, axis: int) -> int:
+        """`axis` counted from the front."""
+        return normalize_axis(axis, self.rank)
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name}{dims.show(self.shape)}"
+
+
+def common_dtype(*types: TensorType | None) -> DType:
+    """The one element type of the given tensors. Nothing is promoted silently."""
+    given = [type for type in types if type is not None]
+    if any(type.dtype != given[0].dtype for type in given):
+        raise Error(f"the inputs must have one element type, but are {', '.join(map(str, given))}")
+    return given[0].dtype
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise Error(f"axis {axis} is out of range for {rank} dimensions")
+    return axis % rank
+
+
+def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    result = tuple(normalize_axis(axis, rank) for axis in axes)
+    if len(set(result)) < len(result):
+        raise Error(f"axes {list(result)} name an axis twice")
+    return result
+
+
+def _dimension(size: Any) -> Dim:
+    if isinstance(size, Expr):
+        return size
+    if isinstance(size, str):
+        return dims.symbol(size)
+    if not isinstance(size, int | np.integer) or size < 0:
+        raise Error(f"a dimension is a name or an integer from 0 up, not {size!r}")
+    return int(size)

@@ -1,0 +1,32 @@
+"""The kernel language: Python functions that are traced once and become native code."""
+
+from opsmith.lang.buffer import Buffer
+from opsmith.lang.control import check, grid, loop, var, when
+from opsmith.lang.indices import Index, Span, index, unravel
+from opsmith.lang.loops import Place, apply, copy, elements, lanewise, nested, rows, spans, vector_axis
+from opsmith.lang.maths import clip, erf, exp, log, log1p, power, sigmoid, tanh
+from opsmith.lang.storage import local, packed, scratch
+from opsmith.lang.tracer import target
+from opsmith.lang.values import (
+    Traced,
+    ceil,
+    constant,
+    floor,
+    fma,
+    maximum,
+    minimum,
+    pack,
+    quotient,
+    remainder,
+    rint,
+    sqrt,
+    where,
+)
+
+__all__ = [
+    "Buffer", "Index", "Place", "Span", "Traced",
+    "apply", "ceil", "check", "clip", "constant", "copy", "elements", "erf", "exp", "floor", "fma", "grid", "index",
+    "lanewise", "local", "log", "log1p", "loop", "maximum", "minimum", "nested", "pack", "packed", "power", "quotient",
+    "remainder", "rint", "rows", "scratch", "sigmoid", "spans", "sqrt", "tanh", "target", "unravel", "var",
+    "vector_axis", "when", "where",
+]  # fmt: skip

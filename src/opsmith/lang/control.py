@@ -1,0 +1,94 @@
+"""Control flow that happens when the kernel runs. Python's own `for` and `if` happen while it is traced, and unroll."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim, Expr
+from opsmith.ir.errors import KernelError
+from opsmith.ir.types import BOOL, INT64
+from opsmith.lang import values
+from opsmith.lang.indices import Index, Position, index, unravel
+from opsmith.lang.program import Stage
+from opsmith.lang.tracer import current
+from opsmith.lang.values import Number, Traced
+
+
+def grid(*shape: Dim) -> Iterator[tuple[Index, ...]]:
+    """Run the body for every position in `shape`, in any order or at once. A kernel's grids run one after another."""
+    tracer = current()
+    if len(tracer.scopes) > 1:
+        raise KernelError("a `lang.grid` cannot stand inside another, or after a loop that was left early")
+    if not all(isinstance(size, int | Expr) for size in shape):
+        raise KernelError(f"a grid's sizes are integers or dimensions, not {shape}")
+    tasks = dims.product(shape)
+    if tasks == 0:
+        return
+    scope = tracer.enter()
+    yield unravel(Index({tracer.effect("task", INT64, 1): 1}), shape)
+    tracer.leave(scope)
+    tracer.kernel.stages.append(Stage(tasks, scope.body))
+
+
+def loop(start: Position, stop: Position | None = None, step: int = 1) -> Iterator[Index]:
+    """Like `range`, with a constant positive step."""
+    first, last = (index(0), index(start)) if stop is None else (index(start), index(stop))
+    if not isinstance(step, int) or step < 1:
+        raise KernelError(f"a loop's step is a positive integer, not {step!r}")
+    length = last - first
+    if not length.terms and length.constant <= step:
+        if length.constant > 0:
+            yield first
+        return
+    # Counting from zero keeps what the start depends on out of the loop.
+    tracer = current()
+    outer, bounds = tracer.innermost(), (tracer.size(0), length.value().instruction)
+    scope = tracer.enter()
+    counter = tracer.make("loop", INT64, 1, bounds, step, scope)
+    yield first + Index({counter: 1})
+    tracer.leave(scope)
+    counter.body = scope.body
+    outer.body.append(counter)
+
+
+@contextmanager
+def when(condition: Traced | bool) -> Iterator[None]:
+    """Run the body only if a scalar condition holds."""
+    tracer = current()
+    outer, test = tracer.innermost(), values.fitted(condition, BOOL, 1)
+    scope = tracer.enter()
+    branch = tracer.make("if", BOOL, 1, (test,), None, outer)
+    yield
+    tracer.leave(scope)
+    branch.body = scope.body
+    outer.body.append(branch)
+
+
+def check(condition: Traced | bool, complaint: str) -> None:
+    """Unless a scalar condition holds, end the run with an error that names the node and gives `complaint`."""
+    tracer, test = current(), values.fitted(condition, BOOL, 1)
+    if any(("check", test) in scope.known for scope in tracer.scopes):
+        return
+    complaints = tracer.kernel.complaints
+    if complaint not in complaints:
+        complaints.append(complaint)
+    tracer.innermost().known["check", test] = tracer.effect("check", BOOL, 1, (test,), complaints.index(complaint) + 1)
+
+
+class var:
+    """A value that changes across iterations. Read and assign its `value`."""
+
+    def __init__(self, initial: Traced) -> None:
+        if not isinstance(initial, Traced):
+            raise KernelError("a variable starts from a traced value, such as `lang.constant(0.0, lanes=4)`")
+        self._slot = current().effect("variable", initial.dtype, initial.lanes)
+        self.value = initial
+
+    @property
+    def value(self) -> Traced:
+        return Traced(current().effect("read", self._slot.dtype, self._slot.lanes, (self._slot,)))
+
+    @value.setter
+    def value(self, value: Number) -> None:
+        slot = self._slot
+        current().effect("write", slot.dtype, slot.lanes, (slot, values.fitted(value, slot.dtype, slot.lanes)))

@@ -1,0 +1,170 @@
+"""Portable loop nests. They choose the vector axis, the tails and the tasks, so that a kernel need not."""
+
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim, Shape
+from opsmith.lang import values
+from opsmith.lang.buffer import Buffer
+from opsmith.lang.control import grid, loop, var, when
+from opsmith.lang.indices import Index, Position, Span, index
+from opsmith.lang.tracer import target
+from opsmith.lang.values import Traced
+
+Place = tuple[Any, ...]  # for each axis a position, or for one of them a span
+_VECTORS_PER_TASK = 64
+
+
+def spans(size: Dim, width: int | None = None, part: tuple[Position, int] | None = None) -> Iterator[Span]:
+    """Cover 0..size with spans of `width` (one vector by default), and what is left with narrower ones.
+
+    `part=(n, length)` covers only the n-th piece of that length, which must be a multiple of the width.
+    """
+    width = width or target().lanes
+    if part is None or (isinstance(size, int) and size <= part[1]):
+        part, begin, end = None, index(0), index(size // width * width)
+    else:
+        begin = index(part[0]) * part[1]
+        exact = size % part[1] == 0
+        end = begin + part[1] if exact else (begin + part[1]).min(size // width * width)
+    for start in loop(begin, end, width):
+        yield Span(start, width)
+    rest = size % width
+    if rest != 0:
+        with when(True if part is None else begin + part[1] >= size):
+            if isinstance(rest, int):
+                yield Span(size - rest, rest)
+            else:
+                yield from (Span(start, 1) for start in loop(size - rest, size))
+
+
+def nested(*ranges: Position | tuple[Position, Position]) -> Iterator[tuple[Index, ...]]:
+    """Loops inside one another; each range is a stop, or a start and a stop."""
+    if not ranges:
+        yield ()
+        return
+    for outer in loop(*ranges[0]) if isinstance(ranges[0], tuple) else loop(ranges[0]):
+        for inner in nested(*ranges[1:]):
+            yield (outer, *inner)
+
+
+def elements(shape: Shape, axis: int = -1) -> Iterator[Place]:
+    """A grid over every element of `shape`, in vectors along `axis`."""
+    if not shape:
+        yield from grid()
+        return
+    axis %= len(shape)
+    length = target().lanes * _VECTORS_PER_TASK
+    for *outer, piece in grid(*shape[:axis], *shape[axis + 1 :], dims.ceil_divide(shape[axis], length)):
+        for span in spans(shape[axis], part=(piece, length)):
+            yield (*outer[:axis], span, *outer[axis:])
+
+
+def vector_axis(*buffers: Buffer) -> int:
+    """The axis along which these buffers, all of one shape, are cheapest to walk in vectors."""
+    lanes = target().lanes
+
+    def cost(axis: int) -> float:
+        filled = max(1, min(dims.typical(buffers[0].shape[axis]), lanes))
+        return sum(1 if buffer.stride(axis) in (0, 1) else filled for buffer in buffers) / filled
+
+    return min(reversed(range(buffers[0].rank)), key=cost, default=-1)
+
+
+def lanewise(place: Place, axes: Container[int], element: Callable[[Place], Traced]) -> Traced:
+    """`element(place)`, taken one lane at a time if the vector runs along one of `axes`."""
+    for axis, span in enumerate(place):
+        if isinstance(span, Span) and axis in axes:
+            starts = (index(span.start) + lane for lane in range(span.lanes))
+            return values.pack([element((*place[:axis], start, *place[axis + 1 :])) for start in starts])
+    return element(place)
+
+
+def apply(formula: Callable[..., values.Number], y: Buffer, *xs: Buffer) -> None:
+    """y = formula(*xs) for every element, broadcasting as NumPy does."""
+    buffers = [y, *(x.broadcast(y.shape) for x in xs)]
+    order = sorted(range(y.rank), key=lambda axis: -abs(dims.typical(y.stride(axis) or 0)))
+    y, *inputs = buffers = _coalesced([buffer.permuted(order) for buffer in buffers])
+    for place in elements(y.shape, vector_axis(*buffers)):
+        y[place] = formula(*(x[place] for x in inputs))
+
+
+def copy(y: Buffer, x: Buffer) -> None:
+    apply(lambda value: value, y, x)
+
+
+@dataclass(frozen=True)
+class Row:
+    """The elements that one reduction covers; or several reductions side by side, one to a lane."""
+
+    shape: Shape
+    axes: tuple[int, ...]
+    first: Place  # the place of its first element, which is also that of its result
+    along: int | None  # the axis among `axes` that vectors run along, if any does
+    lanes: int
+
+    def __iter__(self) -> Iterator[Place]:
+        for line in self._lines():
+            yield from line
+
+    def fold(
+        self, combine: Callable[[Traced, Traced], Traced], identity: Traced, element: Callable[[Place], Traced]
+    ) -> Traced:
+        """Combine `element(place)` over the row. `identity` is a constant that `combine` ignores."""
+        total = var(identity.spread(self.lanes))
+        for line in self._lines():
+            # A subtotal for each line keeps the rounding error of a long sum small.
+            subtotal = var(identity.spread(self.lanes)) if len(self.axes) > 1 else total
+            for place in line:
+                value = element(place).take(range(self.lanes), identity.instruction.detail)
+                subtotal.value = combine(subtotal.value, value)
+            if subtotal is not total:
+                total.value = combine(total.value, subtotal.value)
+        return total.value if self.along is None else total.value.fold(combine)
+
+    def _lines(self) -> Iterator[Iterator[Place]]:
+        if not self.axes:
+            yield iter([self.first])
+            return
+        inner = self.axes[-1] if self.along is None else self.along
+        outer_axes = [axis for axis in self.axes if axis != inner]
+        for outer in nested(*(self.shape[axis] for axis in outer_axes)):
+            place = dict(enumerate(self.first)) | dict(zip(outer_axes, outer, strict=True))
+            steps = loop(self.shape[inner]) if self.along is None else spans(self.shape[inner], self.lanes)
+            yield (tuple((place | {inner: step}).values()) for step in steps)
+
+
+def rows(x: Buffer, axes: Sequence[int]) -> Iterator[Row]:
+    """A grid over the reductions of `x` along `axes`."""
+    axes = tuple(sorted(axis % x.rank for axis in axes))
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    along, lanes = vector_axis(x), target().lanes
+    others = [axis for axis in range(x.rank) if axis not in axes and dims.typical(x.shape[axis]) >= lanes]
+    if along in axes and others and dims.typical(x.shape[along]) * 4 <= lanes:
+        along = others[-1]  # rows too short to fill a vector
+    if along in axes:
+        size = x.shape[along]
+        if isinstance(size, int):
+            # Long rows keep four vectors in flight, to hide the latency of each step.
+            lanes = 4 * lanes if size >= 16 * lanes else max(1, min(lanes, size))
+        for first in grid(*kept):
+            yield Row(x.shape, axes, first, along, lanes)
+    else:
+        for place in elements(kept, along):
+            span = place[along] if place else None
+            yield Row(x.shape, axes, place, None, span.lanes if isinstance(span, Span) else 1)
+
+
+def _coalesced(buffers: list[Buffer]) -> list[Buffer]:
+    """The buffers with neighbouring axes merged wherever all of them allow it."""
+    everything = [*buffers, *(buffers[0].epilogue.operands if buffers[0].epilogue else ())]
+    rank, counts = buffers[0].rank, [0]
+    for axis in range(rank):
+        trial = (*counts[:-1], counts[-1] + 1, rank - axis - 1)
+        if counts == [0] or all(buffer.grouped(*trial).stride(-2) is not None for buffer in everything):
+            counts[-1] += 1
+        else:
+            counts.append(1)
+    return [buffer.grouped(*counts) for buffer in buffers]

@@ -1,0 +1,88 @@
+"""Float32 functions written in the kernel language, because LLVM's own become one library call for each lane."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opsmith.lang.values import Number, Traced, floor, fma, maximum, minimum, where
+
+# Coefficients go from the lowest power up.
+_EXP = (1.0, 0.999999702, 0.499991477, 0.166676387, 0.0418981612, 0.00829027221)
+_TANH_TOP = (1.0, 0.13413249, 3.53402854e-3, 2.12510695e-5, 1.4269264e-8)
+_TANH_BOTTOM = (1.0, 0.467465699, 0.0260227583, 3.34886747e-4, 8.14513783e-7)
+_ERF_TOP = (1.12837911, 0.18966724, 0.0526681431, 3.73836467e-3, 2.85062793e-4, 2.06647246e-6)
+_ERF_BOTTOM = (1.0, 0.501420975, 0.11381913, 0.0149143143, 1.15738099e-3, 3.82700455e-5)
+_ATANH = (2.0, 2 / 3, 2 / 5, 2 / 7, 2 / 9)
+_LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4  # the first times any exponent is exact
+_ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
+
+
+def clip(x: Traced, low: Number, high: Number) -> Traced:
+    return minimum(maximum(x, low), high)
+
+
+def exp(x: Traced) -> Traced:
+    """Within 3 units in the last place."""
+    x = clip(x, -104.0, 89.0)
+    shifted = fma(x, math.log2(math.e), _ROUNDER)
+    n = shifted - _ROUNDER
+    rest = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    # 2**n in two factors, so that it overflows and underflows as the true result does.
+    power = shifted.view(np.int32) - int(np.float32(_ROUNDER).view(np.int32))
+    half = power >> 1
+    return _polynomial(rest, _EXP) * _power_of_two(half) * _power_of_two(power - half)
+
+
+def log(x: Traced) -> Traced:
+    """Within 3 units in the last place."""
+    # x is m * 2**e with m between sqrt(1/2) and sqrt(2), and log m is 2 atanh((m - 1) / (m + 1)).
+    exponent = (x.view(np.int32) - int(np.float32(math.sqrt(0.5)).view(np.int32))) >> 23
+    mantissa = (x.view(np.int32) - (exponent << 23)).view(np.float32)
+    s, e = (mantissa - 1) / (mantissa + 1), exponent.astype(np.float32)
+    result = fma(e, _LN2_HIGH, fma(s, _polynomial(s * s, _ATANH), e * _LN2_LOW))
+    return where(x > 0, where(x == math.inf, x, result), where(x == 0, -math.inf, math.nan))
+
+
+def log1p(x: Traced) -> Traced:
+    """log(1 + x), accurate near zero: the quotient cancels the rounding of the sum."""
+    total = 1 + x
+    return where((total == 1) | (x == math.inf), x, log(total) * (x / (total - 1)))
+
+
+def power(x: Traced, y: Traced) -> Traced:
+    """The relative error is about 1e-7 times |y log x|."""
+    whole, odd = floor(y) == y, floor(y * 0.5) != y * 0.5
+    magnitude = where(abs(x) == 1, 1.0, exp(y * log(abs(x))))
+    signed = where((x.view(np.int32) < 0) & whole & odd, -magnitude, magnitude)
+    return where(y == 0, 1.0, where((x < 0) & (x > -math.inf) & ~whole, math.nan, signed))
+
+
+def sigmoid(x: Traced) -> Traced:
+    small = exp(-abs(x))
+    return where(x > 0, 1.0, small) / (1 + small)
+
+
+def tanh(x: Traced) -> Traced:
+    """Within 6 units in the last place."""
+    return _odd_ratio(clip(x, -8.5, 8.5), _TANH_TOP, _TANH_BOTTOM)
+
+
+def erf(x: Traced) -> Traced:
+    """Within 8 units in the last place, and exactly 1 or -1 far from zero."""
+    return where(abs(x) > 3.9, where(x > 0, 1.0, -1.0), _odd_ratio(x, _ERF_TOP, _ERF_BOTTOM))
+
+
+def _odd_ratio(x: Traced, top: Sequence[float], bottom: Sequence[float]) -> Traced:
+    return clip(x * _polynomial(x * x, top) / _polynomial(x * x, bottom), -1.0, 1.0)
+
+
+def _polynomial(x: Traced, coefficients: Sequence[float]) -> Traced:
+    total = fma(x, coefficients[-1], coefficients[-2])
+    for coefficient in reversed(coefficients[:-2]):
+        total = fma(total, x, coefficient)
+    return total
+
+
+def _power_of_two(exponent: Traced) -> Traced:
+    return ((exponent + 127) << 23).view(np.float32)

@@ -1,0 +1,68 @@
+"""Where a kernel's buffers come from."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim
+from opsmith.ir.errors import KernelError
+from opsmith.ir.layout import Layout
+from opsmith.ir.types import FLOAT32, INT64, Array, DType, TensorType
+from opsmith.lang.buffer import Buffer, Memory
+from opsmith.lang.indices import Index
+from opsmith.lang.program import Instruction, Operand, Packed, Scratch
+from opsmith.lang.tracer import current
+
+ALIGNMENT = 64  # bytes: a cache line, and the widest vector
+WORKERS = dims.symbol("\0workers")  # the thread count; no model's dimension can have this name
+_LOCAL_BYTES = 32 * 1024  # a thread's stack may be small
+
+
+def operand(position: int, dtype: DType, layout: Layout, constant: bool = False) -> Buffer:
+    """The `position`-th buffer that the kernel is called with. It is passed as the address of its first element."""
+    memory = Memory(
+        lambda: current().parameter(Operand(position), dtype, 0), layout.reach(), position if constant else None
+    )
+    return Buffer.over(memory, dtype, layout)
+
+
+def packed(source: Buffer, shape: Sequence[int], fill: Callable[[Array, Array], None]) -> Buffer:
+    """A constant input rearranged for this kernel. `fill(original, result)` runs once, on a result of zeros."""
+    if source.memory.constant is None:
+        raise KernelError("only a constant input can be packed; test `is_constant` first")
+    parameter = Packed(source.memory.constant, TensorType(source.dtype, shape), fill)
+    return _dense(lambda: current().parameter(parameter, source.dtype, 0), source.dtype, shape)
+
+
+def scratch(shape: Sequence[Dim], dtype: DTypeLike = FLOAT32, *, private: bool = False) -> Buffer:
+    """Uninitialised room in the arena. All tasks and grids share it; a `private` one lasts for one task only."""
+    tracer, type = current(), TensorType(dtype, shape)
+    per_line = ALIGNMENT // type.dtype.itemsize
+    share = dims.ceil_divide(type.size, per_line) * per_line
+
+    def locate() -> Instruction:
+        nbytes = share * type.dtype.itemsize * (WORKERS if private else 1)
+        start = tracer.parameter(Scratch(nbytes), type.dtype, 0)
+        if not private:
+            return start
+        offset = Index({tracer.pure("worker", INT64, 1): 1}) * share
+        return tracer.pure("address", type.dtype, 0, (start, offset.value().instruction))
+
+    return _dense(locate, type.dtype, shape)
+
+
+def local(shape: Sequence[int], dtype: DTypeLike = FLOAT32) -> Buffer:
+    """A small uninitialised array on the task's stack."""
+    element = np.dtype(dtype)
+    if not all(isinstance(size, int) for size in shape) or math.prod(shape) * element.itemsize > _LOCAL_BYTES:
+        raise KernelError(f"a local array has a constant size of at most {_LOCAL_BYTES} bytes; use `lang.scratch`")
+    start = current().effect("local", element, 0, (), math.prod(shape))
+    return _dense(lambda: start, element, shape)
+
+
+def _dense(locate: Callable[[], Instruction], dtype: DType, shape: Sequence[Dim]) -> Buffer:
+    layout = Layout.dense(shape)
+    return Buffer.over(Memory(locate, layout.reach()), dtype, layout)

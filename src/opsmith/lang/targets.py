@@ -1,0 +1,45 @@
+"""What a kernel may know about the processor that it is traced for. Kernels ask this, never the host."""
+
+from dataclasses import dataclass
+
+from opsmith.ir.errors import Error
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    architecture: str
+    lanes: int  # float32 values in one vector register
+    registers: int  # vector registers
+    cpu: str = "generic"  # LLVM's names; one that it does not know ends the process, so they come from this table only
+    features: tuple[str, ...] = ()
+    masked_memory: bool = False  # a partial vector loads and stores as fast as a whole one
+    lane_multiply: bool = False  # a multiply-add takes one lane of a register as its factor
+    fused_multiply: bool = True
+    l1_bytes: int = 32 * KIB
+    l2_bytes: int = 512 * KIB
+
+
+_AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+
+# Within an architecture, the best comes first.
+TARGETS = {
+    target.name: target
+    for target in (
+        Target("avx512", "x86_64", 16, 32, "x86-64-v4", _AVX512, masked_memory=True, l2_bytes=1024 * KIB),
+        Target("avx2", "x86_64", 8, 16, "x86-64-v3", _AVX2),
+        Target("sse2", "x86_64", 4, 16, "x86-64", fused_multiply=False, l2_bytes=256 * KIB),
+        Target("neon", "aarch64", 4, 32, lane_multiply=True, l2_bytes=256 * KIB),
+        # Whatever the host is, with no use of vectors.
+        Target("scalar", "any", 1, 16, fused_multiply=False, l2_bytes=256 * KIB),
+    )
+}
+
+
+def named(name: str) -> Target:
+    if name not in TARGETS:
+        raise Error(f"there is no target {name!r}; the targets are {', '.join(TARGETS)}")
+    return TARGETS[name]

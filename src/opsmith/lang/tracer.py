@@ -1,0 +1,104 @@
+"""Records the instructions of the kernel that is being traced."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from opsmith.ir.dims import Dim, Expr
+from opsmith.ir.errors import KernelError
+from opsmith.ir.types import INT64, DType
+from opsmith.lang.program import Instruction, Kernel, Parameter, Scope, Size
+from opsmith.lang.targets import Target
+
+Arguments = tuple[Instruction, ...]
+
+
+class Tracer:
+    def __init__(self, target: Target, checked: bool) -> None:
+        self.target = target
+        self.checked = checked
+        self.kernel = Kernel()
+        self.scopes = [Scope(0)]
+        self._count = 0
+        self._sizes: dict[Expr, Instruction] = {}
+
+    def make(self, op: str, dtype: DType, lanes: int, args: Arguments, detail: Any, scope: Scope) -> Instruction:
+        for argument in args:
+            if not argument.scope.open:
+                raise KernelError("a value is used outside the loop or `when` that made it; carry it in a `lang.var`")
+        self._count += 1
+        return Instruction(op, dtype, lanes, args, detail, self._count, scope)
+
+    def pure(self, op: str, dtype: DType, lanes: int, args: Arguments = (), detail: Any = None) -> Instruction:
+        """An instruction without effects. It is made once, outside every loop that it does not depend on."""
+        scope = self.scopes[0]
+        for argument in args:
+            if argument.scope.depth > scope.depth:
+                scope = argument.scope
+        # repr keeps 0.0 and -0.0 apart.
+        key = (op, dtype, lanes, args, repr(detail) if isinstance(detail, float) else detail)
+        if key not in scope.known:
+            scope.known[key] = self.make(op, dtype, lanes, args, detail, scope)
+            scope.body.append(scope.known[key])
+        return scope.known[key]
+
+    def effect(self, op: str, dtype: DType, lanes: int, args: Arguments = (), detail: Any = None) -> Instruction:
+        """An instruction that must stay where it is written."""
+        scope = self.innermost()
+        scope.body.append(self.make(op, dtype, lanes, args, detail, scope))
+        return scope.body[-1]
+
+    def innermost(self) -> Scope:
+        if len(self.scopes) == 1:
+            raise KernelError("loads, stores, variables and loops belong inside a `lang.grid`")
+        return self.scopes[-1]
+
+    def parameter(self, parameter: Parameter, dtype: DType, lanes: int) -> Instruction:
+        self.kernel.parameters.append(parameter)
+        return self.pure("parameter", dtype, lanes, (), len(self.kernel.parameters) - 1)
+
+    def size(self, dim: Dim) -> Instruction:
+        if not isinstance(dim, Expr):
+            return self.pure("constant", INT64, 1, (), dim)
+        if dim not in self._sizes:
+            self._sizes[dim] = self.parameter(Size(dim), INT64, 1)
+        return self._sizes[dim]
+
+    def enter(self) -> Scope:
+        self.scopes.append(Scope(len(self.scopes)))
+        return self.scopes[-1]
+
+    def leave(self, scope: Scope) -> None:
+        if self.scopes[-1] is not scope:
+            raise KernelError(_LEFT_EARLY)
+        self.scopes.pop().open = False
+
+
+_LEFT_EARLY = "a traced loop was left early, by `break` or `return`; skip work with `lang.when` instead"
+_active: ContextVar[Tracer] = ContextVar("tracer")
+
+
+def current() -> Tracer:
+    try:
+        return _active.get()
+    except LookupError:
+        raise KernelError("the kernel language works only inside a kernel or a formula") from None
+
+
+def target() -> Target:
+    """The processor that the kernel is being traced for."""
+    return current().target
+
+
+@contextmanager
+def tracing(target: Target, checked: bool = False) -> Iterator[Kernel]:
+    """Trace what runs inside. With `checked`, every load and store is tested against its buffer's bounds."""
+    tracer = Tracer(target, checked)
+    token = _active.set(tracer)
+    try:
+        yield tracer.kernel
+    finally:
+        _active.reset(token)
+    if len(tracer.scopes) > 1:
+        raise KernelError(_LEFT_EARLY)

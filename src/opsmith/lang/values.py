@@ -1,0 +1,233 @@
+"""Numbers and vectors inside a kernel. A scalar beside a vector is repeated in every lane."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from opsmith.ir.errors import KernelError
+from opsmith.ir.types import BOOL, FLOAT32, INT64, INTEGERS, DType
+from opsmith.lang.program import Instruction
+from opsmith.lang.tracer import current
+
+DTYPES = ("float32", *INTEGERS, "bool")
+Number: TypeAlias = "Traced | float"
+
+_KINDS = {"f": "floats", "iu": "integers", "fiu": "numbers", "iub": "integers and booleans", "fiub": "anything"}
+
+
+def _binary(op: str, kinds: str, *, swap: bool = False, result: DType | None = None) -> Callable[..., Traced]:
+    return lambda a, b: _apply(op, kinds, (b, a) if swap else (a, b), result)
+
+
+class Traced:
+    """A value that will exist when the kernel runs."""
+
+    __slots__ = ("instruction",)
+    __array_ufunc__ = None
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, instruction: Instruction) -> None:
+        self.instruction = instruction
+
+    @property
+    def dtype(self) -> DType:
+        return self.instruction.dtype
+
+    @property
+    def lanes(self) -> int:
+        return self.instruction.lanes
+
+    __add__, __radd__ = _binary("add", "fiu"), _binary("add", "fiu", swap=True)
+    __sub__, __rsub__ = _binary("sub", "fiu"), _binary("sub", "fiu", swap=True)
+    __mul__, __rmul__ = _binary("mul", "fiu"), _binary("mul", "fiu", swap=True)
+    __truediv__, __rtruediv__ = _binary("div", "f"), _binary("div", "f", swap=True)
+    __and__ = __rand__ = _binary("and", "iub")
+    __or__ = __ror__ = _binary("or", "iub")
+    __xor__ = __rxor__ = _binary("xor", "iub")
+    __lshift__, __rshift__ = _binary("shl", "iu"), _binary("shr", "iu")
+    __lt__, __gt__ = _binary("lt", "fiu", result=BOOL), _binary("lt", "fiu", swap=True, result=BOOL)
+    __le__, __ge__ = _binary("le", "fiu", result=BOOL), _binary("le", "fiu", swap=True, result=BOOL)
+    __eq__, __ne__ = _binary("eq", "fiub", result=BOOL), _binary("ne", "fiub", result=BOOL)  # type: ignore[assignment]
+
+    def __neg__(self) -> Traced:
+        return _apply("neg", "f", (self,)) if self.dtype.kind == "f" else 0 - self
+
+    def __abs__(self) -> Traced:
+        return _apply("abs", "f", (self,)) if self.dtype.kind == "f" else where(self < 0, -self, self)
+
+    def __invert__(self) -> Traced:
+        return self ^ ~np.zeros((), self.dtype)
+
+    def __bool__(self) -> NoReturn:
+        raise KernelError("a traced value is not known to Python's `if`, `and` or `or`; use `lang.where` or `lang.when`")
+
+    def astype(self, dtype: DTypeLike) -> Traced:
+        """Convert as NumPy does; floats lose their fraction."""
+        dtype = _supported(dtype)
+        if dtype == self.dtype:
+            return self
+        if dtype == BOOL:
+            return self != 0  # type: ignore[no-any-return]
+        return Traced(current().pure("convert", dtype, self.lanes, (self.instruction,)))
+
+    def view(self, dtype: DTypeLike) -> Traced:
+        """The same bits as another type of the same width."""
+        dtype = _supported(dtype)
+        if dtype.itemsize != self.dtype.itemsize or BOOL in (dtype, self.dtype):
+            raise KernelError(f"{self.dtype} cannot be viewed as {dtype}")
+        return Traced(current().pure("bitcast", dtype, self.lanes, (self.instruction,)))
+
+    def take(self, lanes: Sequence[int], fill: float = 0) -> Traced:
+        """The given lanes, in that order. A lane past the last one holds `fill`."""
+        if list(lanes) == list(range(self.lanes)):
+            return self
+        if not lanes or min(lanes) < 0:
+            raise KernelError(f"cannot take lanes {list(lanes)}")
+        arguments = (self.instruction, constant(fill, self.dtype, self.lanes).instruction)
+        picks = tuple(min(lane, self.lanes) for lane in lanes)
+        return Traced(current().pure("shuffle", self.dtype, len(picks), arguments, picks))
+
+    def lane(self, lane: int) -> Traced:
+        return self.take([lane])
+
+    def spread(self, lanes: int) -> Traced:
+        """A scalar repeated in every lane."""
+        if lanes == self.lanes:
+            return self
+        if self.lanes != 1:
+            raise KernelError(f"a vector of {self.lanes} lanes is used where {lanes} are needed")
+        if self.instruction.op == "constant":
+            return constant(self.instruction.detail, self.dtype, lanes)
+        return self.take([0] * lanes)
+
+    def fold(self, combine: Callable[[Traced, Traced], Traced]) -> Traced:
+        """All lanes combined into one, pairwise."""
+        if self.lanes == 1:
+            return self
+        half = self.lanes // 2
+        folded = combine(self.take(range(half)), self.take(range(half, 2 * half))).fold(combine)
+        return combine(folded, self.lane(self.lanes - 1)) if self.lanes % 2 else folded
+
+
+def constant(number: Any, dtype: DTypeLike = FLOAT32, lanes: int = 1) -> Traced:
+    dtype = _supported(dtype)
+    if not isinstance(number, int | float | np.generic | np.ndarray):
+        raise KernelError(f"{type(number).__name__} is not a number; an index becomes one with `.astype(dtype)`")
+    try:
+        with np.errstate(over="ignore"):
+            exact = np.array(number, dtype).item()
+    except (OverflowError, ValueError):
+        exact = None
+    if dtype.kind != "f" and exact != number:
+        raise KernelError(f"{number!r} does not fit {dtype}; convert the other operand with `.astype`")
+    return Traced(current().pure("constant", dtype, lanes, (), exact))
+
+
+def fitted(value: Number, dtype: DType, lanes: int) -> Instruction:
+    """`value` for a place that holds `lanes` of `dtype`."""
+    traced = value if isinstance(value, Traced) else constant(value, dtype)
+    if traced.dtype != dtype:
+        raise KernelError(f"{traced.dtype} is used where {dtype} is needed; convert it with `.astype`")
+    return traced.spread(lanes).instruction
+
+
+def pack(scalars: Sequence[Traced]) -> Traced:
+    """A vector with these lanes."""
+    arguments = _unify(scalars)
+    if arguments[0].lanes != 1:
+        raise KernelError("`pack` takes scalars")
+    return scalars[0] if len(scalars) == 1 else Traced(current().pure("pack", scalars[0].dtype, len(scalars), arguments))
+
+
+def where(condition: Traced | bool, a: Number, b: Number) -> Traced:
+    """`a` in the lanes where `condition` holds, `b` in the others."""
+    first, second = _unify((a, b))
+    if not isinstance(condition, Traced):
+        return Traced(first if condition else second)
+    if condition.dtype != BOOL:
+        raise KernelError(f"a condition must be bool, not {condition.dtype}")
+    lanes = max(condition.lanes, first.lanes)
+    arguments = tuple(v.spread(lanes).instruction for v in (condition, Traced(first), Traced(second)))
+    return Traced(current().pure("select", first.dtype, lanes, arguments))
+
+
+def maximum(a: Traced, b: Number) -> Traced:
+    """The larger; NaN if either is."""
+    return where((a < b) | (b != b) if _may_be_nan(b) else a < b, b, a)
+
+
+def minimum(a: Traced, b: Number) -> Traced:
+    """The smaller; NaN if either is."""
+    return where((a > b) | (b != b) if _may_be_nan(b) else a > b, b, a)
+
+
+def fma(a: Number, b: Number, c: Number) -> Traced:
+    """a * b + c, rounded once where the processor can."""
+    return _apply("fma", "f", (a, b, c))
+
+
+def quotient(a: Number, b: Number) -> Traced:
+    """Division; integers round towards zero, and give 0 for a zero divisor."""
+    return _apply("div", "fiu", (a, b))
+
+
+def remainder(a: Number, b: Number) -> Traced:
+    """What the integer `quotient` leaves; 0 for a zero divisor."""
+    return _apply("rem", "iu", (a, b))
+
+
+def sqrt(x: Traced) -> Traced:
+    return _apply("sqrt", "f", (x,))
+
+
+def floor(x: Traced) -> Traced:
+    return _apply("floor", "f", (x,))
+
+
+def ceil(x: Traced) -> Traced:
+    return _apply("ceil", "f", (x,))
+
+
+def rint(x: Traced) -> Traced:
+    """The nearest whole number, ties to even."""
+    return _apply("round", "f", (x,))
+
+
+def _may_be_nan(value: Number) -> bool:
+    if isinstance(value, Traced) and value.instruction.op != "constant":
+        return value.dtype.kind == "f"
+    return bool(np.isnan(value.instruction.detail if isinstance(value, Traced) else value))
+
+
+def _supported(dtype: DTypeLike) -> DType:
+    dtype = np.dtype(dtype)
+    if dtype not in _DTYPES:
+        raise KernelError(f"kernels have no {dtype.name}; they have {', '.join(DTYPES)}")
+    return dtype
+
+
+_DTYPES = frozenset(map(np.dtype, DTYPES))
+
+
+def _unify(operands: Sequence[Any]) -> tuple[Instruction, ...]:
+    traced = [operand.instruction for operand in operands if isinstance(operand, Traced)]
+    if traced:
+        dtype, lanes = traced[0].dtype, max(instruction.lanes for instruction in traced)
+    else:
+        dtype, lanes = FLOAT32 if any(isinstance(operand, float) for operand in operands) else INT64, 1
+    for instruction in traced:
+        if instruction.dtype != dtype:
+            raise KernelError(f"{dtype} and {instruction.dtype} are mixed; convert one with `.astype`")
+    return tuple((v.spread(lanes) if isinstance(v, Traced) else constant(v, dtype, lanes)).instruction for v in operands)
+
+
+def _apply(op: str, kinds: str, operands: Sequence[Any], result: DType | None = None) -> Traced:
+    arguments = _unify(operands)
+    dtype = arguments[0].dtype
+    if dtype.kind not in kinds:
+        raise KernelError(f"`{op}` works on {_KINDS[kinds]}, not on {dtype}")
+    return Traced(current().pure(op, dtype if result is None else result, arguments[0].lanes, arguments))

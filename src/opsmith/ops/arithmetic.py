@@ -1,0 +1,138 @@
+"""Arithmetic, with broadcasting."""
+
+import numpy as np
+
+from opsmith import lang
+from opsmith.ir.types import ALL_DTYPES, NUMBERS, Array, TensorType, is_float
+from opsmith.lang import Traced
+from opsmith.ops.elementwise import Elementwise
+
+
+class Arithmetic(Elementwise, register=False):
+    dtypes = NUMBERS
+    cheap = True
+
+
+class Add(Arithmetic):
+    """a + b."""
+
+    source_names = {"onnx": "Add"}
+    folds_dims = True
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return a + b
+
+    def formula(self, a: Traced, b: Traced) -> Traced:
+        return a + b
+
+
+class Sub(Arithmetic):
+    """a - b."""
+
+    source_names = {"onnx": "Sub"}
+    folds_dims = True
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return a - b
+
+    def formula(self, a: Traced, b: Traced) -> Traced:
+        return a - b
+
+
+class Mul(Arithmetic):
+    """a * b."""
+
+    source_names = {"onnx": "Mul"}
+    folds_dims = True
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return a * b
+
+    def formula(self, a: Traced, b: Traced) -> Traced:
+        return a * b
+
+
+class Div(Arithmetic):
+    """a / b. Integers round towards zero, and give 0 for a zero divisor."""
+
+    source_names = {"onnx": "Div"}
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return a / b if is_float(a.dtype) else (a - np.fmod(a, b)) // b
+
+    def formula(self, a: Traced, b: Traced) -> Traced:
+        return lang.quotient(a, b)
+
+
+class Neg(Arithmetic):
+    """-x."""
+
+    source_names = {"onnx": "Neg"}
+    folds_dims = True
+
+    def reference(self, x: Array) -> Array:
+        return -x
+
+    def formula(self, x: Traced) -> Traced:
+        return -x
+
+
+class Abs(Arithmetic):
+    """|x|."""
+
+    source_names = {"onnx": "Abs"}
+
+    def reference(self, x: Array) -> Array:
+        return np.abs(x)
+
+    def formula(self, x: Traced) -> Traced:
+        return abs(x)
+
+
+class Sign(Arithmetic):
+    """-1, 0 or 1."""
+
+    source_names = {"onnx": "Sign"}
+
+    def reference(self, x: Array) -> Array:
+        return np.sign(x)
+
+    def formula(self, x: Traced) -> Traced:
+        return lang.where(x == x, (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype), x)
+
+
+class Maximum(Arithmetic):
+    """The larger of two; NaN if either is."""
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return np.maximum(a, b)
+
+    def formula(self, a: Traced, b: Traced) -> Traced:
+        return lang.maximum(a, b)
+
+
+class Minimum(Arithmetic):
+    """The smaller of two; NaN if either is."""
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return np.minimum(a, b)
+
+    def formula(self, a: Traced, b: Traced) -> Traced:
+        return lang.minimum(a, b)
+
+
+class Cast(Arithmetic):
+    """Convert to another element type. Floats lose their fraction."""
+
+    dtype: str
+
+    dtypes = ALL_DTYPES
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(self.dtype, x.shape)
+
+    def reference(self, x: Array) -> Array:
+        return x.astype(self.dtype)
+
+    def formula(self, x: Traced) -> Traced:
+        return x.astype(self.dtype)

@@ -1,0 +1,136 @@
+"""Convolution, over (batch, *space, channels) with weights of shape (outputs, *window, inputs per group)."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opsmith.ir import conditions, dims
+from opsmith.ir.dims import Dim, Shape
+from opsmith.ir.errors import Error
+from opsmith.ir.graph import Value
+from opsmith.ir.layout import replaced
+from opsmith.ir.types import FLOATS, Array, TensorType, common_dtype, widened
+from opsmith.ops.pad import Pad
+from opsmith.ops.views import Reshape, Slice, Transpose
+from opsmith.ops.windows import Axis, Windowed, output_space, shifted
+
+
+class Convolution(Windowed, register=False):
+    groups: int = 1
+
+    dtypes = FLOATS
+
+    def checked_axes(self, x: TensorType, weight: TensorType, bias: TensorType | None) -> list[Axis]:
+        common_dtype(x, weight, bias)
+        if weight.rank < 3 or not all(isinstance(size, int) and size for size in weight.shape):
+            raise Error(f"the weight must have constant sizes above zero on at least 3 axes, but is {weight}")
+        axes = self.window_axes(x.shape, weight.shape[1:-1])
+        outputs, inputs = weight.shape[0], weight.shape[-1] * self.groups
+        if self.groups < 1 or outputs % self.groups:
+            raise Error(f"{outputs} output channels cannot be split into {self.groups} groups")
+        complaint = f"the input has {x.shape[-1]} channels, but the weight with groups={self.groups} takes {inputs}"
+        conditions.same(x.shape[-1], inputs, complaint)
+        if bias is not None and bias.shape != (outputs,):
+            raise Error(f"the bias must have one value for each of {outputs} output channels, but is {bias}")
+        return axes
+
+    def mixed(self, cells: Array, weights: Array) -> Array:
+        """One tap: cells (..., inputs) times weights (outputs, inputs per group)."""
+        matrices = widened(weights).reshape(self.groups, -1, weights.shape[-1])
+        if matrices.shape[1:] == (1, 1):
+            return cells * matrices.ravel()
+        rows = cells.reshape(-1, self.groups, weights.shape[-1]).swapaxes(0, 1)
+        return (rows @ matrices.swapaxes(1, 2)).swapaxes(0, 1).reshape(*cells.shape[:-1], len(weights))
+
+
+class Conv(Convolution):
+    """Convolution in any number of dimensions, grouped or depthwise, with an optional bias."""
+
+    def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
+        space = output_space(self.checked_axes(x, weight, bias))
+        return x.with_shape((x.shape[0], *space, weight.shape[0]))
+
+    def reference(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        axes = self.window_axes(x.shape, weight.shape[1:-1])
+        taps = shifted(widened(x), axes, output_space(axes), 0)
+        return sum((self.mixed(cells, weight[:, *tap]) for tap, cells in taps), 0 if bias is None else bias)
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return 2 * outputs[0].size * dims.product(inputs[1].shape[1:])
+
+
+class ConvTranspose(Convolution):
+    """Transposed convolution: each input cell adds a window to the output.
+
+    `pads` are cut from that output, and `output_padding` cells are added at the end of each axis.
+    """
+
+    output_padding: tuple[int, ...] = ()
+
+    def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
+        return x.with_shape((x.shape[0], *self._space(self.checked_axes(x, weight, bias)), weight.shape[0]))
+
+    def reference(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        axes: list[Any] = self.window_axes(x.shape, weight.shape[1:-1])
+        space: Any = self._space(axes)
+        full = [axis.before + size + axis.after for axis, size in zip(axes, space, strict=True)]
+        y = np.zeros((len(x), *full, len(weight)), widened(x).dtype)
+        for taps in np.ndindex(weight.shape[1:-1]):
+            starts = [tap * axis.dilation for axis, tap in zip(axes, taps, strict=True)]
+            cells = [slice(s, s + a.size * a.stride, a.stride) for a, s in zip(axes, starts, strict=True)]
+            y[:, *cells] += self.mixed(widened(x), weight[:, *taps])
+        y = y[:, *(slice(axis.before, axis.before + size) for axis, size in zip(axes, space, strict=True))]
+        return y if bias is None else y + bias
+
+    def compose(self, x: Value, weight: Value, bias: Value | None = None) -> Value:
+        """Outputs that are equal modulo the stride see the same taps, so each such phase is a plain convolution."""
+        axes = self.window_axes(x.shape, weight.shape[1:-1])
+        rank, outputs, strides = len(axes), weight.shape[0], [axis.stride for axis in axes]
+        for number, axis in enumerate(axes):
+            weight = _split_into_phases(weight, 1 + 2 * number, axis)
+        # From (outputs, taps, phase, taps, phase, ..., inputs) to (groups, phases, outputs per group, taps, inputs).
+        weight = Reshape(shape=(self.groups, outputs // self.groups, *weight.shape[1:]))(weight)
+        weight = Transpose(order=(0, *range(3, 2 * rank + 2, 2), 1, *range(2, 2 * rank + 3, 2)))(weight)
+        weight = Reshape(shape=(-1, *weight.shape[-rank - 1 :]))(weight)
+
+        space = self._space(axes)
+        counts = [dims.ceil_divide(axis.before + size, axis.stride) for axis, size in zip(axes, space, strict=True)]
+        sizes = zip(weight.shape[1:], counts, axes, strict=False)
+        y = Conv(groups=self.groups, pads=tuple((t - 1, dims.maximum(n - a.size, 0)) for t, n, a in sizes))(x, weight)
+
+        batch, *cells, _ = y.shape
+        y = Reshape(shape=(batch, *cells, self.groups, *strides, outputs // self.groups))(y)
+        interleaved = [axis for number in range(1, rank + 1) for axis in (number, rank + 1 + number)]
+        y = Transpose(order=(0, *interleaved, rank + 1, 2 * rank + 2))(y)
+        y = Reshape(shape=(batch, *map(math.prod, zip(cells, strides, strict=True)), outputs))(y)
+        for number, (axis, size) in enumerate(zip(axes, space, strict=True), 1):
+            y = Slice(axis=number, start=axis.before, stop=axis.before + size)(y)
+        return y if bias is None else y + bias
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return 2 * dims.product(inputs[0].shape[:-1]) * inputs[1].size
+
+    def _space(self, axes: Sequence[Axis]) -> Shape:
+        extras = self.output_padding or (0,) * len(axes)
+        if len(extras) != len(axes) or min(extras) < 0:
+            raise Error(f"output_padding must be {len(axes)} integers from 0 up, not {list(extras)}")
+        space = tuple((a.size - 1) * a.stride + a.reach + e - a.before - a.after for a, e in zip(axes, extras, strict=True))
+        for axis, size in zip(axes, space, strict=True):
+            conditions.at_least(axis.size, 1, "the input has an empty spatial axis")
+            conditions.at_least(size, 1, "the pads leave no output")
+        return space
+
+
+def _split_into_phases(weight: Value, position: int, axis: Axis) -> Value:
+    """Turn one axis of taps into two, (taps in reverse, phase), with zeros where a phase has no tap."""
+    before, after = weight.shape[:position], weight.shape[position + 1 :]
+
+    def padded(value: Value, where: int, amount: Dim) -> Value:
+        return Pad(pads=tuple((0, n) for n in replaced((0,) * value.rank, where, amount)))(value)
+
+    spread = padded(Reshape(shape=(*before, axis.taps, 1, *after))(weight), position + 1, axis.dilation - 1)
+    dilated = Slice(axis=position, stop=axis.reach)(Reshape(shape=(*before, -1, *after))(spread))
+    phases = Reshape(shape=(*before, -1, axis.stride, *after))(padded(dilated, position, -axis.reach % axis.stride))
+    return Slice(axis=position, step=-1)(phases)

@@ -1,0 +1,29 @@
+"""The base of operators that compute each output element from the matching input elements."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+from opsmith import lang
+from opsmith.ir import conditions
+from opsmith.ir.operator import Operator
+from opsmith.ir.types import FLOATS, TensorType, common_dtype
+
+
+class Elementwise(Operator, register=False):
+    """Give `reference` and `formula`. The inputs broadcast, and chains of such operators fuse into one kernel."""
+
+    dtypes = FLOATS
+    in_place = True
+    aligned_inputs = True
+    cheap: ClassVar[bool] = False  # the formula is an instruction or two
+
+    formula: ClassVar[Callable[..., Any]]
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        return TensorType(common_dtype(*inputs), conditions.broadcast(*(x.shape for x in inputs)))
+
+    def kernel(self, y: lang.Buffer, *inputs: lang.Buffer) -> None:
+        lang.apply(self.formula, y, *inputs)
+
+    def permuted(self, order: tuple[int, ...]) -> Self:
+        return self

@@ -1,0 +1,131 @@
+"""Roots, powers, logarithms and rounding."""
+
+import math
+
+import numpy as np
+
+from opsmith import lang
+from opsmith.ir.types import Array
+from opsmith.lang import Traced
+from opsmith.ops.elementwise import Elementwise
+
+
+def erf(x: Array) -> Array:
+    """NumPy has none."""
+    return np.fromiter(map(math.erf, x.astype(np.float64).ravel().tolist()), np.float64, x.size).reshape(x.shape)
+
+
+class Sqrt(Elementwise):
+    """The square root."""
+
+    source_names = {"onnx": "Sqrt"}
+
+    def reference(self, x: Array) -> Array:
+        return np.sqrt(x)
+
+    def formula(self, x: Traced) -> Traced:
+        return lang.sqrt(x)
+
+
+class Rsqrt(Elementwise):
+    """1 / sqrt(x)."""
+
+    def reference(self, x: Array) -> Array:
+        return 1 / np.sqrt(x)
+
+    def formula(self, x: Traced) -> Traced:
+        return 1 / lang.sqrt(x)
+
+
+class Reciprocal(Elementwise):
+    """1 / x."""
+
+    source_names = {"onnx": "Reciprocal"}
+
+    def reference(self, x: Array) -> Array:
+        return 1 / x
+
+    def formula(self, x: Traced) -> Traced:
+        return 1 / x
+
+
+class Exp(Elementwise):
+    """e to the power x."""
+
+    source_names = {"onnx": "Exp"}
+
+    def reference(self, x: Array) -> Array:
+        return np.exp(x)
+
+    def formula(self, x: Traced) -> Traced:
+        return lang.exp(x)
+
+
+class Log(Elementwise):
+    """The natural logarithm."""
+
+    source_names = {"onnx": "Log"}
+
+    def reference(self, x: Array) -> Array:
+        return np.log(x)
+
+    def formula(self, x: Traced) -> Traced:
+        return lang.log(x)
+
+
+class Pow(Elementwise):
+    """a to the power b."""
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return np.power(a, b)
+
+    def formula(self, a: Traced, b: Traced) -> Traced:
+        return lang.power(a, b)
+
+
+class Erf(Elementwise):
+    """The error function."""
+
+    source_names = {"onnx": "Erf"}
+
+    def reference(self, x: Array) -> Array:
+        return erf(x)
+
+    def formula(self, x: Traced) -> Traced:
+        return lang.erf(x)
+
+
+class Floor(Elementwise):
+    """Round down."""
+
+    source_names = {"onnx": "Floor"}
+
+    def reference(self, x: Array) -> Array:
+        return np.floor(x)
+
+    def formula(self, x: Traced) -> Traced:
+        return lang.floor(x)
+
+
+class Ceil(Elementwise):
+    """Round up."""
+
+    source_names = {"onnx": "Ceil"}
+
+    def reference(self, x: Array) -> Array:
+        return np.ceil(x)
+
+    def formula(self, x: Traced) -> Traced:
+        return lang.ceil(x)
+
+
+class Round(Elementwise):
+    """Round to the nearest whole number, ties to even."""
+
+    source_names = {"onnx": "Round"}
+
+    def reference(self, x: Array) -> Array:
+        return np.rint(x)
+
+    def formula(self, x: Traced) -> Traced:
+        return lang.rint(x)

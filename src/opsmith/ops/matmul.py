@@ -1,0 +1,33 @@
+"""Matrix products."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opsmith.ir import conditions
+from opsmith.ir.dims import Dim
+from opsmith.ir.errors import Error
+from opsmith.ir.operator import Operator
+from opsmith.ir.types import NUMBERS, Array, TensorType, common_dtype, widened
+
+
+class MatMul(Operator):
+    """a @ b, as in NumPy: leading axes broadcast, and a vector stands for a row on the left or a column on the right."""
+
+    source_names = {"onnx": "MatMul"}
+    dtypes = NUMBERS
+    takes_epilogue = True
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        complaint = f"{a} and {b} cannot be multiplied: the rows of one must be as long as the columns of the other"
+        if not a.rank or not b.rank:
+            raise Error(complaint)
+        conditions.same(a.shape[-1], b.shape[-min(b.rank, 2)], complaint)
+        batch = conditions.broadcast(a.shape[:-2], b.shape[:-2])
+        return TensorType(common_dtype(a, b), (*batch, *a.shape[-2:-1], *b.shape[1:][-1:]))
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return np.matmul(widened(a), widened(b))
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return 2 * outputs[0].size * inputs[0].shape[-1]

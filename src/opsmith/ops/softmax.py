@@ -1,0 +1,67 @@
+"""Softmax and its logarithm."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from opsmith import lang
+from opsmith.ir.dims import Dim
+from opsmith.ir.operator import Operator
+from opsmith.ir.types import FLOATS, Array, TensorType, widened
+
+
+class Softmax(Operator):
+    """exp(x), scaled to sum to 1 along one axis."""
+
+    axis: int = -1
+
+    dtypes = FLOATS
+
+    def infer(self, x: TensorType) -> TensorType:
+        x.axis(self.axis)
+        return x
+
+    def reference(self, x: Array) -> Array:
+        powers = np.exp(self.shifted(x))
+        return powers / powers.sum(self.axis, keepdims=True)
+
+    def kernel(self, y: lang.Buffer, x: lang.Buffer) -> None:
+        for row in lang.rows(x, [self.axis]):
+            peak = row.fold(lang.maximum, lang.constant(-math.inf), x.__getitem__)
+
+            def stored_power(place: lang.Place, peak: lang.Traced = peak) -> lang.Traced:
+                y[place] = power = lang.exp(x[place] - peak)
+                return power
+
+            scale = 1 / row.fold(operator.add, lang.constant(0.0), stored_power)
+            for place in row:
+                y[place] = y[place] * scale
+
+    def shifted(self, x: Array) -> Array:
+        return widened(x) - widened(x).max(self.axis, keepdims=True, initial=-math.inf)
+
+    def permuted(self, order: tuple[int, ...]) -> Self:
+        return self.replace(axis=order[self.axis])
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return 5 * inputs[0].size
+
+
+class LogSoftmax(Softmax):
+    """The logarithm of softmax, computed without leaving the logarithms."""
+
+    takes_epilogue = True
+
+    def reference(self, x: Array) -> Array:
+        shifted = self.shifted(x)
+        return shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))
+
+    def kernel(self, y: lang.Buffer, x: lang.Buffer) -> None:
+        for row in lang.rows(x, [self.axis]):
+            peak = row.fold(lang.maximum, lang.constant(-math.inf), x.__getitem__)
+            total = row.fold(operator.add, lang.constant(0.0), lambda place, peak=peak: lang.exp(x[place] - peak))  # type: ignore[misc]
+            for place in row:
+                y[place] = x[place] - peak - lang.log(total)
