@@ -21,8 +21,6 @@ from opsmith.lang.program import Instruction
 from opsmith.lang.tracer import current
 from opsmith.lang.values import Traced
 
-Position: TypeAlias = "Index | Dim"
-
 
 class Index:
     """A 64-bit integer. `//` and `%` are for values that are not negative."""
@@ -118,6 +116,9 @@ class Index:
         if total is None:
             return values.constant(self.constant, INT64)
         return total + self.constant if self.constant else total
+
+
+Position: TypeAlias = Index | Dim
 
 
 def index(position: Position | Traced) -> Index:

@@ -1,0 +1,65 @@
+"""Plans one arena from sizes and lifetimes.
+
+A plan says which blocks lie under which, not where. So one plan serves every value of the free dimensions, and
+finding the offsets for new sizes is a single walk.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim
+from opsmith.lang.storage import ALIGNMENT
+
+
+@dataclass(frozen=True)
+class Block:
+    nbytes: Dim
+    first: int  # the steps during which it is needed, both included
+    last: int
+
+
+@dataclass(frozen=True)
+class Slot:
+    block: int
+    nbytes: Dim
+    above: tuple[int, ...]  # blocks that are alive at the same time and lie directly under it
+
+
+def plan_arena(blocks: Sequence[Block], guess: Callable[[Dim], int] = dims.typical) -> list[Slot]:
+    """Largest first, each into the lowest gap that fits. The slots come back from the bottom up."""
+    sizes = [_aligned(guess(block.nbytes)) or ALIGNMENT for block in blocks]
+    offsets: dict[int, int] = {}
+    alive: defaultdict[int, list[int]] = defaultdict(list)
+    for number in sorted(range(len(blocks)), key=lambda number: -sizes[number]):
+        lifetime = range(blocks[number].first, blocks[number].last + 1)
+        offset = 0
+        for other in sorted({other for step in lifetime for other in alive[step]}, key=offsets.__getitem__):
+            if offsets[other] - offset >= sizes[number]:
+                break
+            offset = max(offset, offsets[other] + sizes[other])
+        offsets[number] = offset
+        for step in lifetime:
+            alive[step].append(number)
+
+    above: defaultdict[int, set[int]] = defaultdict(set)
+    for stack in alive.values():
+        stack.sort(key=offsets.__getitem__)
+        for lower, upper in zip(stack, stack[1:], strict=False):
+            above[upper].add(lower)
+    return [Slot(n, blocks[n].nbytes, tuple(sorted(above[n]))) for n in sorted(offsets, key=offsets.__getitem__)]
+
+
+def locate(slots: Sequence[Slot], evaluate: Callable[[Dim], int]) -> tuple[dict[int, int], int]:
+    """Each block's offset, and the arena's size."""
+    offsets: dict[int, int] = {}
+    ends: dict[int, int] = {}
+    for slot in slots:
+        offsets[slot.block] = max((ends[lower] for lower in slot.above), default=0)
+        ends[slot.block] = offsets[slot.block] + _aligned(evaluate(slot.nbytes))
+    return offsets, max(ends.values(), default=0)
+
+
+def _aligned(nbytes: int) -> int:
+    return -(-nbytes // ALIGNMENT) * ALIGNMENT
