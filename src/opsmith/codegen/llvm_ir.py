@@ -33,15 +33,15 @@ _BINARY = {
 _INTRINSICS = {"fma": "fmuladd", "abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "round": "rint"}
 
 
-def stage_names(kernel: Kernel, name: str) -> list[str]:
-    return [f"{name}_{number}" for number in range(len(kernel.stages))]
+def stage_name(kernel: str, stage: int) -> str:
+    return f"{kernel}_{stage}"
 
 
 def module(kernel: Kernel, name: str, target: Target) -> str:
     declarations: dict[str, None] = {}
     functions = [
-        _Function(target, declarations).define(function, stage)
-        for function, stage in zip(stage_names(kernel, name), kernel.stages, strict=True)
+        _Function(target, declarations).define(stage_name(name, number), stage)
+        for number, stage in enumerate(kernel.stages)
     ]
     return "\n".join([*functions, *declarations, ""])
 

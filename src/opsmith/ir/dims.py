@@ -137,7 +137,7 @@ def symbols(dim: Dim) -> set[str]:
 
 def typical(dim: Dim) -> int:
     """A stand-in for a size that is not known yet. It may steer a choice, never a result."""
-    return evaluate(dim, lambda _: 64)
+    return evaluate(dim, lambda _: 256)
 
 
 def to_json(dim: Dim) -> Any:

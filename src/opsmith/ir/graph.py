@@ -30,7 +30,7 @@ class Origin:
     tensors: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name!r}"
+        return f"{self.kind} {self.name!r}" if self.name else self.kind
 
 
 _origins: ContextVar[tuple[Origin, ...]] = ContextVar("origins", default=())
@@ -123,7 +123,7 @@ class Node:
     def __init__(self, op: Operator, inputs: Iterable[Value]) -> None:
         self.op = op
         self.inputs = tuple(inputs)
-        self.origins = _origins.get()
+        self.origins = _origins.get() or (Origin("", op.kind),)
         with conditions.collecting() as deferred:
             types = op.output_types([value.type for value in self.inputs])
         self.conditions = tuple(deferred)
@@ -136,7 +136,7 @@ class Node:
     @property
     def label(self) -> str:
         """How errors and reports speak of this node."""
-        return ", ".join(map(str, self.origins)) or self.op.kind
+        return ", ".join(map(str, self.origins))
 
     def __repr__(self) -> str:
         return f"<node {self.label}>"

@@ -81,6 +81,12 @@ class Buffer:
         """Elements between neighbours along `axis`; None where that varies."""
         return self.axes[axis][0][1] if len(self.axes[axis]) == 1 else None
 
+    def is_cheap_to_store(self, axis: int) -> bool:
+        """Whether storing a vector along `axis` takes only a few instructions, epilogue included."""
+        operands = self.epilogue.operands if self.epilogue else ()
+        simple = all(buffer.stride(axis) in (0, 1) for buffer in (self, *operands))
+        return simple and (self.epilogue is None or self.epilogue.cheap)
+
     def grouped(self, *counts: int) -> Buffer:
         """Merge each run of `counts` axes into one axis. A count of 0 adds an axis of size 1."""
         if sum(counts) != self.rank:
@@ -116,10 +122,9 @@ class Buffer:
 
     def at(self, *leading: Position, valid: Traced | None = None) -> Buffer:
         """What lies at a position on the first axes. Where `valid` is false the position is unused, and it is zeros."""
-        if current().checked:
+        if current().checked and len(current().scopes) > 1:
             for position, size in zip(leading, self.shape, strict=False):
-                inside = index(position).within(size)
-                check(inside if valid is None else inside | ~valid, OUT_OF_BOUNDS)
+                _check_range(index(position), 1, size, valid)
         if valid is None or self.valid is None:
             valid = self.valid if valid is None else valid
         else:

@@ -29,7 +29,7 @@ class Slot:
 
 def plan_arena(blocks: Sequence[Block], guess: Callable[[Dim], int] = dims.typical) -> list[Slot]:
     """Largest first, each into the lowest gap that fits. The slots come back from the bottom up."""
-    sizes = [_aligned(guess(block.nbytes)) or ALIGNMENT for block in blocks]
+    sizes = [aligned(guess(block.nbytes)) or ALIGNMENT for block in blocks]
     offsets: dict[int, int] = {}
     alive: defaultdict[int, list[int]] = defaultdict(list)
     for number in sorted(range(len(blocks)), key=lambda number: -sizes[number]):
@@ -57,9 +57,9 @@ def locate(slots: Sequence[Slot], evaluate: Callable[[Dim], int]) -> tuple[dict[
     ends: dict[int, int] = {}
     for slot in slots:
         offsets[slot.block] = max((ends[lower] for lower in slot.above), default=0)
-        ends[slot.block] = offsets[slot.block] + _aligned(evaluate(slot.nbytes))
+        ends[slot.block] = offsets[slot.block] + aligned(evaluate(slot.nbytes))
     return offsets, max(ends.values(), default=0)
 
 
-def _aligned(nbytes: int) -> int:
+def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT

@@ -4,7 +4,7 @@ Importers wrap each convolution and pooling in transposes to channels-last and b
 stays channels-last from its first such layer to its last.
 """
 
-from opsmith.ir.graph import Graph, Node, Value, constant, originating
+from opsmith.ir.graph import Graph, Node, Value, constant
 from opsmith.ir.layout import inverse
 from opsmith.ops.views import Reshape, Transpose
 from opsmith.passes.rewriting import rewrite
@@ -27,18 +27,9 @@ def _sunk(node: Node) -> Value | None:
             order = value.node.op.order
             if (op := node.op.permuted(order)) is None:
                 return None
-            with originating():
-                inputs = [_transposed(_with_rank(value, output.rank), inverse(order)) for value in moved]
-            result = op(*inputs, *node.inputs[len(moved) :])
-            with originating(*(value.node.origins if _is_the_files_own(value.node) else node.origins)):
-                return _transposed(result, order)
+            inputs = [_transposed(_with_rank(value, output.rank), inverse(order)) for value in moved]
+            return _transposed(op(*inputs, *node.inputs[len(moved) :]), order)
     return None
-
-
-def _is_the_files_own(transpose: Node) -> bool:
-    """Whether a transpose stands for a source node by itself, and was not added around another."""
-    producer = transpose.inputs[0].node
-    return producer is None or producer.origins != transpose.origins
 
 
 def _transposed(value: Value, order: tuple[int, ...]) -> Value:

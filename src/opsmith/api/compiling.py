@@ -1,0 +1,69 @@
+"""`opsmith.compile`."""
+
+import ctypes
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from numbers import Integral
+
+from opsmith.api.loading import load
+from opsmith.backends import named
+from opsmith.backends.interface import Backend
+from opsmith.ir.errors import Error
+from opsmith.ir.graph import Graph
+from opsmith.runtime.cores import usable_cores
+from opsmith.runtime.model import Model
+
+DEFAULT_BACKENDS = ("cpu", "ref")
+_MOST_THREADS = 256
+_WORTH_COLLECTING = 8 << 20  # bytes of weights
+
+
+def compile(
+    graph: Graph | str | os.PathLike[str],
+    *,
+    backends: Sequence[str | Backend] = DEFAULT_BACKENDS,
+    threads: int | None = None,
+) -> Model:
+    """Compile a graph, or the model in a file.
+
+    Each node goes to the first of `backends` that can run it, so `["cpu"]` means native code or an error.
+    `threads` defaults to the cores that this process may use.
+    """
+    chosen, count = choose_backends(backends), choose_threads(threads)
+    if isinstance(graph, str | os.PathLike):
+        graph = load(graph)
+    if not isinstance(graph, Graph):
+        raise Error(f"expected a graph or the path of a model file, but got {type(graph).__name__}")
+    try:
+        model = Model(graph, chosen, count)
+    except (Error, MemoryError) as error:
+        cause = error if isinstance(error, Error) else Error(f"out of memory: {error}")
+        raise type(cause)(f"{graph.name}: {cause}" if graph.name else str(cause)) from error.__cause__
+    large = sum(value.data.nbytes for value in graph.constants() if value.data is not None) > _WORTH_COLLECTING
+    del graph
+    if large:
+        _release_dead_weights()
+    return model
+
+
+def choose_backends(backends: Sequence[str | Backend]) -> list[Backend]:
+    if isinstance(backends, str) or not isinstance(backends, Sequence) or not backends:
+        raise Error(f'backends must be a list such as ["cpu", "ref"], not {backends!r}')
+    return [backend if isinstance(backend, Backend) else named(str(backend)) for backend in backends]
+
+
+def choose_threads(threads: int | None) -> int:
+    if threads is None:
+        return min(usable_cores(), _MOST_THREADS)
+    if isinstance(threads, bool) or not isinstance(threads, Integral) or not 1 <= threads <= _MOST_THREADS:
+        raise Error(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}")
+    return int(threads)
+
+
+def _release_dead_weights() -> None:
+    # Nodes and values refer to each other, so only a collection frees a graph; and glibc keeps what it frees.
+    gc.collect()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -1,0 +1,90 @@
+"""What `cpu` supports, and the passes that it runs."""
+
+import functools
+import os
+from pathlib import Path
+
+import opsmith.backends.cpu.kernels  # noqa: F401  (they register themselves)
+from opsmith.backends import tuned
+from opsmith.backends.cpu import compiler
+from opsmith.backends.cpu.cache import Cache, digest
+from opsmith.backends.cpu.lowering import Lowered, lower
+from opsmith.backends.cpu.program import NativeProgram
+from opsmith.backends.interface import Backend
+from opsmith.codegen import llvm
+from opsmith.ir.errors import Error
+from opsmith.ir.fingerprint import fingerprint
+from opsmith.ir.graph import Graph, Node
+from opsmith.lang import targets
+from opsmith.lang.values import DTYPES
+from opsmith.ops.elementwise import Elementwise
+from opsmith.passes.composition import composition, expand
+from opsmith.passes.constants import fold_constants
+from opsmith.passes.convolutions import fold_channel_arithmetic, fold_pads
+from opsmith.passes.fusion import fuse
+from opsmith.passes.transposes import cancel_transposes
+
+
+class CpuBackend(Backend):
+    """`target` is the host's best by default. With `checked`, kernels test the bounds of every load and store."""
+
+    name = "cpu"
+
+    def __init__(self, target: str | None = None, checked: bool | None = None) -> None:
+        name = target or os.environ.get("OPSMITH_TARGET")
+        self.target = targets.named(name) if name else llvm.host_targets()[0]
+        self.checked = os.environ.get("OPSMITH_CHECKED", "0") not in ("", "0") if checked is None else checked
+
+    def refusal(self, node: Node) -> str | None:
+        for value in (*node.inputs, *node.outputs):
+            if value.dtype.name not in DTYPES:
+                return f"it has no {value.dtype.name} kernels"
+        if self._is_native(node):
+            return None
+        if node.op.compose:
+            return next(filter(None, map(self.refusal, expand(composition(node), self._is_native).nodes)), None)
+        return f"it has no kernel for {node.op.kind} on {', '.join(str(value.type) for value in node.inputs)}"
+
+    def prepare(self, graph: Graph, threads: int) -> NativeProgram:
+        if self.target not in llvm.host_targets():
+            runnable = ", ".join(target.name for target in llvm.host_targets())
+            raise Error(f"this processor cannot run {self.target.name} code; it can run {runnable}")
+        cache, key = Cache(), self._plan_key(graph)
+        compiled = compiler.restore(cache, key) if key else None
+        if compiled is None:
+            compiled = compiler.build(self.lower(graph), self.target, cache)
+            if key:
+                compiler.store(cache, key, compiled)
+            cache.trim()
+        return NativeProgram(compiled, graph, threads, cache, poisoned=self.checked)
+
+    def optimize(self, graph: Graph) -> Graph:
+        graph = fold_pads(fold_constants(graph))
+        graph = expand(graph, keep=self._is_native)
+        graph = fold_channel_arithmetic(cancel_transposes(graph))
+        return fuse(graph, self._is_formula)
+
+    def lower(self, graph: Graph) -> Lowered:
+        return lower(self.optimize(graph), self.target, self.checked)
+
+    def _is_native(self, node: Node) -> bool:
+        return bool(node.op.view or node.op.parts or tuned.implementation(self.name, node.op, node.inputs))
+
+    def _is_formula(self, node: Node) -> bool:
+        found = tuned.implementation(self.name, node.op, node.inputs)
+        return found is not None and found.kernel is Elementwise.kernel
+
+    def _plan_key(self, graph: Graph) -> str | None:
+        """None if code from outside opsmith takes part: anything may shape it, so only its trace can identify it."""
+        authors = [type(node.op) for node in graph.nodes]
+        kernels = [found.kernel for choices in tuned.registered.values() for found in choices]
+        if not all(item.__module__.startswith("opsmith.") for item in (*authors, *kernels)):
+            return None
+        return digest(fingerprint(graph), _own_source(), repr(self.target), llvm.triple(self.target), llvm.VERSION, str(self.checked))
+
+
+@functools.cache
+def _own_source() -> str:
+    package = Path(__file__).parents[2]
+    layers = ("backends", "codegen", "ir", "lang", "ops", "passes")
+    return digest(*(path.read_bytes() for layer in layers for path in sorted((package / layer).rglob("*.py"))))

@@ -1,0 +1,65 @@
+"""Turns a lowered graph into machine code and packed weights, or finds them in the cache."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from opsmith.backends.cpu import pages
+from opsmith.backends.cpu.cache import Cache, digest
+from opsmith.backends.cpu.lowering import Lowered, Weight
+from opsmith.backends.cpu.plan import Plan
+from opsmith.codegen import llvm
+from opsmith.ir.types import Array
+from opsmith.lang.targets import Target
+
+
+@dataclass(frozen=True)
+class Compiled:
+    plan: Plan
+    objects: dict[str, bytes]  # by cache key
+    weights: Array
+
+
+def build(lowered: Lowered, target: Target, cache: Cache) -> Compiled:
+    weights = pages.allocate(lowered.plan.weight_bytes)
+    # NumPy and LLVM both release the GIL, so the two jobs overlap.
+    with ThreadPoolExecutor(1) as background:
+        packing = background.submit(_pack, lowered.weights, weights)
+        objects = dict(compile_cached(text, target, cache) for text in lowered.modules.values())
+        packing.result()
+    return Compiled(lowered.plan, objects, weights)
+
+
+def compile_cached(text: str, target: Target, cache: Cache) -> tuple[str, bytes]:
+    """A module's cache key, and its object file."""
+    key = digest(text, repr(target), llvm.triple(target), llvm.VERSION)
+    image = cache.read(key)
+    if image is None:
+        image = llvm.compile_object(text, target)
+        cache.write(key, image)
+    return key, image
+
+
+def store(cache: Cache, key: str, compiled: Compiled) -> None:
+    cache.write(digest(key, "weights"), compiled.weights.data)
+    cache.write(key, " ".join(compiled.objects).encode() + b"\n" + compiled.plan.to_bytes())
+
+
+def restore(cache: Cache, key: str) -> Compiled | None:
+    if (entry := cache.read(key)) is None:
+        return None
+    object_keys, _, text = entry.partition(b"\n")
+    objects = {}
+    for object_key in object_keys.decode().split():
+        if (image := cache.read(object_key)) is None:
+            return None
+        objects[object_key] = image
+    plan = Plan.from_bytes(text)
+    weights = pages.allocate(plan.weight_bytes)
+    return Compiled(plan, objects, weights) if cache.read_into(digest(key, "weights"), weights.data) else None
+
+
+def _pack(weights: Iterable[Weight], memory: Array) -> None:
+    for weight in weights:
+        room = memory[weight.offset : weight.offset + weight.type.nbytes]  # type: ignore[misc]
+        weight.fill(weight.source, room.view(weight.type.dtype).reshape(weight.type.sized({})))

@@ -1,0 +1,39 @@
+"""Matrix products."""
+
+from collections.abc import Sequence
+
+from opsmith.backends.cpu.kernels.product import Operands, Product
+from opsmith.backends.tuned import tuned
+from opsmith.ir.graph import Value
+from opsmith.ir.types import FLOAT32
+from opsmith.lang import Buffer, Index
+from opsmith.ops.matmul import MatMul
+
+
+def _rows(op: MatMul, a: Value, b: Value) -> tuple[int, ...]:
+    return (1,) if b.data is None and b.rank > 1 else ()
+
+
+@tuned("cpu", MatMul, applies=lambda op, a, b: a.dtype == FLOAT32, rows=_rows)
+def matmul(op: MatMul, y: Buffer, a: Buffer, b: Buffer) -> None:
+    has_rows, has_columns = int(a.rank > 1), int(b.rank > 1)
+    batch = y.shape[: y.rank - has_rows - has_columns]
+    depth, columns = a.shape[-1], b.shape[-1] if has_columns else 1
+    if all(size == 1 for size in b.shape[:-2]):
+        # With one right operand, the batch is only more rows.
+        source, a, y = b, a.grouped(a.rank - 1, 1), y.grouped(y.rank - has_columns, has_columns)
+        product = Product(y.shape[0], columns, depth, scattered=a.stride(0) is None)
+        if b.is_constant and depth:
+            right = product.packed(source, 1, lambda matrix: matrix.reshape(1, depth, columns)).at(0)
+        else:
+            right = b.grouped(b.rank - has_columns, has_columns)
+        product.run((), 1, lambda *_: Operands(lambda row, _: a.at(row), right, y))
+        return
+
+    a = (a if has_rows else a.grouped(0, 1)).broadcast((*batch, y.shape[-2] if has_rows else 1, depth))
+    b, y = b.broadcast((*batch, depth, columns)), y.grouped(*[1] * len(batch), has_rows, 1)
+
+    def operands(position: Sequence[Index], _: Index) -> Operands:
+        return Operands(lambda row, _: a.at(*position, row), b.at(*position), y.at(*position))
+
+    Product(y.shape[-2], columns, depth).run(batch, 1, operands)

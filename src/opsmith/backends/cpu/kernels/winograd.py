@@ -1,0 +1,192 @@
+"""Winograd's F(m x m, 3 x 3): 2.25 or 4 times fewer multiplications for a 3x3 convolution of stride 1.
+
+The input is cut into overlapping tiles, which are transformed; each point of a tile then has a matrix product of its
+own; and the results are transformed back. The weights grow 1.8 or 4 times, so on small maps fetching them can cost
+more than is saved.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opsmith import lang
+from opsmith.backends.cpu.kernels import conv as direct
+from opsmith.backends.cpu.kernels.product import FLOAT_BYTES, Operands, Product, fill_panels, T
+from opsmith.backends.tuned import tuned
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim
+from opsmith.ir.graph import Value
+from opsmith.ir.types import FLOAT32, Array
+from opsmith.lang import Buffer, Index, Traced, fma
+from opsmith.ops.conv import Conv
+from opsmith.ops.windows import Axis
+
+Transform = Callable[..., Sequence[Traced]]
+
+
+def _input_2(a: Traced, b: Traced, c: Traced, d: Traced) -> Sequence[Traced]:
+    return a - c, b + c, c - b, b - d
+
+
+def _output_2(a: Traced, b: Traced, c: Traced, d: Traced) -> Sequence[Traced]:
+    return a + b + c, b - c - d
+
+
+def _input_4(a: Traced, b: Traced, c: Traced, d: Traced, e: Traced, f: Traced) -> Sequence[Traced]:
+    even, odd, near, far = fma(c, -4, e), fma(b, -4, d), e - c, d - b
+    return fma(a - c, 4, near), even + odd, even - odd, fma(far, 2, near), fma(far, -2, near), fma(far, -4, f - d)
+
+
+def _output_4(a: Traced, b: Traced, c: Traced, d: Traced, e: Traced, f: Traced) -> Sequence[Traced]:
+    plus, minus, far_plus, far_minus = b + c, b - c, d + e, d - e
+    return a + plus + far_plus, fma(far_minus, 2, minus), fma(far_plus, 4, plus), fma(far_minus, 8, minus) + f
+
+
+@dataclass(frozen=True)
+class _Scheme:
+    size: int  # outputs along a tile's side
+    inputs: Transform
+    outputs: Transform
+    weights: Array
+
+    @property
+    def side(self) -> int:
+        return self.size + 2
+
+
+_SCHEMES = (
+    _Scheme(2, _input_2, _output_2, np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2),
+    _Scheme(4, _input_4, _output_4, np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24),
+)  # fmt: skip
+
+_WEIGHT_BYTES_PER_CYCLE = T("WB",3.5)
+_TRANSFORM_CYCLES = 5  # for one vector of one point
+
+
+def _best_scheme(op: Conv, x: Value | Buffer, weight: Value | Buffer, lanes: int) -> _Scheme | None:
+    """The scheme that should be fastest, or None for direct convolution. A free batch is taken to be one image."""
+    images = x.shape[0] if isinstance(x.shape[0], int) else 1
+    height, width = (dims.typical(axis.count()) for axis in op.window_axes(x.shape, (3, 3)))
+    outputs, inputs = dims.typical(weight.shape[0]), dims.typical(weight.shape[-1])
+    vectors_out, vectors_in = -(-outputs // lanes), -(-inputs // lanes)
+
+    def cycles(scheme: _Scheme | None) -> float:
+        size, points = (scheme.size, scheme.side**2) if scheme else (1, 9)
+        work = images * -(-height // size) * -(-width // size) * points
+        transforms = work * (vectors_in + vectors_out) * _TRANSFORM_CYCLES if scheme else 0
+        fetching = points * inputs * outputs * FLOAT_BYTES / _WEIGHT_BYTES_PER_CYCLE
+        return max(work * inputs * vectors_out / 2, fetching) + transforms
+
+    return min([None, *_SCHEMES], key=cycles)
+
+
+def _applies(op: Conv, x: Value, weight: Value, bias: Value | None = None) -> bool:
+    plain = op.groups == 1 and set(op.strides + op.dilations) <= {1}
+    return plain and x.dtype == FLOAT32 and weight.shape[1:-1] == (3, 3) and weight.data is not None and dims.typical(x.shape[-1]) >= 12
+
+
+@tuned("cpu", Conv, applies=_applies, rows=lambda *_: (0,))
+def winograd(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = None) -> None:
+    scheme = _best_scheme(op, x, weight, lang.target().lanes)
+    if scheme is None:
+        direct.conv(op, y, x, weight, bias)
+        return
+    target, points = lang.target(), scheme.side**2
+    inputs, outputs = dims.typical(x.shape[-1]), dims.typical(y.shape[-1])
+    tiling = _Tiling(scheme, op.window_axes(x.shape, (3, 3)), x, y, bias)
+    tiles = dims.product(tiling.shape)
+
+    # With many tiles, each task takes a block of them through all three steps without leaving its cache.
+    # With few, the weights dominate and must be read only once, so each step is shared out by itself.
+    block = max(int(target.l2_bytes * T("WF",.45)) // (points * (inputs + outputs) * FLOAT_BYTES), 12)
+    blocked = dims.typical(dims.product(tiling.shape[1:])) >= T("WN",4) * block
+    product = Product(block if blocked else tiles, outputs, inputs)
+    if blocked:
+        block = block // product.tile[0] * product.tile[0]
+        product = Product(tiles, outputs, inputs, chosen=product.tile)
+    right = _transformed_weights(scheme, product, weight)
+    before, after = (_points(points, block if blocked else tiles, n, private=blocked) for n in (inputs, outputs))
+
+    def operands(point: Index, first: Index) -> Operands:
+        return Operands(lambda row, _: before.at(point, row - first), right.at(point), after.at(point).sliced(0, -first, tiles))
+
+    if blocked:
+        for (number,) in lang.grid(dims.ceil_divide(tiles, block)):
+            first = number * block
+            count = (-first + tiles).min(block)
+            for tile in lang.loop(count):
+                tiling.transform_input(first + tile, before.permuted((1, 0, 2)).at(tile))
+            for point, panel in lang.nested(points, product.panels):
+                product.multiply(operands(point, first), (number, block), panel)
+            for tile in lang.loop(count):
+                tiling.transform_output(first + tile, after.permuted((1, 0, 2)).at(tile))
+    else:
+        for (tile,) in lang.grid(tiles):
+            tiling.transform_input(tile, before.permuted((1, 0, 2)).at(tile))
+        product.run((), points, lambda _, point: operands(point, lang.index(0)))
+        for (tile,) in lang.grid(tiles):
+            tiling.transform_output(tile, after.permuted((1, 0, 2)).at(tile))
+
+
+def _points(points: int, tiles: Dim, channels: int, private: bool) -> Buffer:
+    """Scratch of (points, tiles, channels). Its pitches are odd numbers of cache lines, so points do not collide."""
+    pitch = (-(-channels // 16) | 1) * 16
+    room = lang.scratch((points, tiles // 2 * 2 + 1, pitch), private=private)
+    return room.sliced(1, 0, tiles).sliced(2, 0, channels)
+
+
+def _transformed_weights(scheme: _Scheme, product: Product, weight: Buffer) -> Buffer:
+    def fill(original: Array, result: Array) -> None:
+        taps = np.zeros((9, *result.shape[1:]), np.float32)
+        fill_panels(original.transpose(1, 2, 3, 0).reshape(9, -1, len(original)), taps)
+        both_axes = np.kron(scheme.weights, scheme.weights).astype(np.float32)
+        np.matmul(both_axes, taps.reshape(9, -1), out=result.reshape(len(result), -1))
+
+    return lang.packed(weight, product.packed_shape(scheme.side**2), fill)
+
+
+@dataclass(frozen=True)
+class _Tiling:
+    scheme: _Scheme
+    axes: Sequence[Axis]
+    x: Buffer
+    y: Buffer
+    bias: Buffer | None
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        return self.y.shape[0], *(dims.ceil_divide(size, self.scheme.size) for size in self.y.shape[1:3])
+
+    def transform_input(self, tile: Index, points: Buffer) -> None:
+        side, (down, across) = self.scheme.side, self.axes
+        image, top, left = self._corner(tile)
+        for channels in lang.spans(self.x.shape[-1]):
+            halfway, lanes = lang.local((side, side, lang.target().lanes)), lang.Span(0, channels.lanes)
+            for j in lang.loop(side):
+                column, cells = across.source(left, j), []
+                for row in (down.source(top, i) for i in range(side)):
+                    valid = row.within(down.size) & column.within(across.size)
+                    cells.append(self.x.at(image, row, column, valid=valid).sliced(0, channels.start, channels.lanes)[lanes])
+                for i, value in enumerate(self.scheme.inputs(*cells)):
+                    halfway[i, j, lanes] = value
+            for row in lang.loop(side):
+                for number, value in enumerate(self.scheme.inputs(*(halfway[row, n, lanes] for n in range(side)))):
+                    points[row * side + number, channels] = value
+
+    def transform_output(self, tile: Index, points: Buffer) -> None:
+        size, side, (_, height, width, _) = self.scheme.size, self.scheme.side, self.y.shape
+        image, top, left = self._corner(tile)
+        for channels in lang.spans(self.y.shape[-1]):
+            halfway, lanes = lang.local((size, side, lang.target().lanes)), lang.Span(0, channels.lanes)
+            for j in lang.loop(side):
+                for i, value in enumerate(self.scheme.outputs(*(points[j + i * side, channels] for i in range(side)))):
+                    halfway[i, j, lanes] = value
+            for row in lang.loop(size if height % size == 0 else (-top + height).min(size)):
+                for number, value in enumerate(self.scheme.outputs(*(halfway[row, n, lanes] for n in range(side)))):
+                    with lang.when(True if width % size == 0 or number == 0 else left + number < width):
+                        self.y[image, top + row, left + number, channels] = value + self.bias[channels] if self.bias else value
+
+    def _corner(self, tile: Index) -> tuple[Index, Index, Index]:
+        image, row, column = lang.unravel(tile, self.shape)
+        return image, row * self.scheme.size, column * self.scheme.size

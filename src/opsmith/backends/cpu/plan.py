@@ -1,0 +1,64 @@
+"""A compiled graph as plain data: what the cache keeps, and all that a warm start needs beside code and weights."""
+
+import json
+from dataclasses import astuple, dataclass
+
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim
+from opsmith.ir.graph import Origin
+from opsmith.passes.memory import Slot
+
+# Entries of the table of base addresses. The inputs follow, then the outputs.
+NO_BASE, WEIGHTS, ARENA, FIRST_INPUT = range(4)
+
+
+@dataclass(frozen=True)
+class Argument:
+    base: int
+    offset: Dim  # in bytes; with NO_BASE, a size
+    block: int | None = None  # in the arena, the block that the offset counts from
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One call of a kernel."""
+
+    kernel: str
+    tasks: tuple[Dim, ...]  # for each stage
+    arguments: tuple[Argument, ...]
+    cycles: Dim  # a rough cost, which decides whether to use more than one thread
+    complaints: tuple[str, ...]
+    origins: tuple[Origin, ...]
+
+    @property
+    def label(self) -> str:
+        return ", ".join(map(str, self.origins)) or "a copy"
+
+
+@dataclass(frozen=True)
+class Plan:
+    launches: tuple[Launch, ...]
+    slots: tuple[Slot, ...]
+    weight_bytes: int
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(astuple(self), default=lambda size: {"dim": dims.to_json(size)}).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Plan":
+        launches, slots, weight_bytes = json.loads(data, object_hook=lambda size: dims.from_json(size["dim"]))
+        return cls(
+            tuple(
+                Launch(
+                    kernel,
+                    tuple(tasks),
+                    tuple(Argument(*argument) for argument in arguments),
+                    cycles,
+                    tuple(complaints),
+                    tuple(Origin(name, kind, tuple(tensors)) for name, kind, tensors in origins),
+                )
+                for kernel, tasks, arguments, cycles, complaints, origins in launches
+            ),
+            tuple(Slot(block, nbytes, tuple(above)) for block, nbytes, above in slots),
+            weight_bytes,
+        )

@@ -1,0 +1,66 @@
+"""The step loop, and one thread pool for each thread count. Both outlive every model, since workers never stop."""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+
+from opsmith.backends.cpu.cache import Cache
+from opsmith.backends.cpu.compiler import compile_cached
+from opsmith.codegen import llvm, step_loop
+from opsmith.codegen.step_loop import CONDITION, LINE, MUTEX, SHARE_POOL, SHARE_THREAD, SHARES, THREADS
+
+AVAILABLE = os.name == "posix"
+_WORD = 8
+
+_lock = threading.Lock()
+_library: llvm.Library | None = None
+pools: dict[int, int] = {}  # addresses, by thread count
+
+
+def load_step_loop(cache: Cache) -> Callable[[int], int]:
+    global _library
+    with _lock:
+        if _library is None:
+            text = step_loop.module(llvm.host_architecture(), AVAILABLE)
+            _, image = compile_cached(text, llvm.host_targets()[-1], cache)
+            _library = llvm.Library([image], ["opsmith_run", "opsmith_worker"])
+            _library.keep_for_ever()
+    return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(_library.address("opsmith_run"))
+
+
+def start_pool(threads: int) -> int:
+    """The pool's address. A worker that the system refuses only costs speed: the others take its share."""
+    with _lock:
+        if threads in pools:
+            return pools[threads]
+        assert _library
+        libc, pointer = ctypes.CDLL(None), ctypes.c_void_p
+        libc.calloc.restype = pointer
+        length = SHARES + threads * LINE
+        start = libc.calloc(length + LINE, _WORD)  # not Python's memory, which is freed at exit under the workers
+        if not start:
+            raise MemoryError
+        address = start + -start % (LINE * _WORD)
+        words = (ctypes.c_int64 * length).from_address(address)
+        words[THREADS] = threads
+        libc.pthread_mutex_init(pointer(address + MUTEX * _WORD), None)
+        libc.pthread_cond_init(pointer(address + CONDITION * _WORD), None)
+        for thread in range(1, threads):
+            share = SHARES + thread * LINE
+            words[share + SHARE_POOL], words[share + SHARE_THREAD] = address, thread
+            routine = pointer(_library.address("opsmith_worker"))
+            libc.pthread_create(ctypes.byref(pointer()), None, routine, pointer(address + share * _WORD))
+        pools[threads] = address
+        return address
+
+
+def _after_fork() -> None:
+    # The child has none of the workers, and one of them may have held a mutex.
+    global _lock
+    _lock = threading.Lock()
+    pools.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,1 @@
+"""Models: placing nodes on backends, checking arrays, and running."""

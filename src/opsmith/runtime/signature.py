@@ -1,0 +1,84 @@
+"""Checks a caller's arrays against a model's inputs, and works out the free dimensions from them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opsmith.ir import dims
+from opsmith.ir.conditions import Condition
+from opsmith.ir.dims import Expr
+from opsmith.ir.errors import Error
+from opsmith.ir.graph import Graph
+from opsmith.ir.types import FLOAT32, Array, TensorType, is_float
+
+
+class Signature:
+    def __init__(self, graph: Graph) -> None:
+        self.inputs = {name: value.type for name, value in graph.inputs.items()}
+        self.conditions: dict[tuple[Any, ...], tuple[str, Condition]] = {}
+        for node in graph.nodes:
+            for condition in node.conditions:
+                self.conditions.setdefault((condition.left, condition.right, condition.exact), (node.label, condition))
+        free = {size.name for type in self.inputs.values() for size in type.shape if isinstance(size, Expr)}
+        for value in (*graph.inputs.values(), *(value for node in graph.nodes for value in node.outputs)):
+            if unknown := set().union(*map(dims.symbols, value.shape)) - free:
+                raise Error(f"the size {min(unknown)!r} in {value.type} is not a dimension of any input")
+
+    def ordered(self, named: Mapping[str, Any]) -> list[Any]:
+        if not isinstance(named, Mapping):
+            raise Error(f"expected a dict of arrays by name ({self.listing()}), but got {type(named).__name__}")
+        if named.keys() != self.inputs.keys():
+            faults = [f"{name!r} is missing" for name in self.inputs if name not in named]
+            faults += [f"there is no input {name!r}" for name in named if name not in self.inputs]
+            raise Error(f"{', and '.join(faults)}; the inputs are {self.listing()}")
+        return [named[name] for name in self.inputs]
+
+    def arrays(self, given: Sequence[Any]) -> list[Array]:
+        """Each input as a C-contiguous array of its own element type."""
+        if len(given) != len(self.inputs):
+            raise Error(f"expected {len(self.inputs)} inputs ({self.listing()}), but got {len(given)}")
+        return [
+            item
+            if type(item) is np.ndarray and item.dtype == expected.dtype and item.flags.c_contiguous
+            else _converted(name, item, expected)
+            for (name, expected), item in zip(self.inputs.items(), given, strict=True)
+        ]
+
+    def sizes(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+        """The free dimensions, once every shape and every node's rules agree with them."""
+        sizes: dict[str, int] = {}
+        pairs = list(zip(self.inputs.items(), shapes, strict=True))
+        for (_, type), shape in pairs:
+            for expected, size in zip(type.shape, shape, strict=False):
+                if isinstance(expected, Expr) and expected.name is not None:
+                    sizes.setdefault(expected.name, size)
+        for (name, type), shape in sorted(pairs, key=lambda pair: len(pair[1]) == pair[0][1].rank):
+            if len(shape) != type.rank or shape != type.sized(sizes):
+                known = sorted(set().union(*map(dims.symbols, type.shape))) if len(shape) == type.rank else []
+                where = "".join(f", {symbol} being {sizes[symbol]}" for symbol in known)
+                raise Error(f"input {name!r} must have shape {dims.show(type.shape)}{where}, but has {dims.show(shape)}")
+        for label, condition in self.conditions.values():
+            if failure := condition.failure(sizes):
+                raise Error(f"{label}: {failure}, with {', '.join(f'{k} = {v}' for k, v in sizes.items())}")
+        return sizes
+
+    def listing(self) -> str:
+        return ", ".join(f"{name!r}: {type}" for name, type in self.inputs.items()) or "none"
+
+
+def _converted(name: str, item: Any, expected: TensorType) -> Array:
+    try:
+        array = np.asarray(item)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Error(f"input {name!r} must be {expected}, but is not an array: {error}") from None
+    acceptable = array.dtype.name == expected.dtype.name or (array.dtype.name, expected.dtype) == ("float64", FLOAT32)
+    if not acceptable and isinstance(item, int | float | list | tuple) and array.dtype.kind in "iuf":
+        # Plain Python numbers have no element type of their own.
+        with np.errstate(invalid="ignore"):
+            acceptable = is_float(expected.dtype) or bool((array.astype(expected.dtype) == array).all())
+    if not acceptable:
+        came = type(item).__name__ if array.dtype.kind in "OUS" and not array.ndim else TensorType.of(array)
+        raise Error(f"input {name!r} must be {expected}, but is {came}")
+    with np.errstate(over="ignore"):
+        return np.asarray(array, expected.dtype, order="C")

@@ -1,0 +1,47 @@
+import os
+
+import numpy as np
+import pytest
+
+WHOLE_SUITE_FACTOR = 10
+
+
+def pytest_addoption(parser):
+    parser.addoption("--whole", action="store_true", help="run ten times as many seeds of each property test")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "seeds(count): a property test; its `rng` is seeded with 0, 1, ... count - 1")
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("seeds"):
+        factor = WHOLE_SUITE_FACTOR if metafunc.config.getoption("--whole") else 1
+        metafunc.parametrize("seed", range(marker.args[0] * factor))
+
+
+def pytest_sessionfinish(session):
+    """In CI everything is provided, so a skipped test is a failure, unless the hub refused its model."""
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("OPSMITH_TEST_NO_SKIPS") and reporter:
+        skipped = [report for report in reporter.stats.get("skipped", []) if "hub refused" not in str(report.longrepr)]
+        if skipped:
+            reporter.write_line(f"\n{len(skipped)} tests were skipped, which CI does not allow", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture
+def seed():
+    return 0
+
+
+@pytest.fixture
+def rng(seed):
+    return np.random.default_rng(seed)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_code_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPSMITH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

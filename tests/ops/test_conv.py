@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+
+from opsmith.ops.activations import Relu, Sigmoid
+from opsmith.ops.conv import Conv, ConvTranspose
+from opsmith.ops.views import Transpose
+from tests.support import check, free_axes, integers, kernel_kinds, normal, pick
+
+
+def geometry(rng, rank, window=None):
+    window = window or integers(rng, 1, 5 if rank < 3 else 3, rank)
+    dilations = integers(rng, 1, pick(rng, [1, 1, 3]), rank)
+    pads = [integers(rng, 0, pick(rng, [0, 2, 4]), 2) for _ in range(rank)]
+    extra = integers(rng, 0, {1: 70, 2: 20, 3: 4}[rank], rank)
+    space = [max((w - 1) * d + 1 - sum(p), 1) + e for w, d, p, e in zip(window, dilations, pads, extra, strict=True)]
+    return window, space, {"strides": integers(rng, 1, 3, rank), "dilations": dilations, "pads": pads}
+
+
+def with_epilogue(rng, y):
+    match rng.integers(4):
+        case 0:
+            return Relu()(y + normal(rng, y.shape[-1]))
+        case 1:
+            return y * Sigmoid()(y)
+    return y
+
+
+@pytest.mark.seeds(48)
+def test_convolution(rng, seed):
+    rank, groups = pick(rng, [1, 2, 2, 2, 3]), pick(rng, [1, 1, 1, 2, 3])
+    window, space, attributes = geometry(rng, rank, pick(rng, [None, None, (1,) * rank]))
+    inputs, outputs = pick(rng, [1, 3, 5, 13, 16, 33]), pick(rng, [1, 7, 16, 29, 70])
+    x = normal(rng, rng.integers(1, 4), *space, groups * inputs)
+    constants = [normal(rng, groups * outputs, *window, inputs), normal(rng, groups * outputs)][: rng.integers(1, 3)]
+    op = Conv(groups=groups, **attributes)
+    if rng.random() < 0.15:
+        check(op, x, *constants, seed=seed)
+    else:
+        check(lambda x: with_epilogue(rng, op(x, *constants)), x, seed=seed, free=free_axes(rng, range(rank + 1)))
+
+
+@pytest.mark.seeds(32)
+def test_depthwise(rng, seed):
+    rank, channels = pick(rng, [1, 2, 2, 3]), pick(rng, [2, 7, 16, 19, 40])
+    window, space, attributes = geometry(rng, rank, (19,) if rank == 1 and rng.random() < 0.3 else None)
+    x, weight, bias = normal(rng, 2, *space, channels), normal(rng, channels, *window, 1), normal(rng, channels)
+    op = Conv(groups=channels, **attributes)
+    if rng.random() < 0.15:
+        graph = check(op, x, weight, seed=seed)
+    else:
+        free = free_axes(rng, range(rank + 1))
+        graph = check(lambda x: with_epilogue(rng, op(x, weight, bias)), x, seed=seed, free=free)
+    assert kernel_kinds(graph) == ["depthwise"]
+
+
+@pytest.mark.seeds(20)
+def test_winograd_shapes(rng, seed):
+    inputs, outputs = pick(rng, [32, 45, 64, 130]), pick(rng, [32, 50, 64, 130])
+    x = normal(rng, rng.integers(1, 3), *integers(rng, 5, pick(rng, [12, 30, 70]), 2), inputs)
+    weight, bias = normal(rng, outputs, 3, 3, inputs), normal(rng, outputs)
+    op = Conv(pads=[integers(rng, 0, 2, 2) for _ in range(2)])
+    # F(4, 3) loses about one more digit than a direct sum.
+    check(lambda x: with_epilogue(rng, op(x, weight, bias)), x, seed=seed, free=free_axes(rng, range(3)), tolerance=3e-5)
+
+
+@pytest.mark.seeds(4)
+@pytest.mark.parametrize(("window", "inputs"), [((1, 1), 4100), ((3, 3), 700), ((2, 1), 2309)])
+def test_long_sums_take_several_passes(rng, seed, window, inputs):
+    weight, bias = normal(rng, 70, *window, inputs), normal(rng, 70)
+    op = Conv(strides=(2, 1), pads=[(1, 0), (0, 1)])
+    check(lambda x: Relu()(op(x, weight, bias)), normal(rng, 1, 9, 7, inputs), seed=seed)
+
+
+@pytest.mark.seeds(8)
+def test_planar_input(rng, seed):
+    channels = pick(rng, [3, 20])
+    weight, op = normal(rng, 17, 3, 3, channels), Conv(strides=(2, 2), pads=[(1, 1), (1, 1)])
+    x = normal(rng, 2, channels, 23, 37)
+    free = free_axes(rng, [0, 2, 3], chance=0.5)
+    check(lambda x: Transpose(order=(0, 3, 1, 2))(op(Transpose(order=(0, 2, 3, 1))(x), weight)), x, seed=seed, free=free)
+
+
+@pytest.mark.seeds(24)
+def test_transposed(rng, seed):
+    rank, groups = pick(rng, [1, 2, 2, 3]), pick(rng, [1, 1, 2])
+    window, inputs, outputs = integers(rng, 1, 4, rank), pick(rng, [1, 5, 16]), pick(rng, [1, 3, 18])
+    op = ConvTranspose(
+        groups=groups,
+        strides=integers(rng, 1, 3, rank),
+        dilations=integers(rng, 1, 2, rank),
+        pads=[integers(rng, 0, 1, 2) for _ in range(rank)],
+        output_padding=integers(rng, 0, 2, rank),
+    )
+    x = normal(rng, 2, *integers(rng, 3, 6, rank), groups * inputs)
+    weight, bias = normal(rng, groups * outputs, *window, inputs), normal(rng, groups * outputs)
+    if rng.random() < 0.15:
+        check(op, x, weight, bias, seed=seed)
+    else:
+        check(lambda x: op(x, weight, bias), x, seed=seed, free=free_axes(rng, range(rank + 1)))
+
+
+def test_by_hand():
+    x = np.arange(1, 6, dtype=np.float32).reshape(1, 5, 1)
+    weight = np.array([1, 10, 100], np.float32).reshape(1, 3, 1)
+    assert Conv(strides=(2,), pads=[(1, 1)]).reference(x, weight).ravel().tolist() == [210, 432, 54]
+    assert ConvTranspose(strides=(2,)).reference(x[:, :2], weight).ravel().tolist() == [1, 10, 102, 20, 200]
+
+
+@pytest.mark.parametrize("groups", [1, 16])
+def test_empty_batch(rng, groups):
+    weight = normal(rng, 16, 3, 3, 16 // groups)
+    check(lambda x: Conv(groups=groups)(x, weight), normal(rng, 0, 40, 40, 16), free={(0, 0): "batch"})
