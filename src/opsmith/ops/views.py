@@ -53,6 +53,8 @@ class Transpose(Operator):
 
     order: tuple[int, ...]
 
+    folds_dims = True
+
     def infer(self, x: TensorType) -> TensorType:
         if sorted(self.order) != list(range(x.rank)):
             raise Error(f"{list(self.order)} is not an order of the {x.rank} axes of {x}")
