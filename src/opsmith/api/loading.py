@@ -1,0 +1,35 @@
+"""From a model file to a graph."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from opsmith import formats
+from opsmith.formats.cuts import Cuts, GivenShape
+from opsmith.ir.errors import Error
+from opsmith.ir.graph import Graph
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    inputs: Mapping[str, GivenShape] | None = None,
+    outputs: Iterable[str] | None = None,
+) -> Graph:
+    """Read a model. Its format is told by its content.
+
+    `inputs` gives tensors their shapes: an integer fixes a dimension, a string names a free one, and None leaves it
+    as the file has it. Naming a tensor inside the model, here or in `outputs`, cuts the model there.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"expected the path of a model file, but got {type(path).__name__}")
+    name = os.fspath(path)
+    try:
+        cuts = Cuts.checked(inputs, outputs)
+        graph = formats.identify(Path(name)).read(Path(name), cuts)
+    except OSError as error:
+        raise Error(f"cannot read {name}: {error.strerror}") from error
+    except Error as error:
+        raise type(error)(f"{name}: {error}") from error.__cause__
+    graph.name = name
+    return graph

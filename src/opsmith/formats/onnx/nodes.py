@@ -1,0 +1,72 @@
+"""From an ONNX node to a source node, checked against its operator's signature so that translations need not."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, defs
+
+from opsmith.formats.onnx import names
+from opsmith.formats.onnx.file import ModelFile
+from opsmith.formats.ordering import FileNode
+from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.graph import Value
+from opsmith.ir.source import SourceNode
+
+
+def source_node(file: ModelFile, node: FileNode[onnx.NodeProto], inputs: Sequence[Value | None]) -> SourceNode:
+    domain = names.domain(node.content.domain)
+    if domain not in file.opsets:
+        raise Error(f"the model imports no opset for the domain {domain or 'ai.onnx'!r}")
+    version = file.opsets[domain]
+    if schema := _schema(names.text(node.content.op_type), version, domain):
+        _check(node.content, schema, version)
+    attributes = {names.text(attribute.name): _value(attribute, file) for attribute in node.content.attribute}
+    if len(attributes) < len(node.content.attribute):
+        raise Error("an attribute is given twice")
+    return SourceNode(node.origin.kind, version, attributes, inputs, len(node.outputs))
+
+
+@functools.cache
+def _schema(name: str, version: int, domain: str) -> defs.OpSchema | None:
+    """None for a custom operator. Exporters use some standard ones before the opset that brought them."""
+    if not defs.has(name, domain):
+        return None
+    return defs.get_schema(name, version, domain) if defs.has(name, version, domain) else defs.get_schema(name, domain)
+
+
+def _check(node: onnx.NodeProto, schema: defs.OpSchema, version: int) -> None:
+    for what, tensors, most in ("inputs", node.input, schema.max_input), ("outputs", node.output, schema.max_output):
+        if any(tensors[most:]):
+            raise Error(f"it has {len(tensors)} {what}, but takes at most {most} in opset {version}")
+    expected = schema.attributes
+    for attribute in node.attribute:
+        name = names.text(attribute.name)
+        if name not in expected:
+            raise UnsupportedError(f"attribute {name!r}, which it does not have in opset {version}")
+        if attribute.type != int(expected[name].type):
+            raise Error(f"attribute {name!r} must be {expected[name].type.name.lower()}, not {_kind(attribute)}")
+
+
+def _value(attribute: AttributeProto, file: ModelFile) -> Any:
+    match attribute.type:
+        case AttributeProto.INT:
+            return attribute.i
+        case AttributeProto.FLOAT:
+            return attribute.f
+        case AttributeProto.STRING:
+            return names.text(attribute.s)
+        case AttributeProto.TENSOR:
+            return file.tensors.array(attribute.t)
+        case AttributeProto.INTS:
+            return tuple(attribute.ints)
+        case AttributeProto.FLOATS:
+            return tuple(attribute.floats)
+        case AttributeProto.STRINGS:
+            return tuple(map(names.text, attribute.strings))
+    raise UnsupportedError(f"the {_kind(attribute)} attribute {names.text(attribute.name)!r}")
+
+
+def _kind(attribute: AttributeProto) -> str:
+    return AttributeProto.AttributeType.Name(attribute.type).lower()

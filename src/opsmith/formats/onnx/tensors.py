@@ -1,0 +1,90 @@
+"""A tensor's data: raw bytes, typed fields, or a part of a file beside the model."""
+
+import math
+import mmap
+import os
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from opsmith.formats.limits import plausible
+from opsmith.formats.onnx import names
+from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.types import BOOL, Array, DType, TensorType, is_float
+
+_FIELD_DTYPES = {
+    "float_data": np.float32,
+    "double_data": np.float64,
+    "int32_data": np.int32,
+    "int64_data": np.int64,
+    "uint64_data": np.uint64,
+}
+
+
+class TensorReader:
+    """Gives arrays that refer to nothing of the protobuf, so that it can be freed."""
+
+    def __init__(self, model: Path) -> None:
+        self._model = model
+        self._mapped: dict[str, memoryview] = {}
+
+    def array(self, tensor: TensorProto) -> Array:
+        if tensor.HasField("segment"):
+            raise UnsupportedError("a tensor stored in segments")
+        type = plausible(TensorType(names.dtype(tensor.data_type), tensor.dims))
+        count = math.prod(tensor.dims)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            content: bytes | memoryview = self._external(tensor, count * type.dtype.itemsize)
+        elif tensor.HasField("raw_data"):
+            content = tensor.raw_data
+        else:
+            content = _typed(tensor, type.dtype)
+        if len(content) != type.nbytes:
+            raise Error(f"{type} takes {type.nbytes} bytes, but there are {len(content)}")
+        # Native code takes a Boolean for exactly 0 or 1, and an element for aligned.
+        array = np.frombuffer(content, np.uint8) != 0 if type.dtype == BOOL else np.frombuffer(content, type.dtype)
+        return (array if array.flags.aligned else array.copy()).reshape(tuple(tensor.dims))
+
+    def _external(self, tensor: TensorProto, size: int) -> memoryview:
+        entries = {names.text(entry.key): names.text(entry.value) for entry in tensor.external_data}
+        location = entries.get("location", "")
+        if location not in self._mapped:
+            self._mapped[location] = self._map(location)
+        content = self._mapped[location]
+        offset, length = _count(entries, "offset", 0), _count(entries, "length", 0) or size
+        if offset + length > len(content):
+            raise Error(f"its data ends at byte {offset + length} of {location!r}, which has only {len(content)}")
+        return content[offset : offset + length]
+
+    def _map(self, location: str) -> memoryview:
+        if not location or "\0" in location:
+            raise Error(f"its external data has no usable location: {location!r}")
+        folder, relative = self._model.parent, Path(os.path.normpath(location))
+        real = Path(os.path.realpath(folder / relative))
+        # In a Hugging Face cache the model and its data are both links into one folder of blobs.
+        inside = real.is_relative_to(folder.resolve()) or real.parent == self._model.resolve().parent
+        if relative.anchor or ".." in relative.parts or not inside:
+            raise Error(f"its external data {location!r} lies outside the model's folder")
+        try:
+            if not real.is_file():
+                raise Error(f"its external data should be in the file {folder / relative}, but there is no such file")
+            with real.open("rb") as file:
+                is_empty = not real.stat().st_size
+                return memoryview(b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except OSError as error:
+            raise Error(f"cannot read its external data {folder / relative}: {error.strerror}") from None
+
+
+def _typed(tensor: TensorProto, dtype: DType) -> bytes:
+    field = helper.tensor_dtype_to_field(tensor.data_type)
+    stored = np.array(getattr(tensor, field), _FIELD_DTYPES[field])
+    holds_bits = is_float(dtype) and dtype.itemsize == 2
+    return stored.astype(np.uint16 if holds_bits else dtype, copy=False).tobytes()
+
+
+def _count(entries: dict[str, str], key: str, default: int) -> int:
+    value = entries.get(key, str(default))
+    if not (value.isascii() and value.isdecimal() and len(value) < 20):
+        raise Error(f"the {key} of its external data must be a number of bytes, not {value!r}")
+    return int(value)

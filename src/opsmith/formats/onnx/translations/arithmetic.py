@@ -1,0 +1,65 @@
+"""Element-wise arithmetic, casts and Gemm."""
+
+import functools
+import operator
+
+import numpy as np
+
+from opsmith.formats.building import cast, power, reshaped, transposed, widened
+from opsmith.formats.onnx import names
+from opsmith.formats.onnx.operands import with_rank
+from opsmith.ir import conditions
+from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.graph import Value
+from opsmith.ir.registry import translates
+from opsmith.ir.source import SourceNode
+from opsmith.ir.types import is_float
+from opsmith.ops.arithmetic import Maximum, Minimum
+from opsmith.ops.functions import Pow
+from opsmith.ops.matmul import MatMul
+
+
+@translates("onnx", "Sum", "Mean", "Max", "Min")
+def variadic(node: SourceNode) -> Value:
+    combine = {"Max": Maximum(), "Min": Minimum()}.get(node.kind, operator.add)
+    first, others = node.input(0), node.all_inputs()[1:]
+    if node.kind == "Mean":
+        return cast(functools.reduce(combine, map(widened, others), widened(first)) / (1 + len(others)), first.dtype)
+    return functools.reduce(combine, others, first)
+
+
+@translates("onnx", "Pow")
+def pow_(node: SourceNode) -> Value:
+    x, exponent = node.input(0), node.input(1)
+    if exponent.data is not None and exponent.data.size == 1:
+        number = exponent.data.item()
+        if is_float(x.dtype) or (number >= 1 and float(number).is_integer()):
+            return reshaped(cast(power(widened(x), number), x.dtype), conditions.broadcast(x.shape, exponent.shape))
+    if not is_float(x.dtype) and not is_float(exponent.dtype):
+        raise UnsupportedError("an integer base and an integer exponent that is not one positive constant")
+    base = widened(x) if is_float(x.dtype) else cast(x, np.dtype(np.float64))
+    return cast(Pow()(base, cast(exponent, base.dtype)), x.dtype)
+
+
+@translates("onnx", "Cast", "CastLike")
+def cast_(node: SourceNode) -> Value:
+    dtype = names.dtype(node.attribute("to")) if node.kind == "Cast" else node.input(1).dtype
+    for name in "saturate", "round_mode":  # they only concern 8-bit floats, which are refused
+        node.attribute(name, None)
+    return cast(node.input(0), dtype)
+
+
+@translates("onnx", "Gemm")
+def gemm(node: SourceNode) -> Value:
+    a, b, c = with_rank(node, 0, 2, 2), with_rank(node, 1, 2, 2), node.optional(2)
+    alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
+    a = transposed(a, (1, 0)) if node.attribute("transA", 0) else a
+    b = transposed(b, (1, 0)) if node.attribute("transB", 0) else b
+    product: Value = MatMul()(a, b)
+    y = product if alpha == 1 else product * alpha
+    if c is None or beta == 0:
+        return y
+    y = y + (c if beta == 1 else c * beta)
+    if y.rank != 2 or any(old == 1 and new != 1 for old, new in zip(product.shape, y.shape, strict=True)):
+        raise Error(f"C is {c.type}, which does not broadcast to the product, {product.type}")
+    return y

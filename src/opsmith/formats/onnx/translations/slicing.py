@@ -1,0 +1,106 @@
+"""Operators that take a part of a tensor, or add a border to it."""
+
+import itertools
+
+from opsmith.formats.building import reshaped, scalar
+from opsmith.formats.onnx.operands import choice, integers, sizes
+from opsmith.ir import conditions, dims
+from opsmith.ir.dims import Dim
+from opsmith.ir.errors import Error
+from opsmith.ir.graph import Results, Value, constant
+from opsmith.ir.layout import replaced
+from opsmith.ir.registry import translates
+from opsmith.ir.source import SourceNode
+from opsmith.ir.types import normalize_axes
+from opsmith.ops.gather import OUT_OF_RANGE, Gather
+from opsmith.ops.pad import Pad
+from opsmith.ops.views import Slice
+
+# Exporters write "to the end" as the largest int32 or int64, so a free axis is taken to be shorter than this.
+_ENDLESS = 2**31 - 1
+
+
+@translates("onnx", "Slice")
+def slice_(node: SourceNode) -> Value:
+    x, starts, ends = node.input(0), sizes(node, "starts", 1, required=True), sizes(node, "ends", 2, required=True)
+    axes = normalize_axes(integers(node, "axes", 3) or range(len(starts)), x.rank)
+    steps = integers(node, "steps", 4) or [1] * len(starts)
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        raise Error("starts, ends, axes and steps must be equally long")
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        size = x.shape[axis]
+        if step < 0 and dims.typical(start) < 0 and start != -1:
+            start = dims.maximum(start, -dims.maximum(size, 1))  # unlike in Python, it stops at the first element
+        limit = size + 1 if isinstance(size, int) else _ENDLESS
+        first, last, step = _clamped(start, limit), _clamped(end, limit), max(-limit, min(step, limit))
+        ahead = limit if step > 0 else -limit
+        x = _sliced(x, axis, None if first == -ahead else first, None if last == ahead else last, step)
+    return x
+
+
+@translates("onnx", "Split")
+def split(node: SourceNode) -> Results:
+    x, count = node.input(0), node.output_count
+    axis = x.type.axis(node.attribute("axis", 0))
+    size, lengths = x.shape[axis], sizes(node, "split", 1)
+    if node.attribute("num_outputs", count) != count:
+        raise Error(f"num_outputs is {node.attribute('num_outputs')}, but there are {count} outputs")
+    if not lengths:
+        # From opset 18 the last part may be shorter.
+        length = dims.ceil_divide(size, count)
+        lengths = [length] * (count - 1) + [length if node.version < 18 else size - length * (count - 1)]
+    complaint = f"axis {axis}, of size {size}, cannot be split into {count} outputs of sizes {dims.show(lengths)}"
+    if len(lengths) != count or any(isinstance(length, int) and length < 0 for length in lengths):
+        raise Error(complaint)
+    edges: list[Dim] = list(itertools.accumulate(lengths, initial=0))
+    conditions.same(size, edges[-1], complaint)
+    x = reshaped(x, replaced(x.shape, axis, edges[-1]))  # for a free size, this node checks the sum at run time
+    return [_sliced(x, axis, start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+@translates("onnx", "Gather")
+def gather(node: SourceNode) -> Results:
+    x, indices = node.input(0), node.input(1)
+    axis = x.type.axis(node.attribute("axis", 0))
+    y, size = Gather(axis=axis)(x, indices), x.shape[axis]
+    if indices.data is None or not indices.data.size or not isinstance(size, int):
+        return y
+    for index in int(indices.data.min()), int(indices.data.max()):
+        if not -size <= index < size:
+            raise Error(f"{OUT_OF_RANGE}: {index}, for an axis of size {size}")
+    if indices.data.size > 1:
+        return y
+    return reshaped(_sliced(x, axis, index % size, index % size + 1), y.shape)
+
+
+@translates("onnx", "Pad")
+def pad(node: SourceNode) -> Results:
+    mode = choice(node, "mode", ("constant", "edge", "reflect", "wrap"))
+    x, flat, fill = node.input(0), sizes(node, "pads", 1, required=True), node.optional(2)
+    axes = normalize_axes(integers(node, "axes", 3) or range(x.rank), x.rank)
+    if len(flat) != 2 * len(axes):
+        raise Error(f"pads must be {2 * len(axes)} integers, not {dims.show(flat)}")
+    if "value" in node.attributes:
+        fill = constant(x.dtype.type(node.attribute("value")))
+
+    pads: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
+    for axis, before, after in zip(axes, flat, flat[len(axes) :], strict=False):
+        # A free amount that looks positive is taken to be, and `Pad` checks that at run time.
+        first, last = (dims.maximum(-n, 0) if dims.typical(n) < 0 else 0 for n in (before, after))
+        conditions.at_least(x.shape[axis], first + last, f"the pads cut more from axis {axis} than it has")
+        x = _sliced(x, axis, first, None if last == 0 else x.shape[axis] - last)
+        pads[axis] = (before + first, after + last)
+    if all(pair == (0, 0) for pair in pads):
+        return x
+    fills = [] if mode != "constant" or fill is None or fill.type.size == 0 else [scalar(fill, "the value to pad with")]
+    return Pad(pads=tuple(pads), mode=mode)(x, *fills)  # type: ignore[arg-type]
+
+
+def _clamped(position: Dim, limit: int) -> Dim:
+    return max(-limit, min(position, limit)) if isinstance(position, int) else position
+
+
+def _sliced(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: int = 1) -> Value:
+    if step == 1 and start in (0, None) and stop in (x.shape[axis], None):
+        return x
+    return Slice(axis=axis, start=start, stop=stop, step=step)(x)

@@ -1,0 +1,127 @@
+"""Convolution and pooling. ONNX has the channels first, and our operators have them last."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from opsmith.formats.building import channels_first, channels_last, reshaped, transposed
+from opsmith.formats.onnx.operands import choice, with_rank
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim, Shape
+from opsmith.ir.errors import Error
+from opsmith.ir.graph import Value
+from opsmith.ir.registry import translates
+from opsmith.ir.source import SourceNode
+from opsmith.ops.conv import Conv, ConvTranspose
+from opsmith.ops.pool import AveragePool, MaxPool
+
+
+@translates("onnx", "Conv")
+def conv(node: SourceNode) -> Value:
+    x, weight = _convolution_inputs(node)
+    op = Conv(groups=node.attribute("group", 1), **_Window(node, weight.shape[2:]).attributes(x))
+    return channels_first(op(channels_last(x), channels_last(weight), *node.all_inputs()[2:]))
+
+
+@translates("onnx", "ConvTranspose")
+def conv_transpose(node: SourceNode) -> Value:
+    x, weight = _convolution_inputs(node)
+    groups, (inputs, outputs, *taps) = node.attribute("group", 1), weight.shape
+    if groups < 1 or inputs % groups:
+        raise Error(f"{inputs} input channels cannot be split into {groups} groups")
+    window = _Window(node, taps)
+    pads, extras = window.pads, window.per_axis("output_padding", 0)
+
+    target: Sequence[Dim] = node.attribute("output_shape", ())
+    if target and len(target) not in (len(taps), x.rank):
+        raise Error(f"output_shape must have {len(taps)} sizes, but is {list(target)}")
+    if not target and window.is_same:
+        target = [size * stride for size, stride in zip(x.shape[2:], window.strides, strict=True)]
+    for axis, wanted in enumerate(target[-len(taps) :]):
+        surplus = (x.shape[2 + axis] - 1) * window.strides[axis] + window.reaches[axis] + extras[axis] - wanted
+        if isinstance(surplus, int) and surplus < 0:
+            extras[axis], surplus = extras[axis] - surplus, 0
+        pads[axis] = window.shared(surplus)
+
+    weight = reshaped(weight, (groups, inputs // groups, outputs, *taps))
+    weight = reshaped(transposed(weight, (0, *range(2, weight.rank), 1)), (groups * outputs, *taps, inputs // groups))
+    op = ConvTranspose(
+        groups=groups,
+        strides=tuple(window.strides),
+        dilations=tuple(window.dilations),
+        pads=tuple(pads),
+        output_padding=tuple(extras),
+    )
+    return channels_first(op(channels_last(x), weight, *node.all_inputs()[2:]))
+
+
+@translates("onnx", "MaxPool")
+def max_pool(node: SourceNode) -> Value:
+    node.attribute("storage_order", 0)  # it only concerns the indices, which are not given
+    return channels_first(MaxPool(**_pool_attributes(node))(channels_last(node.input(0))))
+
+
+@translates("onnx", "AveragePool")
+def average_pool(node: SourceNode) -> Value:
+    op = AveragePool(count_include_pad=node.attribute("count_include_pad", 0), **_pool_attributes(node))
+    return channels_first(op(channels_last(node.input(0))))
+
+
+def _convolution_inputs(node: SourceNode) -> tuple[Value, Value]:
+    x = with_rank(node, 0, 3)
+    weight = with_rank(node, 1, x.rank, x.rank)
+    if not all(isinstance(size, int) and size for size in weight.shape):
+        raise Error(f"the weight must have constant sizes above zero, but is {weight.type}")
+    if (taps := node.attribute("kernel_shape", ())) and taps != weight.shape[2:]:
+        raise Error(f"kernel_shape is {list(taps)}, but the weight is {weight.type}")
+    return x, weight
+
+
+def _pool_attributes(node: SourceNode) -> dict[str, Any]:
+    x, taps = with_rank(node, 0, 3), node.attribute("kernel_shape")
+    if len(taps) != x.rank - 2:
+        raise Error(f"kernel_shape must have {x.rank - 2} sizes, but is {list(taps)}")
+    window = _Window(node, taps)
+    return {"window": taps, "ceil_mode": node.attribute("ceil_mode", 0) and not window.is_same, **window.attributes(x)}
+
+
+class _Window:
+    """The attributes that all these operators share."""
+
+    def __init__(self, node: SourceNode, taps: Sequence[Dim]) -> None:
+        self._node, self._rank = node, len(taps)
+        self._auto_pad = choice(node, "auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+        self.is_same = self._auto_pad.startswith("SAME")
+        self.strides, self.dilations = self.per_axis("strides", 1), self.per_axis("dilations", 1)
+        self.reaches = [(count - 1) * dilation + 1 for count, dilation in zip(taps, self.dilations, strict=True)]
+        flat = self.per_axis("pads", 0, each=2)
+        if any(flat) and self._auto_pad != "NOTSET":
+            raise Error(f"pads {flat} and auto_pad={self._auto_pad!r} cannot both be given")
+        self.pads: list[tuple[Dim, Dim]] = list(zip(flat, flat[self._rank :], strict=False))
+
+    def per_axis(self, name: str, least: int, each: int = 1) -> list[int]:
+        count = each * self._rank
+        values = list(self._node.attribute(name, ())) or [least] * count
+        if len(values) != count or not all(least <= value < 2**31 for value in values):
+            raise Error(f"{name} must be {count} integers from {least} up, not {values}")
+        return values
+
+    def shared(self, total: Dim) -> tuple[Dim, Dim]:
+        """Padding split between the two ends."""
+        half = total // 2
+        return (half, total - half) if self._auto_pad == "SAME_UPPER" else (total - half, half)
+
+    def attributes(self, x: Value) -> dict[str, Any]:
+        pads = self._same_pads(x.shape[2:]) if self.is_same else self.pads
+        return {"strides": self.strides, "dilations": self.dilations, "pads": pads}
+
+    def _same_pads(self, space: Shape) -> list[tuple[Dim, Dim]]:
+        pads = []
+        for size, stride, reach in zip(space, self.strides, self.reaches, strict=True):
+            total = (dims.ceil_divide(size, stride) - 1) * stride + reach - size
+            # Clamping only where it can matter keeps a free output size in its simple form.
+            pads.append(
+                self.shared(
+                    total if dims.is_nonnegative(reach - stride) else 0 if reach == 1 else dims.maximum(total, 0)
+                )
+            )
+        return pads

@@ -1,0 +1,162 @@
+"""Folds a model's arithmetic on its own shapes into dimension expressions.
+
+A small tensor that depends on free sizes alone is worked out as an object array: of `Dim` for integers, of 0 or 1 (or
+an expression that is one of them) for Booleans, and of `Ratio` for floats.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opsmith.formats.ratios import Ratio
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim, Expr
+from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.graph import Node, Value, constant
+from opsmith.ir.operator import Operator
+from opsmith.ir.types import BOOL, INT64, Array, DType, is_float
+from opsmith.ops import arithmetic, functions, logic
+from opsmith.ops.arithmetic import Cast
+from opsmith.ops.gather import Gather
+from opsmith.ops.sizes import Sizes
+from opsmith.ops.views import Reshape
+
+_MOST_ELEMENTS = 128
+_DEEPEST = 12  # integer results are replaced as they are found, so only a run of float operators goes deep
+
+
+class DataDependentError(UnsupportedError):
+    """Something that must be known when the graph is built is computed from a tensor's data."""
+
+
+def folded(node: Node) -> list[Value] | None:
+    """The node's output made straight from dimensions, if it depends on nothing else."""
+    output = node.outputs[0]
+    array = _contents(output)
+    if array is None:
+        return None
+    if is_float(output.dtype):
+        is_constant = all(ratio.is_constant for ratio in array.flat)
+        return [constant(array.astype(output.dtype))] if is_constant else None
+    if not any(isinstance(size, Expr) for size in array.flat):
+        return [constant(array.astype(output.dtype))]
+    value = Sizes(values=tuple(array.flat))()
+    value = value if output.rank == 1 else Reshape(shape=output.shape)(value)
+    return [value if output.dtype == INT64 else Cast(dtype=output.dtype.name)(value)]
+
+
+def sizes(value: Value, what: str) -> list[Dim]:
+    """The elements of an integer tensor that gives a shape or the like. `what` names it in errors."""
+    if value.dtype.kind not in "iu" or value.rank > 1:
+        raise Error(f"{what} must be a vector of integers, not {value.type}")
+    return _elements(value, what) if value.data is None else value.data.ravel().tolist()
+
+
+def ratios(value: Value, what: str) -> list[Ratio]:
+    """The elements of a tensor of numbers, as exact fractions."""
+    if value.data is not None and not np.isfinite(value.data).all():
+        raise Error(f"{what} must be finite, not {value.data.tolist()}")
+    return [element if isinstance(element, Ratio) else Ratio(element) for element in _elements(value, what)]
+
+
+def integers(value: Value, what: str) -> list[int]:
+    """As `sizes`, where a free size will not do."""
+    found = sizes(value, what)
+    if any(isinstance(size, Expr) for size in found):
+        raise UnsupportedError(f"{what} computed from a free dimension")
+    return [dims.evaluate(size, {}) for size in found]
+
+
+def _elements(value: Value, what: str) -> list[Any]:
+    if (array := _contents(value)) is None:
+        raise DataDependentError(f"{what} computed from tensor data")
+    return list(array.flat)
+
+
+def _contents(value: Value, depth: int = 0) -> Array | None:
+    size, node = value.type.size, value.node
+    if isinstance(size, Expr) or size > _MOST_ELEMENTS or not all(isinstance(n, int) for n in value.shape):
+        return None
+    if value.data is not None:
+        if not is_float(value.dtype):
+            return _each(int, value.data)
+        finite = np.isfinite(value.data).all()
+        return np.array([*map(Ratio.of, value.data.flat)], object).reshape(value.data.shape) if finite else None
+    if node is None or depth == _DEEPEST or (node.inputs and node.op.is_symbolic):
+        return None
+    if not (node.op.folds_dims or type(node.op) in (Cast, Gather, *_FORMULAS)):
+        return None
+    if type(node.op) in _FORMULAS and is_float(node.inputs[-1].dtype) and type(node.op) not in _ON_RATIOS:
+        return None
+    arrays = []
+    for operand in node.inputs:
+        if (array := _contents(operand, depth + 1)) is None:
+            return None
+        arrays.append(array)
+    try:
+        result = _evaluate(node, arrays)
+    except ZeroDivisionError:  # the node then runs like any other
+        return None
+    return result if result is not None and _fits(result, value.dtype) else None
+
+
+def _evaluate(node: Node, arrays: list[Array]) -> Array | None:
+    op, dtype = node.op, node.outputs[0].dtype
+    if isinstance(op, Cast):
+        return _each(lambda element: _cast(element, dtype), *arrays)
+    if isinstance(op, Gather):
+        indices = node.inputs[1].data
+        return None if indices is None else np.asarray(op.reference(arrays[0], indices), object)
+    if op.folds_dims:
+        return np.asarray(op.reference(*arrays), object)
+    return _each(_FORMULAS[type(op)], *arrays)
+
+
+def _fits(array: Array, dtype: DType) -> bool:
+    """Whether `dtype` holds these elements as they are, and does not round or wrap them."""
+    if dtype == BOOL:
+        return True
+    if dtype.itemsize < 4 or dtype.kind == "u":
+        return False
+    if is_float(dtype):
+        return all(isinstance(element, Ratio) for element in array.flat)
+    return all(isinstance(n, Expr) or np.iinfo(dtype).min <= n <= np.iinfo(dtype).max for n in array.flat)
+
+
+def _each(function: Callable[..., Any], *arrays: Array) -> Array:
+    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
+
+
+def _cast(element: Any, dtype: DType) -> Dim | Ratio:
+    ratio = element if isinstance(element, Ratio) else Ratio(element)
+    return ratio if is_float(dtype) else _differ(ratio.numerator, 0) if dtype == BOOL else ratio.truncated()
+
+
+def _less(a: Dim, b: Dim) -> Dim:
+    return dims.minimum(dims.maximum(b - a, 0), 1)
+
+
+def _differ(a: Dim, b: Dim) -> Dim:
+    return _less(a, b) + _less(b, a)
+
+
+# Operators whose `reference` cannot work on dimensions, for one element of each input.
+_FORMULAS: dict[type[Operator], Callable[..., Any]] = {
+    arithmetic.Div: lambda a, b: a / b if isinstance(a, Ratio) else (Ratio(a) / Ratio(b)).truncated(),
+    arithmetic.Abs: lambda x: dims.maximum(x, -x),
+    arithmetic.Maximum: dims.maximum,
+    arithmetic.Minimum: dims.minimum,
+    functions.Floor: lambda x: Ratio(x.floor()),
+    functions.Ceil: lambda x: Ratio(x.ceil()),
+    logic.Equal: lambda a, b: 1 - _differ(a, b),
+    logic.Less: _less,
+    logic.Greater: lambda a, b: _less(b, a),
+    logic.LessOrEqual: lambda a, b: 1 - _less(b, a),
+    logic.GreaterOrEqual: lambda a, b: 1 - _less(a, b),
+    logic.LogicalNot: lambda x: 1 - x,
+    logic.LogicalAnd: dims.minimum,
+    logic.LogicalOr: dims.maximum,
+    logic.Where: lambda condition, a, b: condition * a + (1 - condition) * b,
+}
+_ON_RATIOS = (arithmetic.Div, functions.Floor, functions.Ceil)  # the others are for integers only
