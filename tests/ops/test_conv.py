@@ -59,8 +59,7 @@ def test_winograd_shapes(rng, seed):
     x = normal(rng, rng.integers(1, 3), *integers(rng, 5, pick(rng, [12, 30, 70]), 2), inputs)
     weight, bias = normal(rng, outputs, 3, 3, inputs), normal(rng, outputs)
     op = Conv(pads=[integers(rng, 0, 2, 2) for _ in range(2)])
-    # F(4, 3) loses about one more digit than a direct sum.
-    check(lambda x: with_epilogue(rng, op(x, weight, bias)), x, seed=seed, free=free_axes(rng, range(3)), tolerance=3e-5)
+    check(lambda x: with_epilogue(rng, op(x, weight, bias)), x, seed=seed, free=free_axes(rng, range(3)))
 
 
 @pytest.mark.seeds(4)

@@ -10,7 +10,7 @@ from numbers import Integral
 from opsmith.api.loading import load
 from opsmith.backends import named
 from opsmith.backends.interface import Backend
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import Graph
 from opsmith.runtime.cores import usable_cores
 from opsmith.runtime.model import Model
@@ -36,11 +36,8 @@ def compile(
         graph = load(graph)
     if not isinstance(graph, Graph):
         raise Error(f"expected a graph or the path of a model file, but got {type(graph).__name__}")
-    try:
+    with located(graph.name):
         model = Model(graph, chosen, count)
-    except (Error, MemoryError) as error:
-        cause = error if isinstance(error, Error) else Error(f"out of memory: {error}")
-        raise type(cause)(f"{graph.name}: {cause}" if graph.name else str(cause)) from error.__cause__
     large = sum(value.data.nbytes for value in graph.constants() if value.data is not None) > _WORTH_COLLECTING
     del graph
     if large:

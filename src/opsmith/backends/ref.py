@@ -7,7 +7,7 @@ import numpy as np
 
 from opsmith.backends.interface import Backend, Program, Runner
 from opsmith.ir import dims
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import Graph, Node, Value
 from opsmith.ir.types import Array
 
@@ -50,10 +50,8 @@ class _Interpreter(Runner):
             return arrays[value] if unread[value] else arrays.pop(value)
 
         for node in self.graph.nodes:
-            try:
+            with located(node.label):
                 arrays |= zip(node.outputs, self._evaluate(node, [read(value) for value in node.inputs]), strict=True)
-            except Error as error:
-                raise type(error)(f"{node.label}: {error}") from None
         # Copied, since a result may be a view of an input or of a weight.
         return [np.array(read(value), order="C") for value in self.graph.outputs.values()]
 

@@ -11,5 +11,5 @@ from opsmith.runtime.model import Model
 
 def compile_model(path: Path, shapes: Shapes, backends: Sequence[str], threads: int | None) -> Model:
     with status(f"Compiling {path.name}"):
-        # Given the path, a warm start need not read the graph.
+        # Given the path, `compile` can free the graph's weights once it has packed them.
         return compile(load(path, inputs=shapes) if shapes else path, backends=backends, threads=threads)

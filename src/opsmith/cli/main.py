@@ -7,6 +7,7 @@ import click
 
 from opsmith.cli.bench import bench
 from opsmith.cli.demo import demo
+from opsmith.cli.inspect import inspect
 from opsmith.cli.output import printable, warn
 from opsmith.cli.run import run
 from opsmith.ir.errors import Error
@@ -24,7 +25,7 @@ class Commands(click.Group):
                 raise click.ClickException(f"out of memory. {error}".strip()) from error
 
 
-@click.group(cls=Commands, commands=[bench, demo, run], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=Commands, commands=[bench, demo, inspect, run], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="opsmith", prog_name="opsmith")
 def main() -> None:
     """Compile neural networks to native code, and run them."""

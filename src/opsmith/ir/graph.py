@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from opsmith.ir import conditions, registry
-from opsmith.ir.dims import Shape
+from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.errors import Error
 from opsmith.ir.types import Array, DType, TensorType, is_float
 
@@ -31,6 +31,10 @@ class Origin:
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name!r}" if self.name else self.kind
+
+
+def listed(origins: Iterable[Origin]) -> str:
+    return ", ".join(map(str, origins))
 
 
 _origins: ContextVar[tuple[Origin, ...]] = ContextVar("origins", default=())
@@ -136,7 +140,11 @@ class Node:
     @property
     def label(self) -> str:
         """How errors and reports speak of this node."""
-        return ", ".join(map(str, self.origins))
+        return listed(self.origins)
+
+    @property
+    def flops(self) -> Dim:
+        return self.op.flops([value.type for value in self.inputs], [value.type for value in self.outputs])
 
     def __repr__(self) -> str:
         return f"<node {self.label}>"
@@ -160,10 +168,10 @@ class Graph:
         return [value for value in self.readers if value.data is not None]
 
     def __repr__(self) -> str:
-        def listed(values: Mapping[str, Value]) -> str:
+        def typed(values: Mapping[str, Value]) -> str:
             return ", ".join(f"{name}: {value.type}" for name, value in values.items())
 
-        return f"<Graph ({listed(self.inputs)}) -> ({listed(self.outputs)}), {len(self.nodes)} nodes>"
+        return f"<Graph ({typed(self.inputs)}) -> ({typed(self.outputs)}), {len(self.nodes)} nodes>"
 
 
 def ancestors(outputs: Iterable[Value], inputs: Iterable[Value]) -> tuple[Node, ...]:

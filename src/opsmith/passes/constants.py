@@ -1,6 +1,6 @@
 """Computes, once, whatever depends on constants alone."""
 
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import located
 from opsmith.ir.graph import Graph, Node, Value, constant
 from opsmith.ir.types import unbroadcast
 from opsmith.passes.rewriting import rewrite
@@ -24,7 +24,5 @@ def folded(node: Node) -> list[Value] | None:
     limit = max(_FREE_BYTES, _MOST_GROWTH * sum(unbroadcast(array).nbytes for array in arrays))
     if not isinstance(size, int) or (size > limit and not node.op.view):
         return None
-    try:
+    with located(node.label):
         return [constant(array) for array in node.op.evaluate(arrays, types)]
-    except Error as error:
-        raise type(error)(f"{node.label}: {error}") from None

@@ -68,6 +68,7 @@ class _Group:
     result: Value
     steps: list[Node]  # the last one first
     head: Node | None = None
+    leaders: set[Value] = dataclasses.field(default_factory=set)  # operands whose kernel could become the head
 
 
 def fuse(graph: Graph, is_formula: Callable[[Node], bool]) -> Graph:
@@ -87,24 +88,34 @@ def fuse(graph: Graph, is_formula: Callable[[Node], bool]) -> Graph:
 
 def _groups(graph: Graph, is_formula: Callable[[Node], bool]) -> dict[Node, _Group]:
     """Working backwards, a node joins a group when that group's steps are its only readers."""
+    formulas = set(filter(is_formula, graph.nodes))
+    pinned = {*graph.outputs.values(), *(value for node in graph.nodes if node not in formulas for value in node.inputs)}
     groups: dict[Node, _Group] = {}
-    read_by: defaultdict[Value, set[_Group | None]] = defaultdict(set, {v: {None} for v in graph.outputs.values()})
+    read_by: defaultdict[Value, set[_Group]] = defaultdict(set)
+
+    def may_lead(value: Value, result: Value) -> bool:
+        return bool(value.node and value.node.op.takes_epilogue) and value not in pinned and value.type == result.type
+
     for node in reversed(graph.nodes):
         result = node.outputs[0]
-        group = next(iter(read_by[result])) if len(node.outputs) == len(read_by[result]) == 1 else None
-        if group and result.shape != group.result.shape:
-            group = None  # it would be computed again for each copy that broadcasting makes
-        if is_formula(node):
-            if group is None or len(group.steps) == _MOST_STEPS:
-                group = _Group(result, [])
-            group.steps.append(node)
-            groups[node] = reader = group
-        else:
-            reader = None  # type: ignore[assignment]
-            if group and not group.head and node.op.takes_epilogue and result.dtype == group.result.dtype:
+        group = next(iter(read_by[result])) if len(read_by[result]) == 1 and result not in pinned else None
+        if node not in formulas:
+            if group and not group.head and may_lead(result, group.result):
                 group.head, groups[node] = node, group
+            continue
+        leaders = {value for value in node.inputs if may_lead(value, result)}
+        if (
+            group is None
+            or len(group.steps) == _MOST_STEPS
+            or result.shape != group.result.shape  # it would be computed again for each copy that broadcasting makes
+            or (leaders and group.leaders and leaders.isdisjoint(group.leaders))  # a group has room for one head
+        ):
+            group = _Group(result, [])
+        group.steps.append(node)
+        group.leaders |= leaders
+        groups[node] = group
         for value in node.inputs:
-            read_by[value].add(reader)
+            read_by[value].add(group)
     return groups
 
 

@@ -5,7 +5,7 @@ from types import MappingProxyType
 from typing import Any
 
 from opsmith.backends.interface import Backend, Program
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, locate
 from opsmith.ir.graph import Graph
 from opsmith.ir.types import Array, TensorType
 from opsmith.runtime import placement
@@ -63,8 +63,7 @@ class Model:
         try:
             return session.run(signature.arrays(signature.ordered(given) if named else given))
         except (Error, MemoryError) as error:
-            cause = error if isinstance(error, Error) else Error(f"out of memory: {error}")
-            raise type(cause)(f"{self._name}: {cause}" if self._name else str(cause)) from None
+            raise locate(error, self._name) from None
         finally:
             self._idle.append(session)
 

@@ -13,8 +13,8 @@ from opsmith.backends.cpu.plan import ARENA, FIRST_INPUT, NO_BASE, WEIGHTS, Argu
 from opsmith.codegen import llvm_ir
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
-from opsmith.ir.errors import Error
-from opsmith.ir.graph import Graph, Node
+from opsmith.ir.errors import located
+from opsmith.ir.graph import Graph, Node, listed
 from opsmith.ir.types import Array, TensorType
 from opsmith.lang import program, storage
 from opsmith.lang.targets import Target
@@ -94,10 +94,8 @@ class _Lowering:
             tuple((p.dtype, p.layout.shape, p.layout.strides, p.data is not None) for p in operands),
         )
         if key not in self.traces:
-            try:
+            with located(listed(call.origins)):
                 self.traces[key] = self._trace(call)
-            except Error as error:
-                raise type(error)(f"{call.node.label if call.node else 'a copy'}: {error}") from error
         name, kernel = self.traces[key]
         arguments = tuple(self._argument(parameter, operands) for parameter in kernel.parameters)
         tasks = tuple(stage.tasks for stage in kernel.stages)
@@ -156,9 +154,7 @@ class _Lowering:
 
     def _cycles(self, call: Call) -> Dim:
         traffic = sum(dims.product(p.layout.shape) * p.dtype.itemsize for p in (*call.inputs, *call.outputs))
-        node = call.node
-        flops = node.op.flops([v.type for v in node.inputs], [v.type for v in node.outputs]) if node else 0
-        return traffic // _BYTES_PER_CYCLE + flops // (2 * self.target.lanes)
+        return traffic // _BYTES_PER_CYCLE + (call.node.flops if call.node else 0) // (2 * self.target.lanes)
 
 
 def _copy(source: Array, destination: Array) -> None:

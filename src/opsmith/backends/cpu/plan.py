@@ -1,12 +1,15 @@
 """A compiled graph as plain data: what the cache keeps, and all that a warm start needs beside code and weights."""
 
+import functools
 import json
+from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass
 
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.graph import Origin
-from opsmith.passes.memory import Slot
+from opsmith.lang.storage import WORKERS
+from opsmith.passes.memory import Slot, locate
 
 # Entries of the table of base addresses. The inputs follow, then the outputs.
 NO_BASE, WEIGHTS, ARENA, FIRST_INPUT = range(4)
@@ -30,16 +33,15 @@ class Launch:
     complaints: tuple[str, ...]
     origins: tuple[Origin, ...]
 
-    @property
-    def label(self) -> str:
-        return ", ".join(map(str, self.origins)) or "a copy"
-
 
 @dataclass(frozen=True)
 class Plan:
     launches: tuple[Launch, ...]
     slots: tuple[Slot, ...]
     weight_bytes: int
+
+    def arena_bytes(self, sizes: Mapping[str, int], threads: int) -> int:
+        return locate(self.slots, evaluator(sizes, threads))[1]
 
     def to_bytes(self) -> bytes:
         return json.dumps(astuple(self), default=lambda size: {"dim": dims.to_json(size)}).encode()
@@ -62,3 +64,8 @@ class Plan:
             tuple(Slot(block, nbytes, tuple(above)) for block, nbytes, above in slots),
             weight_bytes,
         )
+
+
+def evaluator(sizes: Mapping[str, int], threads: int) -> Callable[[Dim], int]:
+    """Evaluates a plan's sizes, each distinct one once."""
+    return functools.cache(functools.partial(dims.evaluate, sizes={**sizes, str(WORKERS): threads}))

@@ -1,8 +1,7 @@
 """Links a compiled graph into this process, and runs it with one native call."""
 
 import ctypes
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,17 +9,14 @@ from opsmith.backends.cpu import pages, threads
 from opsmith.backends.cpu.cache import Cache
 from opsmith.backends.cpu.compiler import Compiled
 from opsmith.backends.cpu.pages import address
-from opsmith.backends.cpu.plan import ARENA, FIRST_INPUT, WEIGHTS
+from opsmith.backends.cpu.plan import ARENA, FIRST_INPUT, WEIGHTS, evaluator
 from opsmith.backends.interface import Program, Runner
 from opsmith.codegen import llvm
 from opsmith.codegen.llvm_ir import stage_name
 from opsmith.codegen.step_loop import FRAME_BASES, FRAME_COUNT, FRAME_FAILED, FRAME_POOL, FRAME_STEPS, STEP_WORDS
-from opsmith.ir import dims
-from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
-from opsmith.ir.graph import Graph
+from opsmith.ir.graph import Graph, listed
 from opsmith.ir.types import Array, DType
-from opsmith.lang.storage import WORKERS
 from opsmith.passes.memory import locate
 
 _CYCLES_PER_PIECE = 4000  # less work than this is not worth handing to another thread
@@ -42,12 +38,6 @@ class NativeProgram(Program):
     def runner(self) -> "NativeRunner":
         return NativeRunner(self)
 
-    def evaluator(self, sizes: Mapping[str, int]) -> Callable[[Dim], int]:
-        return functools.cache(functools.partial(dims.evaluate, sizes={**sizes, str(WORKERS): self.threads}))
-
-    def arena_bytes(self, sizes: Mapping[str, int]) -> int:
-        return locate(self.plan.slots, self.evaluator(sizes))[1]
-
 
 class NativeRunner(Runner):
     def __init__(self, program: NativeProgram) -> None:
@@ -62,7 +52,7 @@ class NativeRunner(Runner):
         self.threads = 1
 
     def resize(self, sizes: Mapping[str, int]) -> None:
-        program, evaluate = self.program, self.program.evaluator(sizes)
+        program, evaluate = self.program, evaluator(sizes, self.program.threads)
         offsets, nbytes = locate(program.plan.slots, evaluate)
         if nbytes > len(self.arena):
             self.arena = pages.allocate(nbytes)
@@ -100,5 +90,5 @@ class NativeRunner(Runner):
                 array.reshape(-1).view(np.uint8).fill(0xFF)
         if status := self.program.step_loop(self.frame_address):
             launch, _ = self.program.steps[frame[FRAME_FAILED]]
-            raise Error(f"{launch.label}: {launch.complaints[status - 1]}")
+            raise Error(f"{listed(launch.origins)}: {launch.complaints[status - 1]}")
         return outputs

@@ -7,6 +7,7 @@ as the tile. A task multiplies one block of rows, which stays in the second-leve
 
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +21,6 @@ from opsmith.lang.control import var
 from opsmith.lang.indices import Position
 from opsmith.lang.targets import Target
 
-import os
 T=lambda n,d: float(os.environ.get(n,d))
 FLOAT_BYTES = 4
 _LINE = 16  # floats in a cache line

@@ -12,7 +12,7 @@ import numpy as np
 
 from opsmith import lang
 from opsmith.backends.cpu.kernels import conv as direct
-from opsmith.backends.cpu.kernels.product import FLOAT_BYTES, Operands, Product, fill_panels, T
+from opsmith.backends.cpu.kernels.product import FLOAT_BYTES, Operands, Product, T, fill_panels
 from opsmith.backends.tuned import tuned
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
@@ -33,14 +33,35 @@ def _output_2(a: Traced, b: Traced, c: Traced, d: Traced) -> Sequence[Traced]:
     return a + b + c, b - c - d
 
 
+# F(4, 3) interpolates at 0, +-P, +-Q and infinity. These round about four times less than the usual 1 and 2.
+P, Q = 0.625, 1.5
+
+
 def _input_4(a: Traced, b: Traced, c: Traced, d: Traced, e: Traced, f: Traced) -> Sequence[Traced]:
-    even, odd, near, far = fma(c, -4, e), fma(b, -4, d), e - c, d - b
-    return fma(a - c, 4, near), even + odd, even - odd, fma(far, 2, near), fma(far, -2, near), fma(far, -4, f - d)
+    def end(x: Traced, y: Traced, z: Traced) -> Traced:
+        return fma(x, (P * Q) ** 2, fma(y, -P * P - Q * Q, z))
+
+    def pair(point: float, other: float) -> tuple[Traced, Traced]:
+        even, odd = fma(c, -other * other, e), fma(b, -other * other, d)
+        return fma(odd, point, even), fma(odd, -point, even)
+
+    return end(a, c, e), *pair(P, Q), *pair(Q, P), end(b, d, f)
 
 
 def _output_4(a: Traced, b: Traced, c: Traced, d: Traced, e: Traced, f: Traced) -> Sequence[Traced]:
-    plus, minus, far_plus, far_minus = b + c, b - c, d + e, d - e
-    return a + plus + far_plus, fma(far_minus, 2, minus), fma(far_plus, 4, plus), fma(far_minus, 8, minus) + f
+    p_even, p_odd, q_even, q_odd = b + c, b - c, d + e, d - e
+    return (
+        a + p_even + q_even,
+        fma(p_odd, P, q_odd * Q),
+        fma(p_even, P**2, q_even * Q**2),
+        fma(p_odd, P**3, fma(q_odd, Q**3, f)),
+    )
+
+
+def _weights_4() -> Array:
+    points = np.array([0, P, -P, Q, -Q])
+    gaps = np.prod(points[:, None] - points + np.eye(5), axis=1)
+    return np.vstack([np.vander(points, 3, increasing=True) / gaps[:, None], [0, 0, 1]])
 
 
 @dataclass(frozen=True)
@@ -57,8 +78,8 @@ class _Scheme:
 
 _SCHEMES = (
     _Scheme(2, _input_2, _output_2, np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2),
-    _Scheme(4, _input_4, _output_4, np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24),
-)  # fmt: skip
+    _Scheme(4, _input_4, _output_4, _weights_4()),
+)
 
 _WEIGHT_BYTES_PER_CYCLE = T("WB",3.5)
 _TRANSFORM_CYCLES = 5  # for one vector of one point

@@ -1,0 +1,84 @@
+"""What a graph holds and how it would run, found without compiling any machine code."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from opsmith.backends.cpu.backend import CpuBackend
+from opsmith.backends.interface import Backend
+from opsmith.codegen import llvm
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim
+from opsmith.ir.errors import Error
+from opsmith.ir.graph import Graph, Origin
+from opsmith.ir.types import is_float, unbroadcast
+from opsmith.lang.targets import Target
+from opsmith.runtime import placement
+
+
+@dataclass
+class NodeSummary:
+    """One node of the source file."""
+
+    backends: dict[str, None] = field(default_factory=dict)
+    refusals: dict[str, None] = field(default_factory=dict)
+    kernels: list[int] = field(default_factory=list)  # none if it was folded away or became addressing
+
+
+@dataclass(frozen=True)
+class KernelSummary:
+    name: str
+    ir: str
+    target: Target
+
+    def assembly(self) -> str:
+        return llvm.assembly(self.ir, self.target)
+
+
+@dataclass(frozen=True)
+class Summary:
+    parameters: int
+    flops: Dim
+    arena_bytes: int | None  # None while it depends on free dimensions
+    nodes: dict[Origin, NodeSummary]
+    kernels: list[KernelSummary]
+
+    @property
+    def operators(self) -> dict[str, int]:
+        return dict(Counter(origin.kind for origin in self.nodes).most_common())
+
+    def find_kernels(self, wanted: str) -> list[KernelSummary]:
+        """The kernels of the node with this name, or the kernel with this number."""
+        named = [node for origin, node in self.nodes.items() if origin.name == wanted]
+        if numbers := dict.fromkeys(number for node in named for number in node.kernels):
+            return [self.kernels[number] for number in numbers]
+        if named:
+            raise Error(f"node {wanted!r} has no kernel: it was folded away, is only a view, or runs on another backend")
+        if wanted not in map(str, range(len(self.kernels))):
+            raise Error(f"{wanted!r} is neither a node's name nor the number of one of the {len(self.kernels)} kernels")
+        return [self.kernels[int(wanted)]]
+
+
+def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summary:
+    assignments = placement.assign(graph, backends)
+    nodes: dict[Origin, NodeSummary] = {}
+    for node, assignment in assignments.items():
+        for origin in node.origins:
+            nodes.setdefault(origin, NodeSummary()).backends[assignment.backend.name] = None
+            nodes[origin].refusals |= dict.fromkeys(assignment.refusals)
+
+    kernels: list[KernelSummary] = []
+    arena_bytes = 0
+    is_fixed = not any(dims.symbols(size) for value in graph.inputs.values() for size in value.shape)
+    for part in placement.split(graph, assignments, backends[0]):
+        if isinstance(part.backend, CpuBackend):
+            lowered = part.backend.lower(part.graph)
+            arena_bytes += lowered.plan.arena_bytes({}, threads) if is_fixed else 0
+            for launch in lowered.plan.launches:
+                for origin in launch.origins:
+                    nodes[origin].kernels.append(len(kernels))
+                kernels.append(KernelSummary(launch.kernel, lowered.modules[launch.kernel], part.backend.target))
+
+    weights = [value.data for value in graph.constants() if value.data is not None and is_float(value.dtype)]
+    parameters = sum(unbroadcast(weight).size for weight in weights)
+    return Summary(parameters, sum(node.flops for node in graph.nodes), arena_bytes if is_fixed else None, nodes, kernels)

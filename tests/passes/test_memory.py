@@ -1,0 +1,114 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from opsmith.backends.cpu.backend import CpuBackend
+from opsmith.ir import dims
+from opsmith.ops.activations import Relu, Tanh
+from opsmith.ops.concat import Concat
+from opsmith.ops.conv import Conv
+from opsmith.ops.matmul import MatMul
+from opsmith.ops.pool import AveragePool
+from opsmith.ops.reduce import Mean
+from opsmith.ops.softmax import Softmax
+from opsmith.ops.views import Reshape, Slice, Transpose
+from opsmith.passes.memory import Block, locate, plan_arena
+from tests.support import check, free_axes, kernel_kinds, normal, pick
+
+
+def arena_bytes(graph):
+    return CpuBackend().lower(graph).plan.arena_bytes({}, threads=1)
+
+
+@pytest.mark.seeds(20)
+def test_blocks_that_are_alive_together_never_overlap_at_any_size(rng):
+    n, blocks = dims.symbol("n"), []
+    for first in rng.integers(0, 30, 40).tolist():
+        size = int(rng.integers(0, 5000)) * pick(rng, [1, n, n * n])
+        blocks.append(Block(size, first, first + int(rng.integers(0, 8))))
+    slots = plan_arena(blocks)
+    for value in (0, 1, 7, 100_000):
+        sizes = [dims.evaluate(block.nbytes, {"n": value}) for block in blocks]
+        offsets, total = locate(slots, lambda size, value=value: dims.evaluate(size, {"n": value}))
+        assert all(offsets[i] % 64 == 0 and offsets[i] + size <= total for i, size in enumerate(sizes))
+        for i, j in itertools.combinations(range(len(blocks)), 2):
+            if blocks[i].first <= blocks[j].last and blocks[j].first <= blocks[i].last:
+                assert offsets[i] + sizes[i] <= offsets[j] or offsets[j] + sizes[j] <= offsets[i]
+
+
+def test_a_chain_needs_two_tensors(rng):
+    def chain(x):
+        for _ in range(6):
+            x = Softmax()(x)
+        return x
+
+    assert arena_bytes(check(chain, normal(rng, 16, 16))) == 2 * 1024
+
+
+def test_a_residual_sum_overwrites_its_operand(rng):
+    def network(x):
+        y = Softmax()(x)
+        for _ in range(3):
+            y = Relu()(MatMul()(x, normal(rng, 16, 16)) + y)
+        return Softmax()(y)
+
+    assert arena_bytes(check(network, normal(rng, 16, 16))) == 1024
+
+
+@pytest.mark.parametrize(
+    "hazard",
+    [
+        lambda y, weight: MatMul()(y, weight) + y,
+        lambda y, weight: y + Transpose(order=(1, 0))(y),
+        lambda y, weight: y + Slice(axis=0, step=-1)(y),
+        lambda y, weight: y * Slice(axis=0, stop=1)(y),
+    ],
+)
+def test_nothing_is_overwritten_while_it_is_read_another_way(rng, hazard):
+    weight = normal(rng, 100, 100)
+    check(lambda x: Softmax()(hazard(Softmax()(x), weight)), normal(rng, 100, 100) * 5)
+
+
+def test_views_and_concatenation_move_no_data(rng):
+    def network(x):
+        joined = Concat(axis=1)(Softmax()(x), Concat(axis=1)(Tanh()(x), Relu()(x)))
+        even = Slice(axis=1, step=2)(joined)
+        return Reshape(shape=(2, 3, -1))(MatMul()(even, normal(rng, 12, 5)))
+
+    assert kernel_kinds(check(network, normal(rng, 6, 8))) == ["softmax", "tanh", "relu", "matmul"]
+
+
+@pytest.mark.seeds(40)
+def test_random_graphs_with_shared_values(rng, seed):
+    """Every value has one shape, so any can feed any: the rewrites and the planner meet in many combinations."""
+    size = pick(rng, [4, 13])
+
+    def weights(*shape):
+        return normal(rng, *shape) / np.float32(np.sqrt(np.prod(shape[1:])))
+
+    layers = [
+        lambda a, b: a + b,
+        lambda a, b: Tanh()(a * b),
+        lambda a, b: a * normal(rng, size),
+        lambda a, b: Relu()(a),
+        lambda a, b: a - Mean(axes=(pick(rng, [1, 2, 3]),), keepdims=True)(b),
+        lambda a, b: Softmax(axis=pick(rng, [1, 2, 3]))(a),
+        lambda a, b: Transpose(order=(0, *(1 + rng.permutation(3))))(a),
+        lambda a, b: Slice(axis=pick(rng, [1, 3]), step=-1)(a),
+        lambda a, b: Slice(axis=3, start=1, step=2)(Concat(axis=3)(a, b)),
+        lambda a, b: Reshape(shape=a.shape)(Transpose(order=(0, 2, 1))(Reshape(shape=(a.shape[0], size, -1))(a))),
+        lambda a, b: Conv()(Concat(axis=3)(a, b), weights(size, 1, 1, 2 * size)),
+        lambda a, b: Conv(pads=[(1, 1)] * 2)(a, weights(size, 3, 3, size)),
+        lambda a, b: Conv(pads=[(1, 1)] * 2, groups=size)(a, weights(size, 3, 3, 1)),
+        lambda a, b: AveragePool(window=(2, 2), pads=[(0, 1)] * 2)(a),
+        lambda a, b: MatMul()(a, b) / size,
+    ]
+
+    def network(x):
+        values = [x]
+        for _ in range(12):
+            values.append(pick(rng, layers)(pick(rng, values[-2:]), pick(rng, values)))
+        return [values[-1], *(pick(rng, values) for _ in range(rng.integers(3)))]
+
+    check(network, normal(rng, 2, size, size, size), seed=seed, free=free_axes(rng, [0]))
