@@ -104,4 +104,10 @@ def _lowered(text: str, target: Target) -> Iterator[Any]:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         _passes().run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
-        yield module
+        # A tile fills the registers, in the order written; the scheduler would start loads early, and spill.
+        # The switch is global, and other users of llvmlite expect it on.
+        llvm.set_option("opsmith", "-enable-misched=false")
+        try:
+            yield module
+        finally:
+            llvm.set_option("opsmith", "-enable-misched=true")

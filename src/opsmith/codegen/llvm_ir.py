@@ -294,6 +294,9 @@ class _Function:
     def _print_prefetch(self, it: Instruction, memory: Instruction) -> None:
         self._call("void", "prefetch.p0", ("ptr", self._pointer(it)), ("i32", "0"), ("i32", "2"), ("i32", "1"))
 
+    def _print_keep_order(self, it: Instruction) -> None:
+        self.lines.append('fence syncscope("singlethread") seq_cst')  # binds the compiler, and is no instruction
+
     def _print_variable(self, it: Instruction) -> str:
         return self._slot(_type(it))
 

@@ -75,6 +75,11 @@ def check(condition: Traced | bool, complaint: str) -> None:
     tracer.innermost().known["check", test] = tracer.effect("check", BOOL, 1, (test,), complaints.index(complaint) + 1)
 
 
+def keep_order() -> None:
+    """No load moves across this point. In an unrolled loop that fills the registers, an early load means spills."""
+    current().effect("keep_order", BOOL, 1)
+
+
 class var:
     """A value that changes across iterations. Read and assign its `value`."""
 

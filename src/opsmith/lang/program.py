@@ -10,6 +10,7 @@ Every instruction has an element type and a lane count. Its `detail` is given af
   load(memory): offset           store(memory, value): offset   prefetch(memory): offset
   variable   read(variable)      write(variable, value)         check(condition): status to return if it is false
   loop(start, stop): step        if(condition)                  each with a `body`; a loop is its own counter
+  keep_order                     a hint, like prefetch
 
 Offsets and sizes count elements.
 Integer `div` and `rem` round towards zero and, like `udiv`, give 0 for a zero divisor.

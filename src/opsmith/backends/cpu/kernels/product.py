@@ -17,7 +17,7 @@ from opsmith.ir import dims
 from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.types import Array
 from opsmith.lang import Buffer, Index, Span
-from opsmith.lang.control import var
+from opsmith.lang.control import keep_order, var
 from opsmith.lang.indices import Position
 from opsmith.lang.targets import Target
 
@@ -196,13 +196,15 @@ class _Sums:
                 row[number].value = value
 
     def accumulate(self, lefts: Sequence[Buffer], right: Buffer, vectors: Sequence[Span], ahead: Callable[[Span], None]) -> None:
-        depth, by_lane = right.shape[0], lang.target().lane_multiply
+        depth, by_lane = right.shape[0], lang.target().lane_multiply and lefts[0].stride(0) == 1
         unroll = depth if isinstance(depth, int) and 0 < depth <= 4 else 4 if by_lane else int(T("UN",2))
         for steps in lang.spans(depth, unroll):
             ahead(steps)
             runs = [left[steps] for left in lefts] if by_lane else []
             for step in range(steps.lanes):
                 position = lang.index(steps.start) + step
+                if step:
+                    keep_order()
                 weights = [right[position, Span(v.start, count)] for v, count in zip(vectors, self.lanes, strict=True)]
                 for number, (left, row) in enumerate(zip(lefts, self.rows, strict=True)):
                     factor = runs[number].lane(step) if by_lane else left[position]
