@@ -23,7 +23,9 @@ def load(
     """
     if not isinstance(path, str | os.PathLike):
         raise Error(f"expected the path of a model file, but got {type(path).__name__}")
-    name = os.fspath(path)
+    name = os.fsdecode(path)
+    if "\0" in name:
+        raise Error(f"cannot read {name!r}: a path cannot hold a zero byte")
     try:
         cuts = Cuts.checked(inputs, outputs)
         graph = formats.identify(Path(name)).read(Path(name), cuts)

@@ -1,5 +1,8 @@
 """Small pieces of graph that many translations build. Each adds no node where it would change nothing."""
 
+# Calling an operator gives Any, since some have several outputs.
+# mypy: warn-return-any=False
+
 from collections.abc import Iterable
 
 from opsmith.ir.dims import Dim
@@ -55,5 +58,4 @@ def power(x: Value, exponent: float) -> Value:
             result = result * result * x if bit == "1" else result * result
         return result
     root = {0.5: Sqrt, -0.5: Rsqrt, -1.0: Reciprocal}.get(exponent)
-    result = root()(x) if root else Pow()(x, exponent)
-    return result
+    return root()(x) if root else Pow()(x, exponent)

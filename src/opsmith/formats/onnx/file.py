@@ -64,7 +64,7 @@ def _parse(path: Path) -> onnx.ModelProto:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
         try:
             with memoryview(mapped) as content:
-                model.ParseFromString(content)  # type: ignore[arg-type]
+                model.ParseFromString(content)
         except (DecodeError, UnicodeDecodeError):
             raise Error(f"it begins like an ONNX model, but its {len(mapped)} bytes are truncated or damaged") from None
     if not model.HasField("graph") or not model.opset_import:

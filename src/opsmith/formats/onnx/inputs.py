@@ -17,7 +17,7 @@ _PLACEHOLDERS = ("", "?", "*", "None", "-1")
 def declared_dtype(type: onnx.TypeProto | None) -> DType | None:
     kind = None if type is None else type.WhichOneof("value")
     if kind not in (None, "tensor_type"):
-        raise UnsupportedError(f"{str(kind).replace('_', ' ')}")
+        raise UnsupportedError(str(kind).replace("_", " "))
     return names.dtype(type.tensor_type.elem_type) if type is not None and type.tensor_type.elem_type else None
 
 

@@ -40,7 +40,7 @@ def _check(node: onnx.NodeProto, schema: defs.OpSchema, version: int) -> None:
     for what, tensors, most in ("inputs", node.input, schema.max_input), ("outputs", node.output, schema.max_output):
         if any(tensors[most:]):
             raise Error(f"it has {len(tensors)} {what}, but takes at most {most} in opset {version}")
-    expected = schema.attributes
+    expected: dict[str, Any] = schema.attributes
     for attribute in node.attribute:
         name = names.text(attribute.name)
         if name not in expected:
@@ -69,4 +69,4 @@ def _value(attribute: AttributeProto, file: ModelFile) -> Any:
 
 
 def _kind(attribute: AttributeProto) -> str:
-    return AttributeProto.AttributeType.Name(attribute.type).lower()
+    return str(AttributeProto.AttributeType.Name(attribute.type)).lower()

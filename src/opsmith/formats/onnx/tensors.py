@@ -52,7 +52,7 @@ class TensorReader:
         if location not in self._mapped:
             self._mapped[location] = self._map(location)
         content = self._mapped[location]
-        offset, length = _count(entries, "offset", 0), _count(entries, "length", 0) or size
+        offset, length = _count(entries, "offset"), _count(entries, "length") or size
         if offset + length > len(content):
             raise Error(f"its data ends at byte {offset + length} of {location!r}, which has only {len(content)}")
         return content[offset : offset + length]
@@ -83,8 +83,8 @@ def _typed(tensor: TensorProto, dtype: DType) -> bytes:
     return stored.astype(np.uint16 if holds_bits else dtype, copy=False).tobytes()
 
 
-def _count(entries: dict[str, str], key: str, default: int) -> int:
-    value = entries.get(key, str(default))
+def _count(entries: dict[str, str], key: str) -> int:
+    value = entries.get(key, "0")
     if not (value.isascii() and value.isdecimal() and len(value) < 20):
         raise Error(f"the {key} of its external data must be a number of bytes, not {value!r}")
     return int(value)

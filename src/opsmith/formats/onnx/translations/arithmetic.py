@@ -51,15 +51,17 @@ def cast_(node: SourceNode) -> Value:
 
 @translates("onnx", "Gemm")
 def gemm(node: SourceNode) -> Value:
-    a, b, c = with_rank(node, 0, 2, 2), with_rank(node, 1, 2, 2), node.optional(2)
+    a = with_rank(node, 0, 2, 2) if node.version < 29 else with_rank(node, 0, 1)
+    b, c = with_rank(node, 1, 2, 2), node.optional(2)
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
-    a = transposed(a, (1, 0)) if node.attribute("transA", 0) else a
+    if node.attribute("transA", 0) and a.rank > 1:
+        a = transposed(a, (*range(a.rank - 2), a.rank - 1, a.rank - 2))
     b = transposed(b, (1, 0)) if node.attribute("transB", 0) else b
     product: Value = MatMul()(a, b)
     y = product if alpha == 1 else product * alpha
     if c is None or beta == 0:
         return y
     y = y + (c if beta == 1 else c * beta)
-    if y.rank != 2 or any(old == 1 and new != 1 for old, new in zip(product.shape, y.shape, strict=True)):
+    if y.rank != product.rank or any(old == 1 and new != 1 for old, new in zip(product.shape, y.shape, strict=True)):
         raise Error(f"C is {c.type}, which does not broadcast to the product, {product.type}")
     return y

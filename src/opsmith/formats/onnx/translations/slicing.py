@@ -1,5 +1,8 @@
 """Operators that take a part of a tensor, or add a border to it."""
 
+# Calling an operator gives Any, since some have several outputs.
+# mypy: warn-return-any=False
+
 import itertools
 
 from opsmith.formats.building import reshaped, scalar
@@ -85,11 +88,14 @@ def pad(node: SourceNode) -> Results:
 
     pads: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     for axis, before, after in zip(axes, flat, flat[len(axes) :], strict=False):
+        size = x.shape[axis]
+        conditions.at_least(before + size + after, 0, f"the pads cut more from axis {axis} than it has")
         # A free amount that looks positive is taken to be, and `Pad` checks that at run time.
         first, last = (dims.maximum(-n, 0) if dims.typical(n) < 0 else 0 for n in (before, after))
-        conditions.at_least(x.shape[axis], first + last, f"the pads cut more from axis {axis} than it has")
-        x = _sliced(x, axis, first, None if last == 0 else x.shape[axis] - last)
-        pads[axis] = (before + first, after + last)
+        x = _sliced(x, axis, first, None if last == 0 else dims.maximum(size - last, 0))
+        # A cut that goes past the far end goes on into the padding there.
+        before, after = before + first - dims.maximum(last - size, 0), after + last - dims.maximum(first - size, 0)
+        pads[axis] = (dims.maximum(before, 0) if last != 0 else before, dims.maximum(after, 0) if first != 0 else after)
     if all(pair == (0, 0) for pair in pads):
         return x
     fills = [] if mode != "constant" or fill is None or fill.type.size == 0 else [scalar(fill, "the value to pad with")]

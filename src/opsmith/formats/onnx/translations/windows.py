@@ -6,7 +6,7 @@ from typing import Any
 from opsmith.formats.building import channels_first, channels_last, reshaped, transposed
 from opsmith.formats.onnx.operands import choice, with_rank
 from opsmith.ir import dims
-from opsmith.ir.dims import Dim, Shape
+from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
 from opsmith.ir.registry import translates
@@ -81,7 +81,8 @@ def _pool_attributes(node: SourceNode) -> dict[str, Any]:
     if len(taps) != x.rank - 2:
         raise Error(f"kernel_shape must have {x.rank - 2} sizes, but is {list(taps)}")
     window = _Window(node, taps)
-    return {"window": taps, "ceil_mode": node.attribute("ceil_mode", 0) and not window.is_same, **window.attributes(x)}
+    ceil_mode = node.attribute("ceil_mode", 0) and window.auto_pad == "NOTSET"  # otherwise auto_pad sets the size
+    return {"window": taps, "ceil_mode": ceil_mode, **window.attributes(x)}
 
 
 class _Window:
@@ -89,13 +90,13 @@ class _Window:
 
     def __init__(self, node: SourceNode, taps: Sequence[Dim]) -> None:
         self._node, self._rank = node, len(taps)
-        self._auto_pad = choice(node, "auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
-        self.is_same = self._auto_pad.startswith("SAME")
+        self.auto_pad = choice(node, "auto_pad", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
+        self.is_same = self.auto_pad.startswith("SAME")
         self.strides, self.dilations = self.per_axis("strides", 1), self.per_axis("dilations", 1)
         self.reaches = [(count - 1) * dilation + 1 for count, dilation in zip(taps, self.dilations, strict=True)]
         flat = self.per_axis("pads", 0, each=2)
-        if any(flat) and self._auto_pad != "NOTSET":
-            raise Error(f"pads {flat} and auto_pad={self._auto_pad!r} cannot both be given")
+        if any(flat) and self.auto_pad != "NOTSET":
+            raise Error(f"pads {flat} and auto_pad={self.auto_pad!r} cannot both be given")
         self.pads: list[tuple[Dim, Dim]] = list(zip(flat, flat[self._rank :], strict=False))
 
     def per_axis(self, name: str, least: int, each: int = 1) -> list[int]:
@@ -108,20 +109,16 @@ class _Window:
     def shared(self, total: Dim) -> tuple[Dim, Dim]:
         """Padding split between the two ends."""
         half = total // 2
-        return (half, total - half) if self._auto_pad == "SAME_UPPER" else (total - half, half)
+        return (half, total - half) if self.auto_pad == "SAME_UPPER" else (total - half, half)
 
     def attributes(self, x: Value) -> dict[str, Any]:
-        pads = self._same_pads(x.shape[2:]) if self.is_same else self.pads
+        totals = map(_same_padding, x.shape[2:], self.strides, self.reaches)
+        pads = list(map(self.shared, totals)) if self.is_same else self.pads
         return {"strides": self.strides, "dilations": self.dilations, "pads": pads}
 
-    def _same_pads(self, space: Shape) -> list[tuple[Dim, Dim]]:
-        pads = []
-        for size, stride, reach in zip(space, self.strides, self.reaches, strict=True):
-            total = (dims.ceil_divide(size, stride) - 1) * stride + reach - size
-            # Clamping only where it can matter keeps a free output size in its simple form.
-            pads.append(
-                self.shared(
-                    total if dims.is_nonnegative(reach - stride) else 0 if reach == 1 else dims.maximum(total, 0)
-                )
-            )
-        return pads
+
+def _same_padding(size: Dim, stride: int, reach: Dim) -> Dim:
+    """The padding, at both ends together, that makes the output ceil(size / stride) long."""
+    total = (dims.ceil_divide(size, stride) - 1) * stride + reach - size
+    # Clamping only where it can matter keeps a free output size in its simple form.
+    return 0 if reach == 1 else total if dims.is_nonnegative(reach - stride) else dims.maximum(total, 0)
