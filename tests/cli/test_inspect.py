@@ -27,7 +27,12 @@ def test_report(inspect):
     assert report["flops"] == 100 * 3 * (2 * 2 + 1 + 5 + 1)
     assert report["arena_bytes"] == 1216  # 300 floats, rounded up to whole cache lines
     placed = [(node["name"], node["backends"], node["kernels"]) for node in report["nodes"]]
-    assert placed == [("dense", ["cpu"], [0]), ("rectify", ["cpu"], [0]), ("normalise", ["cpu"], [1]), ("widen", ["ref"], [])]
+    assert placed == [
+        ("dense", ["cpu"], [0]),
+        ("rectify", ["cpu"], [0]),
+        ("normalise", ["cpu"], [1]),
+        ("widen", ["ref"], []),
+    ]
     assert report["nodes"][3]["refusals"] == ["cpu: it has no float64 kernels"]
 
 

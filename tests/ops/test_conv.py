@@ -3,8 +3,9 @@ import pytest
 
 from opsmith.ops.activations import Relu, Sigmoid
 from opsmith.ops.conv import Conv, ConvTranspose
+from opsmith.ops.softmax import Softmax
 from opsmith.ops.views import Transpose
-from tests.support import check, free_axes, integers, kernel_kinds, normal, pick
+from tests.support import TARGETS, check, free_axes, integers, kernel_kinds, normal, pick
 
 
 def geometry(rng, rank, window=None):
@@ -63,6 +64,16 @@ def test_winograd_shapes(rng, seed):
 
 
 @pytest.mark.seeds(4)
+@pytest.mark.parametrize(("size", "channels"), [(14, 200), (27, 100), (55, 40), (57, 150)])
+def test_each_winograd_schedule(rng, seed, size, channels):
+    """Small and large tiles, stage by stage and in blocks; with a residual sum that overwrites its operand."""
+    weight, op = normal(rng, channels, 3, 3, channels) / channels, Conv(pads=[(1, 1), (1, 1)])
+    x = normal(rng, 1, size, size, channels)
+    graph = check(lambda x: Softmax()(Relu()(op(x, weight) + Softmax()(x))), x, seed=seed)
+    assert "winograd" in kernel_kinds(graph, TARGETS[seed % len(TARGETS)])
+
+
+@pytest.mark.seeds(4)
 @pytest.mark.parametrize(("window", "inputs"), [((1, 1), 4100), ((3, 3), 700), ((2, 1), 2309)])
 def test_long_sums_take_several_passes(rng, seed, window, inputs):
     weight, bias = normal(rng, 70, *window, inputs), normal(rng, 70)
@@ -76,7 +87,9 @@ def test_planar_input(rng, seed):
     weight, op = normal(rng, 17, 3, 3, channels), Conv(strides=(2, 2), pads=[(1, 1), (1, 1)])
     x = normal(rng, 2, channels, 23, 37)
     free = free_axes(rng, [0, 2, 3], chance=0.5)
-    check(lambda x: Transpose(order=(0, 3, 1, 2))(op(Transpose(order=(0, 2, 3, 1))(x), weight)), x, seed=seed, free=free)
+    check(
+        lambda x: Transpose(order=(0, 3, 1, 2))(op(Transpose(order=(0, 2, 3, 1))(x), weight)), x, seed=seed, free=free
+    )
 
 
 @pytest.mark.seeds(24)

@@ -13,7 +13,26 @@ from opsmith.ops.logic import Where
 from opsmith.ops.views import Transpose
 from tests.support import TARGETS, check, free_axes, graph_of, integers, native, normal, pick
 
-SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.0, 3.0, -3.0, 30.0, -30.0, 200.0, -200.0, np.inf, -np.inf, np.nan]
+SPECIAL = [
+    0.0,
+    -0.0,
+    1.0,
+    -1.0,
+    0.5,
+    -0.5,
+    1.5,
+    2.5,
+    -2.0,
+    3.0,
+    -3.0,
+    30.0,
+    -30.0,
+    200.0,
+    -200.0,
+    np.inf,
+    -np.inf,
+    np.nan,
+]
 OPERATORS = [
     *(cls() for cls in registry.operators.values() if issubclass(cls, Elementwise) and cls not in (Cast, Where)),
     Clip(low=-1, high=2),

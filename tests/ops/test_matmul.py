@@ -25,10 +25,14 @@ def test_products(rng, seed):
 @pytest.mark.seeds(4)
 def test_transposed_operands_and_a_long_epilogue(rng, seed):
     flip = Transpose(order=(0, 2, 1))
-    check(lambda a, b: flip(Gelu()(MatMul()(flip(a), flip(b)))), normal(rng, 2, 9, 21), normal(rng, 2, 35, 9), seed=seed)
+    check(
+        lambda a, b: flip(Gelu()(MatMul()(flip(a), flip(b)))), normal(rng, 2, 9, 21), normal(rng, 2, 35, 9), seed=seed
+    )
 
 
 @pytest.mark.seeds(4)
 def test_large_weights(rng, seed):
     weight = normal(rng, 2048, 300)
-    check(lambda a: MatMul()(a, weight), normal(rng, pick(rng, [1, 150]), 2048), seed=seed, free=free_axes(rng, [0], 0.5))
+    check(
+        lambda a: MatMul()(a, weight), normal(rng, pick(rng, [1, 150]), 2048), seed=seed, free=free_axes(rng, [0], 0.5)
+    )

@@ -75,13 +75,17 @@ def test_resize(rng, seed):
     factors = [pick(rng, [(2, 1), (3, 1), (3, 2), (2, 3)]) if axis in axes else (1, 1) for axis in range(4)]
     attributes = {
         "mode": pick(rng, ["nearest", "linear", "cubic"]),
-        "coordinates": pick(rng, ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]),
+        "coordinates": pick(
+            rng, ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+        ),
         "rounding": pick(rng, ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]),
         "exclude_outside": rng.random() < 0.3,
         "scales": [up / down for up, down in factors] if rng.random() < 0.5 else (),
     }
 
     def resize(x):
-        return Resize(shape=[size * up // down for size, (up, down) in zip(x.shape, factors, strict=True)], **attributes)(x)
+        return Resize(
+            shape=[size * up // down for size, (up, down) in zip(x.shape, factors, strict=True)], **attributes
+        )(x)
 
     check(resize, x, seed=seed, free=free_axes(rng, range(3)))

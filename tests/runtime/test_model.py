@@ -50,7 +50,16 @@ def awkward_forms(x):
     read_only.flags.writeable = False
     unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape)
     strided = np.repeat(x, 2, axis=1)[:, ::2]
-    return [read_only, unaligned, strided, np.asfortranarray(x), x[::-1].copy()[::-1], x.astype(">f4"), x.astype(float), x.tolist()]
+    return [
+        read_only,
+        unaligned,
+        strided,
+        np.asfortranarray(x),
+        x[::-1].copy()[::-1],
+        x.astype(">f4"),
+        x.astype(float),
+        x.tolist(),
+    ]
 
 
 def test_any_form_of_array_works(rng, compile):

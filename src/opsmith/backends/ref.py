@@ -60,5 +60,7 @@ class _Interpreter(Runner):
         results = op.evaluate(inputs, [value.type for value in node.outputs])
         for result, value in zip(results, node.outputs, strict=True):
             if result.shape != (expected := value.type.sized(self.sizes)):
-                raise Error(f"{op.kind}.reference gives shape {dims.show(result.shape)}, but infer says {dims.show(expected)}")
+                raise Error(
+                    f"{op.kind}.reference gives shape {dims.show(result.shape)}, but infer says {dims.show(expected)}"
+                )
         return results

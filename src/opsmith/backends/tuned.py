@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator
+from opsmith.lang.targets import Target
+from opsmith.lang.tracer import tracing
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
@@ -37,9 +39,10 @@ def tuned(
     return register
 
 
-def implementation(backend: str, op: Operator, inputs: tuple[Value, ...]) -> Implementation | None:
-    for candidate in registered.get((backend, type(op)), ()):
-        if candidate.applies(op, *inputs):
-            return candidate
+def implementation(backend: str, target: Target, op: Operator, inputs: tuple[Value, ...]) -> Implementation | None:
+    with tracing(target):  # so that a condition can ask `lang.target()`
+        for candidate in registered.get((backend, type(op)), ()):
+            if candidate.applies(op, *inputs):
+                return candidate
     portable = type(op).kernel
     return Implementation(portable) if portable else None

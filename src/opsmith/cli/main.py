@@ -25,7 +25,9 @@ class Commands(click.Group):
                 raise click.ClickException(f"out of memory. {error}".strip()) from error
 
 
-@click.group(cls=Commands, commands=[bench, demo, inspect, run], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Commands, commands=[bench, demo, inspect, run], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="opsmith", prog_name="opsmith")
 def main() -> None:
     """Compile neural networks to native code, and run them."""

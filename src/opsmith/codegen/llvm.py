@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -12,7 +13,13 @@ import llvmlite.binding as llvm
 from opsmith.ir.errors import Error
 from opsmith.lang.targets import TARGETS, Target
 
-VERSION = ".".join(map(str, llvm.llvm_version_info))
+# Our value of each switch, and the usual one: they are global, and numba may share this LLVM.
+_SWITCHES = {
+    # A tile fills the registers in the order written. The scheduler would start its loads early, and spill.
+    "enable-misched": ("false", "true"),
+    # The tracer already hoists addresses. Strength reduction gains nothing more, and takes half the compile time.
+    "disable-lsr": ("true", "false"),
+}
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -44,6 +51,12 @@ def triple(target: Target) -> str:
     if target.architecture in (host_architecture(), "any"):
         return str(llvm.get_process_triple())
     return f"{target.architecture}-unknown-linux-gnu"
+
+
+@functools.cache
+def identity(target: Target) -> str:
+    """All that shapes an object file, apart from its IR."""
+    return repr((llvm.llvm_version_info, triple(target), target, Path(__file__).read_bytes()))
 
 
 def compile_object(text: str, target: Target) -> bytes:
@@ -104,10 +117,10 @@ def _lowered(text: str, target: Target) -> Iterator[Any]:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         _passes().run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
-        # A tile fills the registers, in the order written; the scheduler would start loads early, and spill.
-        # The switch is global, and other users of llvmlite expect it on.
-        llvm.set_option("opsmith", "-enable-misched=false")
+        for switch, (ours, _) in _SWITCHES.items():
+            llvm.set_option("opsmith", f"-{switch}={ours}")
         try:
             yield module
         finally:
-            llvm.set_option("opsmith", "-enable-misched=true")
+            for switch, (_, usual) in _SWITCHES.items():
+                llvm.set_option("opsmith", f"-{switch}={usual}")

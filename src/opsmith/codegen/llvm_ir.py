@@ -93,7 +93,8 @@ class _Function:
         for status in sorted(self.statuses):
             self.lines += [f"failed{status}:", f"ret i32 {status}"]
         body = "\n".join(line if line.endswith(":") else f"  {line}" for line in self.entry + self.lines)
-        return f"define i32 @{name}(ptr %bases, ptr %arguments, i64 %first, i64 %end, i64 %worker) {ATTRIBUTES} {{\n{body}\n}}"
+        parameters = "ptr %bases, ptr %arguments, i64 %first, i64 %end, i64 %worker"
+        return f"define i32 @{name}({parameters}) {ATTRIBUTES} {{\n{body}\n}}"
 
     def _fresh(self, prefix: str) -> str:
         self.count += 1
@@ -123,7 +124,9 @@ class _Function:
             name: str | None = self._emit(f"{mnemonic} {self._typed(a)}, {self._name(b)}")
         elif op in _INTRINSICS:
             suffix = _mangled("float", _width(instruction.lanes))
-            name = self._call(result, f"{_INTRINSICS[op]}.{suffix}", *((result, self._name(a)) for a in instruction.args))
+            name = self._call(
+                result, f"{_INTRINSICS[op]}.{suffix}", *((result, self._name(a)) for a in instruction.args)
+            )
         else:
             printer: Callable[..., str | None] = getattr(self, f"_print_{op}")
             name = printer(instruction, *instruction.args)
@@ -236,7 +239,9 @@ class _Function:
         else:
             first, second = self._typed(a), self._typed(fill)
         spare = picks[:1] if len(set(picks)) == 1 else [None]
-        return self._emit(f"shufflevector {first}, {second}, {_lane_list(picks + spare * (_width(it.lanes) - it.lanes))}")
+        return self._emit(
+            f"shufflevector {first}, {second}, {_lane_list(picks + spare * (_width(it.lanes) - it.lanes))}"
+        )
 
     # Memory
 

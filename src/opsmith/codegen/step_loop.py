@@ -80,7 +80,9 @@ declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)"""
 # Without POSIX threads there is never a pool, so these are never called.
-_NO_THREADS = "\n".join(f"{line.replace('declare', 'define internal')} {{ ret i32 0 }}" for line in _POSIX.split("\n")[1:])
+_NO_THREADS = "\n".join(
+    f"{line.replace('declare', 'define internal')} {{ ret i32 0 }}" for line in _POSIX.split("\n")[1:]
+)
 
 _LOOP = Template("""
 declare i64 @llvm.smin.i64(i64, i64)

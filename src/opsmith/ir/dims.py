@@ -92,7 +92,7 @@ def symbol(name: str) -> Expr:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[arg-type]
+    return math.prod(dims)
 
 
 def ceil_divide(a: Dim, b: Dim) -> Dim:

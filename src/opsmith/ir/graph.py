@@ -178,7 +178,7 @@ def ancestors(outputs: Iterable[Value], inputs: Iterable[Value]) -> tuple[Node, 
     """The nodes that compute `outputs` from `inputs`, depth first so that values die young. It does not recurse."""
     given = set(inputs)
     order: dict[Node, None] = {}
-    stack: list[Value | Node] = list(outputs)[::-1]
+    stack: list[Value | Node] = [*reversed(list(outputs))]
     while stack:
         item = stack.pop()
         if isinstance(item, Node):

@@ -55,7 +55,8 @@ class Operator:
     parts: ClassVar[Callable[..., Any] | None] = None
 
     def __init_subclass__(cls, *, register: bool = True) -> None:
-        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        if inspect.get_annotations(cls):  # otherwise the inherited methods serve, and importing stays quick
+            dataclasses.dataclass(frozen=True, kw_only=True)(cls)
         if register:
             registry.operators[registry.snake_case(cls.__name__)] = cls
             for format, name in vars(cls).get("source_names", {}).items():
@@ -133,13 +134,18 @@ class Operator:
         for field in dataclasses.fields(cls):
             if field.name in node.attributes or field.default is dataclasses.MISSING:
                 given[field.name] = node.attribute(field.name)
-        return cls(**given)(*node.all_inputs())  # type: ignore[no-any-return]
+        return cls(**given)(*node.all_inputs())
 
 
-@functools.cache
 def _annotations(cls: type) -> dict[str, Any]:
-    hints = typing.get_type_hints(cls)
-    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+    """The attributes' types, by name."""
+    if cls not in _ANNOTATIONS:
+        hints = typing.get_type_hints(cls)
+        _ANNOTATIONS[cls] = {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+    return _ANNOTATIONS[cls]
+
+
+_ANNOTATIONS: dict[type, dict[str, Any]] = {}
 
 
 @functools.cache

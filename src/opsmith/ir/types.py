@@ -20,10 +20,10 @@ INT64 = np.dtype(np.int64)
 FLOAT32 = np.dtype(np.float32)
 
 # Families of element types, by name, so that bfloat16 needs no import until a model has one.
-FLOATS = ("float32", "float16", "bfloat16", "float64")
-INTEGERS = ("int32", "int64", "int8", "int16", "uint8", "uint16", "uint32", "uint64")
-NUMBERS = FLOATS + INTEGERS
-ALL_DTYPES = (*NUMBERS, "bool")
+FLOATS: tuple[str, ...] = ("float32", "float16", "bfloat16", "float64")
+INTEGERS: tuple[str, ...] = ("int32", "int64", "int8", "int16", "uint8", "uint16", "uint32", "uint64")
+NUMBERS: tuple[str, ...] = FLOATS + INTEGERS
+ALL_DTYPES: tuple[str, ...] = (*NUMBERS, "bool")
 
 
 def is_float(dtype: DType) -> bool:

@@ -7,7 +7,7 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim, Shape
@@ -35,6 +35,7 @@ class Memory:
     locate: Callable[[], Instruction]
     reach: tuple[Dim, Dim]  # the lowest and highest offsets that belong to it
     constant: int | None = None  # the operand's position, if its contents are known when compiling
+    writable: bool = True
 
     @functools.cached_property
     def start(self) -> Instruction:
@@ -89,7 +90,7 @@ class Buffer:
 
     def grouped(self, *counts: int) -> Buffer:
         """Merge each run of `counts` axes into one axis. A count of 0 adds an axis of size 1."""
-        if sum(counts) != self.rank:
+        if sum(counts) != self.rank or min(counts, default=0) < 0:
             raise KernelError(f"groups of {list(counts)} axes do not cover a buffer of shape {dims.show(self.shape)}")
 
         def merge(axes: Sequence[Runs]) -> Runs:
@@ -105,6 +106,10 @@ class Buffer:
         return self._viewed(lambda b: dataclasses.replace(b, axes=tuple(b.axes[axis] for axis in order)))
 
     def broadcast(self, shape: Shape) -> Buffer:
+        # Free sizes that look different are equal when it runs: the node's conditions see to that.
+        fixed = [(a, b) for a, b in zip(self.shape[::-1], shape[::-1], strict=False) if type(a) is type(b) is int]
+        if self.rank > len(shape) or any(own not in (1, size) for own, size in fixed):
+            raise KernelError(f"a buffer of shape {dims.show(self.shape)} does not broadcast to {dims.show(shape)}")
         axes = (((1, 0),),) * (len(shape) - self.rank) + self.axes
         stretched = (((size, 0),) if runs == ((1, 0),) else runs for size, runs in zip(shape, axes, strict=True))
         return dataclasses.replace(self, axes=tuple(stretched))
@@ -122,16 +127,24 @@ class Buffer:
 
     def at(self, *leading: Position, valid: Traced | None = None) -> Buffer:
         """What lies at a position on the first axes. Where `valid` is false the position is unused, and it is zeros."""
+        if len(leading) > self.rank:
+            raise KernelError(f"a buffer of shape {dims.show(self.shape)} has no position {len(leading)} axes deep")
+        if valid is None:
+            _refuse_negative(leading)
+        else:
+            valid = Traced(values.fitted(valid, BOOL, 1))
         if current().checked and len(current().scopes) > 1:
             for position, size in zip(leading, self.shape, strict=False):
                 _check_range(index(position), 1, size, valid)
-        if valid is None or self.valid is None:
-            valid = self.valid if valid is None else valid
-        else:
-            valid = valid & self.valid
+        if self.valid is not None:
+            valid = self.valid if valid is None else valid & self.valid
         return self._viewed(
             lambda b: dataclasses.replace(b, axes=b.axes[len(leading) :], offset=b._offset(leading), valid=valid)
         )
+
+    def __iter__(self) -> NoReturn:
+        # Without this, Python would go on indexing for ever.
+        raise KernelError("a buffer cannot be iterated; index it inside a `lang.loop`")
 
     def __getitem__(self, key: Key) -> Traced:
         if self.epilogue:
@@ -146,7 +159,7 @@ class Buffer:
         return values.pack([self[_moved(starts, axis, lane)] for lane in range(lanes)])
 
     def __setitem__(self, key: Key, value: Number) -> None:
-        if self.valid is not None or self.is_constant:
+        if self.valid is not None or not self.memory.writable:
             raise KernelError("this buffer can only be read")
         starts, axis, lanes = self._parse(key)
         if self.epilogue:
@@ -177,6 +190,7 @@ class Buffer:
         parts = key if isinstance(key, tuple) else (key,)
         if len(parts) != self.rank:
             raise KernelError(f"a buffer of shape {dims.show(self.shape)} takes {self.rank} indices, not {len(parts)}")
+        _refuse_negative(parts)
         spans = [(axis, part.lanes) for axis, part in enumerate(parts) if isinstance(part, Span)]
         if len(spans) > 1:
             raise KernelError("a vector runs along one axis, but several indices are spans")
@@ -204,7 +218,7 @@ class Buffer:
             # Choose between the memory and zeros once, for the whole buffer; loads then need no test.
             origin = index(self.offset)
             memory = current().pure("address", self.dtype, 0, (memory, origin.value().instruction))
-            arguments = (memory, values.fitted(self.valid, BOOL, 1))
+            arguments = (memory, self.valid.instruction)
             memory, offset = current().pure("or_zeros", self.dtype, 0, arguments, self._extent()), offset - origin
         return _advanced(memory, offset), offset.constant
 
@@ -226,6 +240,11 @@ def _advanced(memory: Instruction, offset: Index) -> Instruction:
 
 def _moved(position: tuple[Index, ...], axis: int, distance: int) -> tuple[Index, ...]:
     return (*position[:axis], position[axis] + distance, *position[axis + 1 :])
+
+
+def _refuse_negative(position: Sequence[Position | Span]) -> None:
+    if any(isinstance(part, int) and part < 0 for part in position):
+        raise KernelError("a buffer's indices do not count from the end; add the size of the axis")
 
 
 def _check_range(start: Index, length: int, size: Dim, only_if: Traced | None = None) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from opsmith.ir import dims
-from opsmith.ir.dims import Dim, Expr
+from opsmith.ir.dims import Dim
 from opsmith.ir.errors import KernelError
 from opsmith.ir.types import BOOL, INT64
 from opsmith.lang import values
-from opsmith.lang.indices import Index, Position, index, unravel
+from opsmith.lang.indices import Index, Position, index, require_sizes, unravel
 from opsmith.lang.program import Stage
 from opsmith.lang.tracer import current
 from opsmith.lang.values import Number, Traced
@@ -19,8 +19,7 @@ def grid(*shape: Dim) -> Iterator[tuple[Index, ...]]:
     tracer = current()
     if len(tracer.scopes) > 1:
         raise KernelError("a `lang.grid` cannot stand inside another, or after a loop that was left early")
-    if not all(isinstance(size, int | Expr) for size in shape):
-        raise KernelError(f"a grid's sizes are integers or dimensions, not {shape}")
+    require_sizes(shape, "a grid's")
     tasks = dims.product(shape)
     if tasks == 0:
         return

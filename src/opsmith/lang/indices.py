@@ -64,6 +64,8 @@ class Index:
     def __floordiv__(self, other: Position) -> Index:
         other = index(other)
         divisor = 0 if other.terms else other.constant
+        if divisor < 0:
+            raise KernelError(f"an index cannot be divided by {divisor}; negate the quotient instead")
         if divisor > 0 and all(factor % divisor == 0 for factor in self.terms.values()):
             return Index({term: factor // divisor for term, factor in self.terms.items()}, self.constant // divisor)
         return Index({current().pure("udiv", INT64, 1, (self.value().instruction, other.value().instruction)): 1})
@@ -84,10 +86,10 @@ class Index:
         return self.value() >= index(other).value()
 
     def __eq__(self, other: Any) -> Traced:  # type: ignore[override]
-        return self.value() == index(other).value()  # type: ignore[no-any-return]
+        return self.value() == index(other).value()
 
     def __ne__(self, other: Any) -> Traced:  # type: ignore[override]
-        return self.value() != index(other).value()  # type: ignore[no-any-return]
+        return self.value() != index(other).value()
 
     def __bool__(self) -> NoReturn:
         raise KernelError("an index is not known to Python's `if`, `and` or `or`; use `lang.when`")
@@ -135,6 +137,19 @@ def index(position: Position | Traced) -> Index:
     raise KernelError(f"an index is one integer, not {given}")
 
 
+def require_sizes(shape: Sequence[Dim], owner: str) -> None:
+    if not all(isinstance(size, Expr) or (isinstance(size, int) and size >= 0) for size in shape):
+        raise KernelError(f"{owner} sizes are integers from 0 up or dimensions, not {tuple(shape)}")
+
+
+def ravel(position: Sequence[Position], shape: Sequence[Dim]) -> Index:
+    """Which element of `shape` lies at `position`."""
+    flat = index(0)
+    for part, size in zip(position, shape, strict=True):
+        flat = flat * size + part
+    return flat
+
+
 def unravel(flat: Position, shape: Sequence[Dim]) -> tuple[Index, ...]:
     """The position in `shape` of its `flat`-th element."""
     rest, parts = index(flat), []
@@ -151,6 +166,9 @@ class Span:
 
     start: Position
     lanes: int
+
+    def __post_init__(self) -> None:
+        values.lane_count(self.lanes)
 
     def __add__(self, offset: Position) -> Span:
         return Span(index(self.start) + offset, self.lanes)

@@ -6,6 +6,7 @@ from typing import Any
 
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim, Shape
+from opsmith.ir.errors import KernelError
 from opsmith.lang import values
 from opsmith.lang.buffer import Buffer
 from opsmith.lang.control import grid, loop, var, when
@@ -25,6 +26,8 @@ def spans(size: Dim, width: int | None = None, part: tuple[Position, int] | None
     width = width or target().lanes
     if part is None or (isinstance(size, int) and size <= part[1]):
         part, begin, end = None, index(0), index(size // width * width)
+    elif part[1] % width:
+        raise KernelError(f"a part's length must be a multiple of the width, {width}, but is {part[1]}")
     else:
         begin = index(part[0]) * part[1]
         exact = size % part[1] == 0
@@ -55,7 +58,7 @@ def elements(shape: Shape, axis: int = -1) -> Iterator[Place]:
     if not shape:
         yield from grid()
         return
-    axis %= len(shape)
+    (axis,) = _normalized([axis], len(shape))
     length = target().lanes * _VECTORS_PER_TASK
     for *outer, piece in grid(*shape[:axis], *shape[axis + 1 :], dims.ceil_divide(shape[axis], length)):
         for span in spans(shape[axis], part=(piece, length)):
@@ -113,12 +116,14 @@ class Row:
         self, combine: Callable[[Traced, Traced], Traced], identity: Traced, element: Callable[[Place], Traced]
     ) -> Traced:
         """Combine `element(place)` over the row. `identity` is a constant that `combine` ignores."""
+        if not isinstance(identity, Traced) or identity.instruction.op != "constant":
+            raise KernelError("the identity of a fold is a constant, such as `lang.constant(0.0)`")
         total = var(identity.spread(self.lanes))
         for line in self._lines():
             # A subtotal for each line keeps the rounding error of a long sum small.
             subtotal = var(identity.spread(self.lanes)) if len(self.axes) > 1 else total
             for place in line:
-                value = element(place).take(range(self.lanes), identity.instruction.detail)
+                value = element(place).spread(_lanes(place)).take(range(self.lanes), identity.instruction.detail)
                 subtotal.value = combine(subtotal.value, value)
             if subtotal is not total:
                 total.value = combine(total.value, subtotal.value)
@@ -138,7 +143,7 @@ class Row:
 
 def rows(x: Buffer, axes: Sequence[int]) -> Iterator[Row]:
     """A grid over the reductions of `x` along `axes`."""
-    axes = tuple(sorted(axis % x.rank for axis in axes))
+    axes = _normalized(axes, x.rank)
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     along, lanes = vector_axis(x), target().lanes
     others = [axis for axis in range(x.rank) if axis not in axes and dims.typical(x.shape[axis]) >= lanes]
@@ -153,8 +158,18 @@ def rows(x: Buffer, axes: Sequence[int]) -> Iterator[Row]:
             yield Row(x.shape, axes, first, along, lanes)
     else:
         for place in elements(kept, along):
-            span = place[along] if place else None
-            yield Row(x.shape, axes, place, None, span.lanes if isinstance(span, Span) else 1)
+            yield Row(x.shape, axes, place, None, _lanes(place))
+
+
+def _lanes(place: Place) -> int:
+    return next((part.lanes for part in place if isinstance(part, Span)), 1)
+
+
+def _normalized(axes: Sequence[int], rank: int) -> tuple[int, ...]:
+    distinct = {axis % rank for axis in axes if -rank <= axis < rank}
+    if len(distinct) < len(axes):
+        raise KernelError(f"{list(axes)} are not distinct axes of {rank} dimensions")
+    return tuple(sorted(distinct))
 
 
 def _coalesced(buffers: list[Buffer]) -> list[Buffer]:

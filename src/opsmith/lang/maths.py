@@ -1,4 +1,8 @@
-"""Float32 functions written in the kernel language, because LLVM's own become one library call for each lane."""
+"""Float32 functions written in the kernel language, because LLVM's own become one library call for each lane.
+
+The error bounds hold with or without a fused multiply-add. Kernels flush denormals, so an argument or a result below
+1.2e-38 counts as zero.
+"""
 
 import math
 from collections.abc import Sequence
@@ -45,13 +49,13 @@ def log(x: Traced) -> Traced:
 
 
 def log1p(x: Traced) -> Traced:
-    """log(1 + x), accurate near zero: the quotient cancels the rounding of the sum."""
+    """log(1 + x) within 5 units in the last place, near zero too: the quotient cancels the rounding of the sum."""
     total = 1 + x
     return where((total == 1) | (x == math.inf), x, log(total) * (x / (total - 1)))
 
 
 def power(x: Traced, y: Traced) -> Traced:
-    """The relative error is about 1e-7 times |y log x|."""
+    """The relative error is below 4e-7 * (1 + |y log x|)."""
     whole, odd = floor(y) == y, floor(y * 0.5) != y * 0.5
     magnitude = where(abs(x) == 1, 1.0, exp(y * log(abs(x))))
     signed = where((x.view(np.int32) < 0) & whole & odd, -magnitude, magnitude)
@@ -59,12 +63,13 @@ def power(x: Traced, y: Traced) -> Traced:
 
 
 def sigmoid(x: Traced) -> Traced:
+    """Within 4 units in the last place."""
     small = exp(-abs(x))
     return where(x > 0, 1.0, small) / (1 + small)
 
 
 def tanh(x: Traced) -> Traced:
-    """Within 6 units in the last place."""
+    """Within 7 units in the last place."""
     return _odd_ratio(clip(x, -8.5, 8.5), _TANH_TOP, _TANH_BOTTOM)
 
 

@@ -1,9 +1,9 @@
 """Where a kernel's buffers come from."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from opsmith.ir import dims
@@ -12,20 +12,20 @@ from opsmith.ir.errors import KernelError
 from opsmith.ir.layout import Layout
 from opsmith.ir.types import FLOAT32, INT64, Array, DType, TensorType
 from opsmith.lang.buffer import Buffer, Memory
-from opsmith.lang.indices import Index
+from opsmith.lang.indices import Index, require_sizes
 from opsmith.lang.program import Instruction, Operand, Packed, Scratch
 from opsmith.lang.tracer import current
+from opsmith.lang.values import supported
 
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 WORKERS = dims.symbol("\0workers")  # the thread count; no model's dimension can have this name
 _LOCAL_BYTES = 32 * 1024  # a thread's stack may be small
 
 
-def operand(position: int, dtype: DType, layout: Layout, constant: bool = False) -> Buffer:
+def operand(position: int, dtype: DType, layout: Layout, constant: bool = False, writable: bool = True) -> Buffer:
     """The `position`-th buffer that the kernel is called with. It is passed as the address of its first element."""
-    memory = Memory(
-        lambda: current().parameter(Operand(position), dtype, 0), layout.reach(), position if constant else None
-    )
+    locate = functools.partial(current().parameter, Operand(position), supported(dtype), 0)
+    memory = Memory(locate, layout.reach(), position if constant else None, writable and not constant)
     return Buffer.over(memory, dtype, layout)
 
 
@@ -34,12 +34,13 @@ def packed(source: Buffer, shape: Sequence[int], fill: Callable[[Array, Array], 
     if source.memory.constant is None:
         raise KernelError("only a constant input can be packed; test `is_constant` first")
     parameter = Packed(source.memory.constant, TensorType(source.dtype, shape), fill)
-    return _dense(lambda: current().parameter(parameter, source.dtype, 0), source.dtype, shape)
+    return _dense(lambda: current().parameter(parameter, source.dtype, 0), source.dtype, shape, writable=False)
 
 
 def scratch(shape: Sequence[Dim], dtype: DTypeLike = FLOAT32, *, private: bool = False) -> Buffer:
     """Uninitialised room in the arena. All tasks and grids share it; a `private` one lasts for one task only."""
-    tracer, type = current(), TensorType(dtype, shape)
+    require_sizes(shape, "a scratch buffer's")
+    tracer, type = current(), TensorType(supported(dtype), shape)
     per_line = ALIGNMENT // type.dtype.itemsize
     share = dims.ceil_divide(type.size, per_line) * per_line
 
@@ -56,13 +57,14 @@ def scratch(shape: Sequence[Dim], dtype: DTypeLike = FLOAT32, *, private: bool =
 
 def local(shape: Sequence[int], dtype: DTypeLike = FLOAT32) -> Buffer:
     """A small uninitialised array on the task's stack."""
-    element = np.dtype(dtype)
+    require_sizes(shape, "a local array's")
+    element = supported(dtype)
     if not all(isinstance(size, int) for size in shape) or math.prod(shape) * element.itemsize > _LOCAL_BYTES:
         raise KernelError(f"a local array has a constant size of at most {_LOCAL_BYTES} bytes; use `lang.scratch`")
     start = current().effect("local", element, 0, (), math.prod(shape))
     return _dense(lambda: start, element, shape)
 
 
-def _dense(locate: Callable[[], Instruction], dtype: DType, shape: Sequence[Dim]) -> Buffer:
+def _dense(locate: Callable[[], Instruction], dtype: DType, shape: Sequence[Dim], writable: bool = True) -> Buffer:
     layout = Layout.dense(shape)
-    return Buffer.over(Memory(locate, layout.reach()), dtype, layout)
+    return Buffer.over(Memory(locate, layout.reach(), writable=writable), dtype, layout)

@@ -26,7 +26,7 @@ class Tracer:
     def make(self, op: str, dtype: DType, lanes: int, args: Arguments, detail: Any, scope: Scope) -> Instruction:
         for argument in args:
             if not argument.scope.open:
-                raise KernelError("a value is used outside the loop or `when` that made it; carry it in a `lang.var`")
+                raise KernelError(_ESCAPED if argument.scope.depth else _FOREIGN)
         self._count += 1
         return Instruction(op, dtype, lanes, args, detail, self._count, scope)
 
@@ -76,6 +76,8 @@ class Tracer:
 
 
 _LEFT_EARLY = "a traced loop was left early, by `break` or `return`; skip work with `lang.when` instead"
+_ESCAPED = "a value is used outside the loop or `when` that made it; carry it in a `lang.var`"
+_FOREIGN = "a value or buffer is used outside the kernel that made it"
 _active: ContextVar[Tracer] = ContextVar("tracer")
 
 
@@ -100,5 +102,6 @@ def tracing(target: Target, checked: bool = False) -> Iterator[Kernel]:
         yield tracer.kernel
     finally:
         _active.reset(token)
+        tracer.scopes[0].open = False
     if len(tracer.scopes) > 1:
         raise KernelError(_LEFT_EARLY)

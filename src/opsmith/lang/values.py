@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeAlias
 
@@ -16,11 +17,19 @@ from opsmith.lang.tracer import current
 DTYPES = ("float32", *INTEGERS, "bool")
 Number: TypeAlias = "Traced | float"
 
+_MOST_LANES = 1024  # far more than any register file holds; LLVM aborts on huge vectors
 _KINDS = {"f": "floats", "iu": "integers", "fiu": "numbers", "iub": "integers and booleans", "fiub": "anything"}
 
 
 def _binary(op: str, kinds: str, *, swap: bool = False, result: DType | None = None) -> Callable[..., Traced]:
     return lambda a, b: _apply(op, kinds, (b, a) if swap else (a, b), result)
+
+
+def _refused(complaint: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any) -> NoReturn:
+        raise KernelError(complaint)
+
+    return refuse
 
 
 class Traced:
@@ -48,10 +57,16 @@ class Traced:
     __and__ = __rand__ = _binary("and", "iub")
     __or__ = __ror__ = _binary("or", "iub")
     __xor__ = __rxor__ = _binary("xor", "iub")
-    __lshift__, __rshift__ = _binary("shl", "iu"), _binary("shr", "iu")
+    __lshift__, __rlshift__ = _binary("shl", "iu"), _binary("shl", "iu", swap=True)
+    __rshift__, __rrshift__ = _binary("shr", "iu"), _binary("shr", "iu", swap=True)
     __lt__, __gt__ = _binary("lt", "fiu", result=BOOL), _binary("lt", "fiu", swap=True, result=BOOL)
     __le__, __ge__ = _binary("le", "fiu", result=BOOL), _binary("le", "fiu", swap=True, result=BOOL)
     __eq__, __ne__ = _binary("eq", "fiub", result=BOOL), _binary("ne", "fiub", result=BOOL)  # type: ignore[assignment]
+
+    __floordiv__ = __rfloordiv__ = _refused("values have no `//`; `lang.quotient` rounds towards zero")
+    __mod__ = __rmod__ = _refused("values have no `%`; `lang.remainder` has the sign of the dividend")
+    __pow__ = __rpow__ = _refused("values have no `**`; multiply, or use `lang.power`")
+    __index__ = _refused("a traced value is not known to Python's `math`, `float` or `range`; use `lang`")
 
     def __neg__(self) -> Traced:
         return _apply("neg", "f", (self,)) if self.dtype.kind == "f" else 0 - self
@@ -60,38 +75,42 @@ class Traced:
         return _apply("abs", "f", (self,)) if self.dtype.kind == "f" else where(self < 0, -self, self)
 
     def __invert__(self) -> Traced:
-        return self ^ ~np.zeros((), self.dtype)
+        return self ^ np.array(-1).astype(self.dtype)
 
     def __bool__(self) -> NoReturn:
-        raise KernelError("a traced value is not known to Python's `if`, `and` or `or`; use `lang.where` or `lang.when`")
+        raise KernelError(
+            "a traced value is not known to Python's `if`, `and` or `or`; use `lang.where` or `lang.when`"
+        )
 
     def astype(self, dtype: DTypeLike) -> Traced:
         """Convert as NumPy does; floats lose their fraction."""
-        dtype = _supported(dtype)
+        dtype = supported(dtype)
         if dtype == self.dtype:
             return self
         if dtype == BOOL:
-            return self != 0  # type: ignore[no-any-return]
+            return self != 0
         return Traced(current().pure("convert", dtype, self.lanes, (self.instruction,)))
 
     def view(self, dtype: DTypeLike) -> Traced:
         """The same bits as another type of the same width."""
-        dtype = _supported(dtype)
+        dtype = supported(dtype)
         if dtype.itemsize != self.dtype.itemsize or BOOL in (dtype, self.dtype):
             raise KernelError(f"{self.dtype} cannot be viewed as {dtype}")
         return Traced(current().pure("bitcast", dtype, self.lanes, (self.instruction,)))
 
     def take(self, lanes: Sequence[int], fill: float = 0) -> Traced:
         """The given lanes, in that order. A lane past the last one holds `fill`."""
+        if not lanes or not all(isinstance(lane, int) and lane >= 0 for lane in lanes):
+            raise KernelError(f"cannot take lanes {list(lanes)}; lanes are numbered by plain integers from 0 up")
         if list(lanes) == list(range(self.lanes)):
             return self
-        if not lanes or min(lanes) < 0:
-            raise KernelError(f"cannot take lanes {list(lanes)}")
         arguments = (self.instruction, constant(fill, self.dtype, self.lanes).instruction)
         picks = tuple(min(lane, self.lanes) for lane in lanes)
-        return Traced(current().pure("shuffle", self.dtype, len(picks), arguments, picks))
+        return Traced(current().pure("shuffle", self.dtype, lane_count(len(picks)), arguments, picks))
 
     def lane(self, lane: int) -> Traced:
+        if isinstance(lane, int) and lane >= self.lanes:
+            raise KernelError(f"a vector of {self.lanes} lanes has no lane {lane}")
         return self.take([lane])
 
     def spread(self, lanes: int) -> Traced:
@@ -102,7 +121,7 @@ class Traced:
             raise KernelError(f"a vector of {self.lanes} lanes is used where {lanes} are needed")
         if self.instruction.op == "constant":
             return constant(self.instruction.detail, self.dtype, lanes)
-        return self.take([0] * lanes)
+        return self.take([0] * lane_count(lanes))
 
     def fold(self, combine: Callable[[Traced, Traced], Traced]) -> Traced:
         """All lanes combined into one, pairwise."""
@@ -114,17 +133,20 @@ class Traced:
 
 
 def constant(number: Any, dtype: DTypeLike = FLOAT32, lanes: int = 1) -> Traced:
-    dtype = _supported(dtype)
-    if not isinstance(number, int | float | np.generic | np.ndarray):
+    dtype = supported(dtype)
+    if type(number) is int and dtype == INT64 and abs(number) < 2**63:  # nearly all: the terms of addresses
+        return Traced(current().pure("constant", dtype, lane_count(lanes), (), number))
+    is_numpy_scalar = isinstance(number, np.generic | np.ndarray) and not number.ndim and number.dtype.kind in "fiub"
+    if not (isinstance(number, int | float) or is_numpy_scalar):
         raise KernelError(f"{type(number).__name__} is not a number; an index becomes one with `.astype(dtype)`")
     try:
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             exact = np.array(number, dtype).item()
     except (OverflowError, ValueError):
         exact = None
-    if dtype.kind != "f" and exact != number:
+    if exact is None or (dtype.kind != "f" and exact != number):
         raise KernelError(f"{number!r} does not fit {dtype}; convert the other operand with `.astype`")
-    return Traced(current().pure("constant", dtype, lanes, (), exact))
+    return Traced(current().pure("constant", dtype, lane_count(lanes), (), exact))
 
 
 def fitted(value: Number, dtype: DType, lanes: int) -> Instruction:
@@ -135,12 +157,12 @@ def fitted(value: Number, dtype: DType, lanes: int) -> Instruction:
     return traced.spread(lanes).instruction
 
 
-def pack(scalars: Sequence[Traced]) -> Traced:
+def pack(scalars: Sequence[Number]) -> Traced:
     """A vector with these lanes."""
-    arguments = _unify(scalars)
+    lanes, arguments = lane_count(len(scalars)), _unify(scalars)
     if arguments[0].lanes != 1:
         raise KernelError("`pack` takes scalars")
-    return scalars[0] if len(scalars) == 1 else Traced(current().pure("pack", scalars[0].dtype, len(scalars), arguments))
+    return Traced(arguments[0] if lanes == 1 else current().pure("pack", arguments[0].dtype, lanes, arguments))
 
 
 def where(condition: Traced | bool, a: Number, b: Number) -> Traced:
@@ -203,11 +225,17 @@ def _may_be_nan(value: Number) -> bool:
     return bool(np.isnan(value.instruction.detail if isinstance(value, Traced) else value))
 
 
-def _supported(dtype: DTypeLike) -> DType:
-    dtype = np.dtype(dtype)
-    if dtype not in _DTYPES:
-        raise KernelError(f"kernels have no {dtype.name}; they have {', '.join(DTYPES)}")
-    return dtype
+def lane_count(lanes: int) -> int:
+    if not isinstance(lanes, int) or not 1 <= lanes <= _MOST_LANES:
+        raise KernelError(f"a vector has a constant number of lanes from 1 to {_MOST_LANES}, not {lanes}")
+    return lanes
+
+
+def supported(dtype: DTypeLike) -> DType:
+    with contextlib.suppress(TypeError):
+        if (dtype := np.dtype(dtype)) in _DTYPES:
+            return dtype
+    raise KernelError(f"kernels have no {dtype}; they have {', '.join(DTYPES)}")
 
 
 _DTYPES = frozenset(map(np.dtype, DTYPES))
@@ -218,11 +246,13 @@ def _unify(operands: Sequence[Any]) -> tuple[Instruction, ...]:
     if traced:
         dtype, lanes = traced[0].dtype, max(instruction.lanes for instruction in traced)
     else:
-        dtype, lanes = FLOAT32 if any(isinstance(operand, float) for operand in operands) else INT64, 1
+        kinds = {np.asarray(operand).dtype.kind for operand in operands}
+        dtype, lanes = FLOAT32 if "f" in kinds else BOOL if kinds == {"b"} else INT64, 1
     for instruction in traced:
         if instruction.dtype != dtype:
             raise KernelError(f"{dtype} and {instruction.dtype} are mixed; convert one with `.astype`")
-    return tuple((v.spread(lanes) if isinstance(v, Traced) else constant(v, dtype, lanes)).instruction for v in operands)
+    unified = (v.spread(lanes) if isinstance(v, Traced) else constant(v, dtype, lanes) for v in operands)
+    return tuple(value.instruction for value in unified)
 
 
 def _apply(op: str, kinds: str, operands: Sequence[Any], result: DType | None = None) -> Traced:

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from opsmith.ir import conditions
+from opsmith.ir.errors import Error
 from opsmith.ir.layout import Layout
 from opsmith.ir.operator import Operator
-from opsmith.ir.errors import Error
 from opsmith.ir.types import Array, TensorType, common_dtype
 
 
@@ -28,7 +28,9 @@ class Concat(Operator):
             if other.rank != first.rank:
                 raise Error(complaint)
             for number, size in enumerate(other.shape):
-                shape[number] = shape[number] + size if number == axis else conditions.same(shape[number], size, complaint)
+                shape[number] = (
+                    shape[number] + size if number == axis else conditions.same(shape[number], size, complaint)
+                )
         return TensorType(common_dtype(first, *others), shape)
 
     def reference(self, first: Array, *others: Array) -> Array:

@@ -1,5 +1,6 @@
 """Convolution, over (batch, *space, channels) with weights of shape (outputs, *window, inputs per group)."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -55,7 +56,8 @@ class Conv(Convolution):
     def reference(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
         axes = self.window_axes(x.shape, weight.shape[1:-1])
         taps = shifted(widened(x), axes, output_space(axes), 0)
-        return sum((self.mixed(cells, weight[:, *tap]) for tap, cells in taps), 0 if bias is None else bias)
+        y = functools.reduce(np.add, (self.mixed(cells, np.moveaxis(weight, 0, -2)[tap]) for tap, cells in taps))
+        return y if bias is None else y + bias
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return 2 * outputs[0].size * dims.product(inputs[1].shape[1:])
@@ -116,7 +118,9 @@ class ConvTranspose(Convolution):
         extras = self.output_padding or (0,) * len(axes)
         if len(extras) != len(axes) or min(extras) < 0:
             raise Error(f"output_padding must be {len(axes)} integers from 0 up, not {list(extras)}")
-        space = tuple((a.size - 1) * a.stride + a.reach + e - a.before - a.after for a, e in zip(axes, extras, strict=True))
+        space = tuple(
+            (a.size - 1) * a.stride + a.reach + e - a.before - a.after for a, e in zip(axes, extras, strict=True)
+        )
         for axis, size in zip(axes, space, strict=True):
             conditions.at_least(axis.size, 1, "the input has an empty spatial axis")
             conditions.at_least(size, 1, "the pads leave no output")

@@ -12,7 +12,7 @@ from opsmith.ir.types import NUMBERS, Array, TensorType, common_dtype, widened
 
 
 class MatMul(Operator):
-    """a @ b, as in NumPy: leading axes broadcast, and a vector stands for a row on the left or a column on the right."""
+    """a @ b, as in NumPy: leading axes broadcast, and a vector is a row on the left or a column on the right."""
 
     source_names = {"onnx": "MatMul"}
     dtypes = NUMBERS

@@ -56,7 +56,7 @@ class AveragePool(Pool):
         total = sum(cells for _, cells in shifted(widened(x), axes, space, 0))
         counts = []
         for axis, count in zip(axes, space, strict=True):
-            cells = axis.source(np.arange(count)[:, None], np.arange(axis.taps))  # type: ignore[type-var]
+            cells = axis.source(np.arange(count)[:, None], np.arange(axis.taps))  # type: ignore[arg-type]
             low, high = (-axis.before, axis.size + axis.after) if self.count_include_pad else (0, axis.size)
             counts.append(((cells >= low) & (cells < high)).sum(1))
         return total / functools.reduce(np.multiply.outer, counts)[..., None]

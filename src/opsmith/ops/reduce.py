@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -11,7 +11,18 @@ from opsmith import lang
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import ALL_DTYPES, BOOL, INT64, NUMBERS, Array, DType, TensorType, is_float, normalize_axes, widened
+from opsmith.ir.types import (
+    ALL_DTYPES,
+    BOOL,
+    INT64,
+    NUMBERS,
+    Array,
+    DType,
+    TensorType,
+    is_float,
+    normalize_axes,
+    widened,
+)
 from opsmith.lang import Traced
 from opsmith.lang.loops import Row
 
@@ -41,7 +52,9 @@ class Reduction(Operator, register=False):
 
     def infer(self, x: TensorType) -> TensorType:
         axes = self.reduced_axes(x.rank)
-        return x.with_shape(1 if a in axes else size for a, size in enumerate(x.shape) if self.keepdims or a not in axes)
+        return x.with_shape(
+            1 if a in axes else size for a, size in enumerate(x.shape) if self.keepdims or a not in axes
+        )
 
     def kernel(self, y: lang.Buffer, x: lang.Buffer) -> None:
         axes = self.reduced_axes(x.rank)
@@ -61,7 +74,7 @@ class Sum(Reduction):
     """The sum; 0 for no elements."""
 
     def reference(self, x: Array) -> Array:
-        return np.sum(x, self.axes, np.float64 if is_float(x.dtype) else x.dtype, keepdims=self.keepdims)
+        return x.sum(self.axes, np.float64 if is_float(x.dtype) else x.dtype, keepdims=self.keepdims)
 
     def reduce(self, row: Row, x: lang.Buffer) -> Traced:
         return row.fold(operator.add, lang.constant(0, x.dtype), x.__getitem__)
@@ -73,7 +86,7 @@ class Mean(Reduction):
     def reference(self, x: Array) -> Array:
         count = math.prod(x.shape[axis] for axis in self.reduced_axes(x.ndim))
         if is_float(x.dtype):
-            return np.sum(x, self.axes, np.float64, keepdims=self.keepdims) / np.float64(count)
+            return np.divide(x.sum(self.axes, np.float64, keepdims=self.keepdims), count)
         total = np.sum(x, self.axes, INT64, keepdims=self.keepdims)
         return (total - np.fmod(total, count)) // np.int64(count)
 
@@ -132,7 +145,7 @@ class ArgExtreme(Operator, register=False):
     dtypes = NUMBERS
     takes_epilogue = True
 
-    find: ClassVar[Callable[..., Array]]
+    find: ClassVar[Any]
     extreme: ClassVar[type[Reduction]]
 
     def infer(self, x: TensorType) -> TensorType:

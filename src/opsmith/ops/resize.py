@@ -49,7 +49,9 @@ class Resize(Operator):
             old, new = np.float32(x.shape[axis]), np.float32(self.shape[axis])  # type: ignore[arg-type]
             positions, weights = self._tables(np, axis, np.arange(new, dtype=np.float32), old, new)
             taps = [np.moveaxis(np.take(x, row.astype(np.int64), axis, mode="clip"), axis, -1) for row in positions]
-            mixed = sum(widened(tap) * weight for tap, weight in zip(taps, weights, strict=True)) if weights else taps[0]
+            mixed: Any = (
+                sum(widened(tap) * weight for tap, weight in zip(taps, weights, strict=True)) if weights else taps[0]
+            )
             x = np.moveaxis(mixed, -1, axis)
         return x
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opsmith import lang
-from opsmith.ir import conditions
+from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator
@@ -42,7 +42,7 @@ class Arange(Operator):
         return TensorType(INT64, [self.length])
 
     def reference(self) -> Array:
-        return np.arange(self.length)  # type: ignore[type-var]
+        return np.arange(dims.evaluate(self.length, {}))
 
     def kernel(self, y: lang.Buffer) -> None:
         for (span,) in lang.elements(y.shape):

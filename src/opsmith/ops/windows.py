@@ -84,7 +84,9 @@ def output_space(axes: Sequence[Axis], ceil_mode: bool = False) -> Shape:
     return tuple(axis.count(ceil_mode) for axis in axes)
 
 
-def shifted(x: Array, axes: Sequence[Any], space: Sequence[Any], fill: float) -> Iterator[tuple[tuple[int, ...], Array]]:
+def shifted(
+    x: Array, axes: Sequence[Any], space: Sequence[Any], fill: float
+) -> Iterator[tuple[tuple[int, ...], Array]]:
     """Each tap, with what it reads at every output position. For references."""
     ends = [max(a.source(count - 1, a.taps - 1) + 1 - a.size, 0) for a, count in zip(axes, space, strict=True)]
     x = np.pad(x, [(0, 0), *((a.before, end) for a, end in zip(axes, ends, strict=True)), (0, 0)], constant_values=fill)
@@ -124,7 +126,9 @@ def slide(
                 for taps in lang.nested(*ranges, *looped):
                     line = x.at(batch, *(axis.source(p, t) for (axis, p), t in zip(paths, taps, strict=False)))
                     if offsets is None:
-                        totals[0].value = tap(taps, channels)(totals[0].value, line[last.source(first, taps[-1]), channels])
+                        totals[0].value = tap(taps, channels)(
+                            totals[0].value, line[last.source(first, taps[-1]), channels]
+                        )
                         continue
                     steps = [tap((*taps, number), channels) for number in range(last.taps)]
                     for offset in offsets:

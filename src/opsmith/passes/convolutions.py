@@ -21,7 +21,7 @@ def fold_pads(graph: Graph) -> Graph:
             return None
         source, order = node.inputs[0].node, tuple(range(node.inputs[0].rank))
         if source and isinstance(source.op, Transpose):
-            source, order = source.inputs[0].node, source.op.order
+            order, source = source.op.order, source.inputs[0].node
         if not (source and isinstance(source.op, Pad) and source.op.mode == "constant"):
             return None
         batch, *space, channels = (source.op.pads[axis] for axis in order)
@@ -30,7 +30,7 @@ def fold_pads(graph: Graph) -> Graph:
         own = node.op.pads or [(0, 0)] * len(space)
         pads = [(a + c, b + d) for (a, b), (c, d) in zip(space, own, strict=True)]
         with originating(*source.origins, *node.origins):
-            return node.op.replace(pads=pads)(Transpose(order=order)(source.inputs[0]), *node.inputs[1:])  # type: ignore[no-any-return]
+            return node.op.replace(pads=pads)(Transpose(order=order)(source.inputs[0]), *node.inputs[1:])
 
     return rewrite(graph, rule)
 
@@ -53,7 +53,7 @@ def fold_channel_arithmetic(graph: Graph) -> Graph:
             return None
         scaled = weight.data * amounts.reshape(-1, *[1] * (weight.rank - 1)) if isinstance(node.op, Mul) else weight
         with originating(*conv.origins, *node.origins):
-            return conv.op(x, scaled, node.op.reference(bias, amounts))  # type: ignore[no-any-return]
+            return conv.op(x, scaled, node.op.reference(bias, amounts))
 
     return rewrite(graph, rule)
 

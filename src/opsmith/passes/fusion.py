@@ -89,7 +89,10 @@ def fuse(graph: Graph, is_formula: Callable[[Node], bool]) -> Graph:
 def _groups(graph: Graph, is_formula: Callable[[Node], bool]) -> dict[Node, _Group]:
     """Working backwards, a node joins a group when that group's steps are its only readers."""
     formulas = set(filter(is_formula, graph.nodes))
-    pinned = {*graph.outputs.values(), *(value for node in graph.nodes if node not in formulas for value in node.inputs)}
+    pinned = {
+        *graph.outputs.values(),
+        *(value for node in graph.nodes if node not in formulas for value in node.inputs),
+    }
     groups: dict[Node, _Group] = {}
     read_by: defaultdict[Value, set[_Group]] = defaultdict(set)
 

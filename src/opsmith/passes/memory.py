@@ -4,6 +4,7 @@ A plan says which blocks lie under which, not where. So one plan serves every va
 finding the offsets for new sizes is a single walk.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ def plan_arena(blocks: Sequence[Block], guess: Callable[[Dim], int] = dims.typic
     above: defaultdict[int, set[int]] = defaultdict(set)
     for stack in alive.values():
         stack.sort(key=offsets.__getitem__)
-        for lower, upper in zip(stack, stack[1:], strict=False):
+        for lower, upper in itertools.pairwise(stack):
             above[upper].add(lower)
     return [Slot(n, blocks[n].nbytes, tuple(sorted(above[n]))) for n in sorted(offsets, key=offsets.__getitem__)]
 

@@ -57,7 +57,9 @@ class Signature:
             if len(shape) != type.rank or shape != type.sized(sizes):
                 known = sorted(set().union(*map(dims.symbols, type.shape))) if len(shape) == type.rank else []
                 where = "".join(f", {symbol} being {sizes[symbol]}" for symbol in known)
-                raise Error(f"input {name!r} must have shape {dims.show(type.shape)}{where}, but has {dims.show(shape)}")
+                raise Error(
+                    f"input {name!r} must have shape {dims.show(type.shape)}{where}, but has {dims.show(shape)}"
+                )
         for label, condition in self.conditions.values():
             if failure := condition.failure(sizes):
                 raise Error(f"{label}: {failure}, with {', '.join(f'{k} = {v}' for k, v in sizes.items())}")

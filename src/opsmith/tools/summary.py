@@ -53,7 +53,9 @@ class Summary:
         if numbers := dict.fromkeys(number for node in named for number in node.kernels):
             return [self.kernels[number] for number in numbers]
         if named:
-            raise Error(f"node {wanted!r} has no kernel: it was folded away, is only a view, or runs on another backend")
+            raise Error(
+                f"node {wanted!r} has no kernel: it was folded away, is only a view, or runs on another backend"
+            )
         if wanted not in map(str, range(len(self.kernels))):
             raise Error(f"{wanted!r} is neither a node's name nor the number of one of the {len(self.kernels)} kernels")
         return [self.kernels[int(wanted)]]
@@ -81,4 +83,6 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
 
     weights = [value.data for value in graph.constants() if value.data is not None and is_float(value.dtype)]
     parameters = sum(unbroadcast(weight).size for weight in weights)
-    return Summary(parameters, sum(node.flops for node in graph.nodes), arena_bytes if is_fixed else None, nodes, kernels)
+    return Summary(
+        parameters, sum(node.flops for node in graph.nodes), arena_bytes if is_fixed else None, nodes, kernels
+    )

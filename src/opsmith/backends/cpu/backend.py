@@ -68,10 +68,10 @@ class CpuBackend(Backend):
         return lower(self.optimize(graph), self.target, self.checked)
 
     def _is_native(self, node: Node) -> bool:
-        return bool(node.op.view or node.op.parts or tuned.implementation(self.name, node.op, node.inputs))
+        return bool(node.op.view or node.op.parts or tuned.implementation(self.name, self.target, node.op, node.inputs))
 
     def _is_formula(self, node: Node) -> bool:
-        found = tuned.implementation(self.name, node.op, node.inputs)
+        found = tuned.implementation(self.name, self.target, node.op, node.inputs)
         return found is not None and found.kernel is Elementwise.kernel
 
     def _plan_key(self, graph: Graph) -> str | None:
@@ -80,7 +80,7 @@ class CpuBackend(Backend):
         kernels = [found.kernel for choices in tuned.registered.values() for found in choices]
         if not all(item.__module__.startswith("opsmith.") for item in (*authors, *kernels)):
             return None
-        return digest(fingerprint(graph), _own_source(), repr(self.target), llvm.triple(self.target), llvm.VERSION, str(self.checked))
+        return digest(fingerprint(graph), _own_source(), llvm.identity(self.target), str(self.checked))
 
 
 @functools.cache

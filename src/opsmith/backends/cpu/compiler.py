@@ -32,7 +32,7 @@ def build(lowered: Lowered, target: Target, cache: Cache) -> Compiled:
 
 def compile_cached(text: str, target: Target, cache: Cache) -> tuple[str, bytes]:
     """A module's cache key, and its object file."""
-    key = digest(text, repr(target), llvm.triple(target), llvm.VERSION)
+    key = digest(text, llvm.identity(target))
     image = cache.read(key)
     if image is None:
         image = llvm.compile_object(text, target)
@@ -61,5 +61,5 @@ def restore(cache: Cache, key: str) -> Compiled | None:
 
 def _pack(weights: Iterable[Weight], memory: Array) -> None:
     for weight in weights:
-        room = memory[weight.offset : weight.offset + weight.type.nbytes]  # type: ignore[misc]
+        room = memory[weight.offset : weight.offset + weight.type.nbytes]
         weight.fill(weight.source, room.view(weight.type.dtype).reshape(weight.type.sized({})))

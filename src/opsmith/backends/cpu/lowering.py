@@ -15,6 +15,7 @@ from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import located
 from opsmith.ir.graph import Graph, Node, listed
+from opsmith.ir.operator import Operator
 from opsmith.ir.types import Array, TensorType
 from opsmith.lang import program, storage
 from opsmith.lang.targets import Target
@@ -43,28 +44,30 @@ class Lowered:
 
 def lower(graph: Graph, target: Target, checked: bool) -> Lowered:
     def wants_rows(node: Node) -> tuple[int, ...]:
-        found, op, count = _implementation(node)
+        found, op, count = _implementation(node, target)
         return found.rows(op, *node.inputs[:count])
 
     state = _Lowering(target, checked, FIRST_INPUT + len(graph.inputs))
     for call in schedule(graph, wants_rows):
         state.add(call)
     slots = plan_arena(state.blocks, lambda size: dims.evaluate(size, _planning_size))
-    return Lowered(Plan(tuple(state.launches), tuple(slots), state.weight_bytes), state.modules, list(state.weights.values()))
+    return Lowered(
+        Plan(tuple(state.launches), tuple(slots), state.weight_bytes), state.modules, list(state.weights.values())
+    )
 
 
 def _planning_size(name: str) -> int:
     return 2 if name == storage.WORKERS.name else dims.typical(dims.symbol(name))
 
 
-def _implementation(node: Node) -> tuple[tuned.Implementation, object, int]:
+def _implementation(node: Node, target: Target) -> tuple[tuned.Implementation, Operator, int]:
     """The kernel that runs a node, the operator to give it, and how many of the node's inputs are its own."""
     op, count = node.op, len(node.inputs)
     if isinstance(op, Fused):
         if op.head is None:
             return tuned.Implementation(_elementwise), op, count
-        op, count = op.head, op.head_inputs
-    found = tuned.implementation("cpu", op, node.inputs[:count])
+        count, op = op.head_inputs, op.head
+    found = tuned.implementation("cpu", target, op, node.inputs[:count])
     assert found, "the backend accepted this node"
     return found, op, count
 
@@ -80,7 +83,7 @@ class _Lowering:
     first_output: int
     launches: list[Launch] = field(default_factory=list)
     modules: dict[str, str] = field(default_factory=dict)
-    traces: dict[Hashable, tuple[str, program.Kernel]] = field(default_factory=dict)
+    traces: dict[object, tuple[str, program.Kernel]] = field(default_factory=dict)
     blocks: list[Block] = field(default_factory=list)
     block_numbers: dict[Storage, int] = field(default_factory=dict)
     weights: dict[Hashable, Weight] = field(default_factory=dict)
@@ -89,10 +92,9 @@ class _Lowering:
     def add(self, call: Call) -> None:
         operands = (*call.inputs, *call.outputs)
         # Equal layers share one trace. Offsets are arguments, so they are no part of it.
-        key = (
-            call.node and (type(call.node.op), repr(call.node.op), _implementation(call.node)[0].kernel),
-            tuple((p.dtype, p.layout.shape, p.layout.strides, p.data is not None) for p in operands),
-        )
+        layouts = tuple((p.dtype, p.layout.shape, p.layout.strides, p.data is not None) for p in operands)
+        node = call.node  # its repr tells 0.0 from -0.0, which compare equal
+        key = (layouts, None if node is None else (node.op, repr(node.op), _implementation(node, self.target)[0]))
         if key not in self.traces:
             with located(listed(call.origins)):
                 self.traces[key] = self._trace(call)
@@ -112,7 +114,7 @@ class _Lowering:
                 kind = "copy"
                 lang.copy(outputs[0], inputs[0])
             else:
-                found, op, count = _implementation(call.node)
+                found, op, count = _implementation(call.node, self.target)
                 if op is not call.node.op and isinstance(call.node.op, Fused):
                     outputs = [call.node.op.attach(outputs[0], inputs[count:])]
                 kind = type(op).__name__ if found.kernel.__name__ == "kernel" else found.kernel.__name__

@@ -59,7 +59,8 @@ class NativeRunner(Runner):
         self.frame[FRAME_BASES + ARENA] = address(self.arena)
         self.outputs = [(type.sized(sizes), type.dtype) for type in program.output_types]
 
-        steps, words = [], []
+        steps: list[int] = []
+        words: list[int] = []
         for (launch, stage), function in zip(program.steps, program.functions, strict=True):
             if stage == 0:
                 start = len(words)

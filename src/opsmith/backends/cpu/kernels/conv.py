@@ -10,6 +10,7 @@ import numpy as np
 
 from opsmith import lang
 from opsmith.backends.cpu.kernels.product import Operands, Product
+from opsmith.backends.cpu.kernels.tile import choose_tile
 from opsmith.backends.tuned import tuned
 from opsmith.ir import dims
 from opsmith.ir.graph import Value
@@ -19,19 +20,19 @@ from opsmith.lang import Buffer, Index
 from opsmith.ops.conv import Conv
 from opsmith.ops.windows import Axis
 
-_NARROW = 12  # with fewer input channels, testing each tap for padding costs as much as the tap
+NARROW = 12  # with fewer input channels, testing each tap for padding costs as much as the tap
 
 
 def _rows(op: Conv, x: Value, weight: Value, bias: Value | None = None) -> tuple[int, ...]:
     """Values are broadcast one at a time, so any stride works; but planes of many channels would thrash the cache."""
-    return (0,) if dims.typical(x.shape[-1]) >= _NARROW else ()
+    return (0,) if dims.typical(x.shape[-1]) >= NARROW else ()
 
 
 @tuned("cpu", Conv, applies=lambda op, x, *_: x.dtype == FLOAT32, rows=_rows)
 def conv(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = None) -> None:
     axes = op.window_axes(x.shape, weight.shape[1:-1])
     window, depth, columns = tuple(axis.taps for axis in axes), weight.shape[-1], weight.shape[0] // op.groups
-    narrow = dims.typical(x.shape[-1]) < _NARROW and math.prod(window) > 1
+    narrow = dims.typical(x.shape[-1]) < NARROW and math.prod(window) > 1
     if narrow and any(map(_is_padded, axes)):
         x, axes = _padded(x, axes), [replace(axis, before=0, after=0) for axis in axes]
 
@@ -44,7 +45,7 @@ def conv(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = N
         x = x.grouped(len(pixels), 1)
     y = y.grouped(*[1] * split, len(pixels) - split, 1)
     scattered = x.stride(0) is None if pointwise else not narrow
-    product = Product(y.shape[-2], columns, depth, window, scattered)
+    product = Product(choose_tile(y.shape[-2], columns, scattered), y.shape[-2], columns, depth, window)
     right = _panels(product, weight, op.groups)
 
     def operands(line: Sequence[Index], group: Index) -> Operands:

@@ -32,7 +32,9 @@ def depthwise(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | Non
     packed = lang.packed(weight, shape, fill) if weight.is_constant else None
 
     def tap(taps: Sequence[Position], channels: Span) -> Accumulate:
-        factor = packed[channels.start // lanes, *taps, Span(0, channels.lanes)] if packed else weight[channels, *taps, 0]
+        factor = (
+            packed[channels.start // lanes, *taps, Span(0, channels.lanes)] if packed else weight[channels, *taps, 0]
+        )
         return lambda total, cell: lang.fma(cell, factor, total)
 
     slide(y, x, axes, lambda channels: bias[channels] if bias else lang.constant(0.0, lanes=channels.lanes), tap)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from opsmith.backends.cpu.kernels.product import Operands, Product
+from opsmith.backends.cpu.kernels.tile import choose_tile
 from opsmith.backends.tuned import tuned
 from opsmith.ir.graph import Value
 from opsmith.ir.types import FLOAT32
@@ -22,9 +23,11 @@ def matmul(op: MatMul, y: Buffer, a: Buffer, b: Buffer) -> None:
     if all(size == 1 for size in b.shape[:-2]):
         # With one right operand, the batch is only more rows.
         source, a, y = b, a.grouped(a.rank - 1, 1), y.grouped(y.rank - has_columns, has_columns)
-        product = Product(y.shape[0], columns, depth, scattered=a.stride(0) is None)
+        product = Product(choose_tile(y.shape[0], columns, scattered=a.stride(0) is None), y.shape[0], columns, depth)
         if b.is_constant and depth:
-            right = product.packed(source, 1, lambda matrix: matrix.reshape(1, depth, columns)).at(0)
+            right = product.packed(
+                source, 1, lambda matrix: matrix.reshape(1, -1, matrix.shape[-1] if has_columns else 1)
+            ).at(0)
         else:
             right = b.grouped(b.rank - has_columns, has_columns)
         product.run((), 1, lambda *_: Operands(lambda row, _: a.at(row), right, y))
@@ -36,4 +39,4 @@ def matmul(op: MatMul, y: Buffer, a: Buffer, b: Buffer) -> None:
     def operands(position: Sequence[Index], _: Index) -> Operands:
         return Operands(lambda row, _: a.at(*position, row), b.at(*position), y.at(*position))
 
-    Product(y.shape[-2], columns, depth).run(batch, 1, operands)
+    Product(choose_tile(y.shape[-2], columns), y.shape[-2], columns, depth).run(batch, 1, operands)

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from opsmith import lang
-from opsmith.backends.cpu.kernels import conv as direct
-from opsmith.backends.cpu.kernels.product import FLOAT_BYTES, Operands, Product, T, fill_panels
+from opsmith.backends.cpu.kernels.conv import NARROW
+from opsmith.backends.cpu.kernels.product import FLOAT_BYTES, LINE, Operands, Product, fill_panels
+from opsmith.backends.cpu.kernels.tile import choose_tile
 from opsmith.backends.tuned import tuned
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
@@ -81,16 +82,16 @@ _SCHEMES = (
     _Scheme(4, _input_4, _output_4, _weights_4()),
 )
 
-_WEIGHT_BYTES_PER_CYCLE = T("WB",3.5)
+_WEIGHT_BYTES_PER_CYCLE = 3.5  # from main memory to one core
 _TRANSFORM_CYCLES = 5  # for one vector of one point
 
 
-def _best_scheme(op: Conv, x: Value | Buffer, weight: Value | Buffer, lanes: int) -> _Scheme | None:
+def _best_scheme(op: Conv, x: Value | Buffer, weight: Value | Buffer) -> _Scheme | None:
     """The scheme that should be fastest, or None for direct convolution. A free batch is taken to be one image."""
     images = x.shape[0] if isinstance(x.shape[0], int) else 1
     height, width = (dims.typical(axis.count()) for axis in op.window_axes(x.shape, (3, 3)))
     outputs, inputs = dims.typical(weight.shape[0]), dims.typical(weight.shape[-1])
-    vectors_out, vectors_in = -(-outputs // lanes), -(-inputs // lanes)
+    vectors_out, vectors_in = (-(-channels // lang.target().lanes) for channels in (outputs, inputs))
 
     def cycles(scheme: _Scheme | None) -> float:
         size, points = (scheme.size, scheme.side**2) if scheme else (1, 9)
@@ -103,56 +104,56 @@ def _best_scheme(op: Conv, x: Value | Buffer, weight: Value | Buffer, lanes: int
 
 
 def _applies(op: Conv, x: Value, weight: Value, bias: Value | None = None) -> bool:
-    plain = op.groups == 1 and set(op.strides + op.dilations) <= {1}
-    return plain and x.dtype == FLOAT32 and weight.shape[1:-1] == (3, 3) and weight.data is not None and dims.typical(x.shape[-1]) >= 12
+    plain = op.groups == 1 and set(op.strides + op.dilations) <= {1} and weight.shape[1:-1] == (3, 3)
+    suitable = plain and x.dtype == FLOAT32 and weight.data is not None and dims.typical(x.shape[-1]) >= NARROW
+    return suitable and _best_scheme(op, x, weight) is not None
 
 
 @tuned("cpu", Conv, applies=_applies, rows=lambda *_: (0,))
 def winograd(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = None) -> None:
-    scheme = _best_scheme(op, x, weight, lang.target().lanes)
-    if scheme is None:
-        direct.conv(op, y, x, weight, bias)
-        return
-    target, points = lang.target(), scheme.side**2
-    inputs, outputs = dims.typical(x.shape[-1]), dims.typical(y.shape[-1])
+    scheme = _best_scheme(op, x, weight)
+    assert scheme
     tiling = _Tiling(scheme, op.window_axes(x.shape, (3, 3)), x, y, bias)
-    tiles = dims.product(tiling.shape)
+    tiles, points = dims.product(tiling.shape), scheme.side**2
+    inputs, outputs = dims.typical(weight.shape[-1]), dims.typical(weight.shape[0])
 
-    # With many tiles, each task takes a block of them through all three steps without leaving its cache.
-    # With few, the weights dominate and must be read only once, so each step is shared out by itself.
-    block = max(int(target.l2_bytes * T("WF",.45)) // (points * (inputs + outputs) * FLOAT_BYTES), 12)
-    blocked = dims.typical(dims.product(tiling.shape[1:])) >= T("WN",4) * block
-    product = Product(block if blocked else tiles, outputs, inputs)
-    if blocked:
-        block = block // product.tile[0] * product.tile[0]
-        product = Product(tiles, outputs, inputs, chosen=product.tile)
+    # With many tiles, a task takes one block of them through all three steps, and little leaves its cache. Each block
+    # reads all the weights, so unless those stay in the cache too, blocks have to be large.
+    block = 12 if points * inputs * outputs * FLOAT_BYTES <= 0.6 * lang.target().l2_bytes else 48
+    blocked = dims.typical(dims.product(tiling.shape[1:])) >= 4 * block
+    product = Product(choose_tile(block if blocked else tiles, outputs), tiles, outputs, inputs)
+    block -= block % product.tile.rows
     right = _transformed_weights(scheme, product, weight)
     before, after = (_points(points, block if blocked else tiles, n, private=blocked) for n in (inputs, outputs))
 
     def operands(point: Index, first: Index) -> Operands:
-        return Operands(lambda row, _: before.at(point, row - first), right.at(point), after.at(point).sliced(0, -first, tiles))
+        result = after.at(point).sliced(0, -first, tiles)
+        return Operands(lambda row, _: before.at(point, row - first), right.at(point), result)
+
+    def of_tile(room: Buffer, tile: Index) -> Buffer:
+        return room.permuted((1, 0, 2)).at(tile)
 
     if blocked:
         for (number,) in lang.grid(dims.ceil_divide(tiles, block)):
             first = number * block
             count = (-first + tiles).min(block)
             for tile in lang.loop(count):
-                tiling.transform_input(first + tile, before.permuted((1, 0, 2)).at(tile))
+                tiling.transform_input(first + tile, of_tile(before, tile))
             for point, panel in lang.nested(points, product.panels):
-                product.multiply(operands(point, first), (number, block), panel)
+                product.multiply(operands(point, first), number, block, panel)
             for tile in lang.loop(count):
-                tiling.transform_output(first + tile, after.permuted((1, 0, 2)).at(tile))
+                tiling.transform_output(first + tile, of_tile(after, tile))
     else:
         for (tile,) in lang.grid(tiles):
-            tiling.transform_input(tile, before.permuted((1, 0, 2)).at(tile))
+            tiling.transform_input(tile, of_tile(before, tile))
         product.run((), points, lambda _, point: operands(point, lang.index(0)))
         for (tile,) in lang.grid(tiles):
-            tiling.transform_output(tile, after.permuted((1, 0, 2)).at(tile))
+            tiling.transform_output(tile, of_tile(after, tile))
 
 
 def _points(points: int, tiles: Dim, channels: int, private: bool) -> Buffer:
     """Scratch of (points, tiles, channels). Its pitches are odd numbers of cache lines, so points do not collide."""
-    pitch = (-(-channels // 16) | 1) * 16
+    pitch = (-(-channels // LINE) | 1) * LINE
     room = lang.scratch((points, tiles // 2 * 2 + 1, pitch), private=private)
     return room.sliced(1, 0, tiles).sliced(2, 0, channels)
 
@@ -188,7 +189,9 @@ class _Tiling:
                 column, cells = across.source(left, j), []
                 for row in (down.source(top, i) for i in range(side)):
                     valid = row.within(down.size) & column.within(across.size)
-                    cells.append(self.x.at(image, row, column, valid=valid).sliced(0, channels.start, channels.lanes)[lanes])
+                    cells.append(
+                        self.x.at(image, row, column, valid=valid).sliced(0, channels.start, channels.lanes)[lanes]
+                    )
                 for i, value in enumerate(self.scheme.inputs(*cells)):
                     halfway[i, j, lanes] = value
             for row in lang.loop(side):
@@ -206,7 +209,9 @@ class _Tiling:
             for row in lang.loop(size if height % size == 0 else (-top + height).min(size)):
                 for number, value in enumerate(self.scheme.outputs(*(halfway[row, n, lanes] for n in range(side)))):
                     with lang.when(True if width % size == 0 or number == 0 else left + number < width):
-                        self.y[image, top + row, left + number, channels] = value + self.bias[channels] if self.bias else value
+                        self.y[image, top + row, left + number, channels] = (
+                            value + self.bias[channels] if self.bias else value
+                        )
 
     def _corner(self, tile: Index) -> tuple[Index, Index, Index]:
         image, row, column = lang.unravel(tile, self.shape)
