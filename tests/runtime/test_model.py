@@ -70,6 +70,12 @@ def test_any_form_of_array_works(rng, compile):
         np.testing.assert_array_equal(y, x * 2)
 
 
+def test_any_type_passes_through(compile):
+    half, wide = np.array([1.5, -2], np.float16), np.array([0.1, 1e300])
+    outputs = compile(lambda x: (constant(half), x), wide)(wide)
+    assert [(y.dtype, y.tolist()) for y in outputs] == [(half.dtype, half.tolist()), (wide.dtype, wide.tolist())]
+
+
 def test_scalars(compile):
     y = compile(lambda x: x + 1, opsmith.TensorType("int64", []))(41)
     assert (y.shape, y.dtype, y.item()) == ((), np.int64, 42)

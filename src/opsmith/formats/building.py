@@ -1,8 +1,5 @@
 """Small pieces of graph that many translations build. Each adds no node where it would change nothing."""
 
-# Calling an operator gives Any, since some have several outputs.
-# mypy: warn-return-any=False
-
 from collections.abc import Iterable
 
 from opsmith.ir.dims import Dim

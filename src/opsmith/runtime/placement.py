@@ -2,12 +2,13 @@
 
 import itertools
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opsmith.backends.interface import Backend
 from opsmith.ir.errors import FallbackWarning, UnsupportedError
-from opsmith.ir.graph import Graph, Node, Value
+from opsmith.ir.graph import Graph, Node, Origin, Value, listed
 
 _MOST_LISTED = 10
 
@@ -28,26 +29,24 @@ class Part:
 
 
 def assign(graph: Graph, backends: Sequence[Backend]) -> dict[Node, Assignment]:
-    assignments, homeless = {}, []
+    assignments, homeless = {}, {}
     for node in graph.nodes:
-        refusals: list[str] = []
+        refusals: tuple[str, ...] = ()
         for backend in backends:
             if (reason := backend.refusal(node)) is None:
-                assignments[node] = Assignment(backend, tuple(refusals))
+                assignments[node] = Assignment(backend, refusals)
                 break
-            refusals.append(f"{backend.name}: {reason}")
+            refusals += (f"{backend.name}: {reason}",)
         else:
-            homeless.append(_explained(node, refusals))
+            homeless[node] = refusals
     if homeless:
-        raise UnsupportedError("\n  ".join(["no backend can run these nodes:", *dict.fromkeys(homeless)]))
+        raise UnsupportedError("\n  ".join(["no backend can run these nodes:", *_by_reason(homeless)]))
     return assignments
 
 
 def warn_of_fallbacks(assignments: dict[Node, Assignment]) -> None:
-    slow = [_explained(node, it.refusals) for node, it in assignments.items() if it.backend.is_slow and it.refusals]
-    if lines := list(dict.fromkeys(slow)):
-        more = f"; and {len(lines) - _MOST_LISTED} more" if len(lines) > _MOST_LISTED else ""
-        message = f"these nodes run on the slow reference backend: {'; '.join(lines[:_MOST_LISTED])}{more}"
+    if slow := {node: it.refusals for node, it in assignments.items() if it.backend.is_slow and it.refusals}:
+        message = f"these nodes run on the slow reference backend: {'; '.join(_by_reason(slow))}"
         warnings.warn(message, FallbackWarning, stacklevel=4)
 
 
@@ -81,5 +80,12 @@ def _cut(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value
     return Graph(fresh, {str(number): copies.get(value, value) for number, value in enumerate(outputs)})
 
 
-def _explained(node: Node, refusals: Sequence[str]) -> str:
-    return f"{node.label} ({', '.join(refusals)})"
+def _by_reason(refused: dict[Node, tuple[str, ...]]) -> list[str]:
+    origins: defaultdict[tuple[str, ...], dict[Origin, None]] = defaultdict(dict)
+    for node, refusals in refused.items():
+        origins[refusals] |= dict.fromkeys(node.origins)
+    lines = []
+    for refusals, nodes in origins.items():
+        more = f" and {len(nodes) - _MOST_LISTED} more" if len(nodes) > _MOST_LISTED else ""
+        lines.append(f"{listed(list(nodes)[:_MOST_LISTED])}{more} ({', '.join(refusals)})")
+    return lines

@@ -16,10 +16,11 @@ from opsmith.ir.dims import Dim
 from opsmith.ir.errors import located
 from opsmith.ir.graph import Graph, Node, listed
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import Array, TensorType
+from opsmith.ir.types import Array, DType, TensorType
 from opsmith.lang import program, storage
 from opsmith.lang.targets import Target
 from opsmith.lang.tracer import tracing
+from opsmith.lang.values import DTYPES
 from opsmith.passes.buffers import Call, Placed, Storage, schedule
 from opsmith.passes.fusion import Fused
 from opsmith.passes.memory import Block, aligned, plan_arena
@@ -104,9 +105,13 @@ class _Lowering:
         self.launches.append(Launch(name, tasks, arguments, self._cycles(call), tuple(kernel.complaints), call.origins))
 
     def _trace(self, call: Call) -> tuple[str, program.Kernel]:
+        def dtype(placed: Placed) -> DType:
+            # A copy only moves bits, so it serves types that kernels cannot compute with.
+            return placed.dtype if placed.dtype.name in DTYPES else np.dtype(f"u{placed.dtype.itemsize}")
+
         with tracing(self.target, self.checked) as kernel:
             buffers = [
-                storage.operand(position, placed.dtype, placed.layout, constant=placed.data is not None)
+                storage.operand(position, dtype(placed), placed.layout, constant=placed.data is not None)
                 for position, placed in enumerate((*call.inputs, *call.outputs))
             ]
             inputs, outputs = buffers[: len(call.inputs)], buffers[len(call.inputs) :]

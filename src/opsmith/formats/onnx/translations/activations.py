@@ -1,8 +1,5 @@
 """Activations that are composed of ours, or whose form changed between opsets."""
 
-# Calling an operator gives Any, since some have several outputs.
-# mypy: warn-return-any=False
-
 import math
 
 import numpy as np

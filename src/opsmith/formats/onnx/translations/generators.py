@@ -1,8 +1,5 @@
 """Operators that make a tensor from attributes and sizes."""
 
-# Calling an operator gives Any, since some have several outputs.
-# mypy: warn-return-any=False
-
 import math
 
 import numpy as np

@@ -1,8 +1,5 @@
 """Reductions and global pooling."""
 
-# Calling an operator gives Any, since some have several outputs.
-# mypy: warn-return-any=False
-
 import math
 from collections.abc import Callable
 

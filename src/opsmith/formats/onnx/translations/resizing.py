@@ -1,8 +1,5 @@
 """Resize, and Upsample, which it replaced."""
 
-# Calling an operator gives Any, since some have several outputs.
-# mypy: warn-return-any=False
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,8 +1,5 @@
 """Operators that take a part of a tensor, or add a border to it."""
 
-# Calling an operator gives Any, since some have several outputs.
-# mypy: warn-return-any=False
-
 import itertools
 
 from opsmith.formats.building import reshaped, scalar
