@@ -1,5 +1,6 @@
 """Checks an operator's attribute values against their annotations."""
 
+import contextlib
 import types
 import typing
 from typing import Any, Literal
@@ -22,7 +23,7 @@ def coerce(value: Any, annotation: Any) -> Any:
                 continue
     elif origin is Literal:
         if value in arguments:
-            return value
+            return arguments[arguments.index(value)]
     elif origin is tuple:
         if isinstance(value, tuple | list | range):
             items = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
@@ -30,7 +31,8 @@ def coerce(value: Any, annotation: Any) -> Any:
                 return tuple(map(coerce, value, items))
     elif annotation in (bool, int, float):
         if isinstance(value, (int, float) if annotation is float else int):
-            return annotation(value)
+            with contextlib.suppress(OverflowError):
+                return annotation(value)
     elif annotation is Any or isinstance(value, annotation):
         return value
     raise TypeError(value)

@@ -48,7 +48,7 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return self + (-int(other) if isinstance(other, Integral) else -other)
 
     def __rsub__(self, other: Dim) -> Dim:
         return -self + other
@@ -57,7 +57,7 @@ class Expr:
         return _floor_divide(self, other) if isinstance(other, Expr | Integral) else NotImplemented
 
     def __rfloordiv__(self, other: Dim) -> Dim:
-        return _floor_divide(other, self)
+        return _floor_divide(other, self) if isinstance(other, Integral) else NotImplemented
 
     def __mod__(self, other: Dim) -> Dim:
         return self - self // other * other

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -93,9 +93,11 @@ Results: TypeAlias = Value | Sequence[Value]
 
 
 def constant(data: Any, name: str = "") -> Value:
-    array = np.asarray(data).view()
+    array = np.asarray(data)
+    type = TensorType.of(array)
+    array = array.astype(type.dtype, copy=False).view()  # in this machine's byte order
     array.flags.writeable = False
-    return Value(TensorType.of(array), name, data=array)
+    return Value(type, name, data=array)
 
 
 def as_values(operands: Sequence[Any]) -> list[Value]:
@@ -107,9 +109,10 @@ def as_values(operands: Sequence[Any]) -> list[Value]:
         if isinstance(operand, Value):
             return operand
         if type(operand) in (int, float) and dtype is not None:
-            if not is_float(dtype) and not (isinstance(operand, int) or operand.is_integer()):
-                raise Error(f"the number {operand} cannot be combined with {dtype.name} tensors")
-            return constant(np.array(operand, dtype))
+            with suppress(OverflowError):
+                if is_float(dtype) or isinstance(operand, int) or operand.is_integer():
+                    return constant(np.array(operand, dtype))
+            raise Error(f"the number {operand} cannot be combined with {dtype.name} tensors")
         return constant(np.float32(operand) if type(operand) is float else operand)
 
     return [convert(operand) for operand in operands]

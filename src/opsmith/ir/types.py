@@ -48,7 +48,8 @@ class TensorType:
     shape: Shape
 
     def __init__(self, dtype: DTypeLike, shape: Iterable[Dim | str]) -> None:
-        object.__setattr__(self, "dtype", np.dtype(dtype))
+        dtype = np.dtype(dtype)
+        object.__setattr__(self, "dtype", dtype if dtype.isnative else dtype.newbyteorder("="))
         object.__setattr__(self, "shape", tuple(map(_dimension, shape)))
 
     @classmethod
