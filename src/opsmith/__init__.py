@@ -1,9 +1,28 @@
 """opsmith compiles trained neural networks to native code, and runs them."""
 
+from opsmith import lang, ops
 from opsmith.api import compile, load
+from opsmith.backends.tuned import tuned
 from opsmith.ir.errors import Error, FallbackWarning
 from opsmith.ir.graph import Graph
+from opsmith.ir.operator import Operator
+from opsmith.ir.registry import translates
 from opsmith.ir.types import TensorType
+from opsmith.ops.elementwise import Elementwise
 from opsmith.runtime.model import Model
 
-__all__ = ["Error", "FallbackWarning", "Graph", "Model", "TensorType", "compile", "load"]
+__all__ = [
+    "Elementwise",
+    "Error",
+    "FallbackWarning",
+    "Graph",
+    "Model",
+    "Operator",
+    "TensorType",
+    "compile",
+    "lang",
+    "load",
+    "ops",
+    "translates",
+    "tuned",
+]

@@ -62,7 +62,7 @@ def test_a_value_takes_its_plain_hashable_form(name, given, kept):
         ("flag", "yes", "bool"),
         ("text", b"bytes", "str"),
         ("mode", "middle", "'near' | 'far'"),
-        ("axes", 1, "tuple[int, ...] | None"),
+        ("axes", 1.5, "tuple[int, ...] | None"),
         ("axes", "12", "tuple[int, ...] | None"),
         ("axes", [1, 2.5], "tuple[int, ...] | None"),
         ("pads", [(1, 2, 3)], "tuple[tuple[int, int], ...]"),

@@ -19,6 +19,12 @@ class Runner(ABC):
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The inputs are C-contiguous and of the right types. The results are new C-contiguous arrays."""
 
+    def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
+        """Likewise, into C-contiguous arrays that overlap nothing else. Overriding this saves a copy."""
+        for output, result in zip(outputs, self.run(inputs), strict=True):
+            output[...] = result
+        return list(outputs)
+
 
 class Program(ABC):
     """A prepared graph. It never changes, so any number of runners share it."""

@@ -16,9 +16,20 @@ from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Node, Value, constant
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import BOOL, INT64, Array, DType, is_float
-from opsmith.ops import arithmetic, functions, logic
-from opsmith.ops.arithmetic import Cast
+from opsmith.ops.arithmetic import Abs, Cast, Div, Maximum, Minimum
+from opsmith.ops.functions import Ceil, Floor
 from opsmith.ops.gather import Gather
+from opsmith.ops.logic import (
+    Equal,
+    Greater,
+    GreaterOrEqual,
+    Less,
+    LessOrEqual,
+    LogicalAnd,
+    LogicalNot,
+    LogicalOr,
+    Where,
+)
 from opsmith.ops.sizes import Sizes
 from opsmith.ops.views import Reshape
 
@@ -143,20 +154,20 @@ def _differ(a: Dim, b: Dim) -> Dim:
 
 # Operators whose `reference` cannot work on dimensions, for one element of each input.
 _FORMULAS: dict[type[Operator], Callable[..., Any]] = {
-    arithmetic.Div: lambda a, b: a / b if isinstance(a, Ratio) else (Ratio(a) / Ratio(b)).truncated(),
-    arithmetic.Abs: lambda x: dims.maximum(x, -x),
-    arithmetic.Maximum: dims.maximum,
-    arithmetic.Minimum: dims.minimum,
-    functions.Floor: lambda x: Ratio(x.floor()),
-    functions.Ceil: lambda x: Ratio(x.ceil()),
-    logic.Equal: lambda a, b: 1 - _differ(a, b),
-    logic.Less: _less,
-    logic.Greater: lambda a, b: _less(b, a),
-    logic.LessOrEqual: lambda a, b: 1 - _less(b, a),
-    logic.GreaterOrEqual: lambda a, b: 1 - _less(a, b),
-    logic.LogicalNot: lambda x: 1 - x,
-    logic.LogicalAnd: dims.minimum,
-    logic.LogicalOr: dims.maximum,
-    logic.Where: lambda condition, a, b: condition * a + (1 - condition) * b,
+    Div: lambda a, b: a / b if isinstance(a, Ratio) else (Ratio(a) / Ratio(b)).truncated(),
+    Abs: lambda x: dims.maximum(x, -x),
+    Maximum: dims.maximum,
+    Minimum: dims.minimum,
+    Floor: lambda x: Ratio(x.floor()),
+    Ceil: lambda x: Ratio(x.ceil()),
+    Equal: lambda a, b: 1 - _differ(a, b),
+    Less: _less,
+    Greater: lambda a, b: _less(b, a),
+    LessOrEqual: lambda a, b: 1 - _less(b, a),
+    GreaterOrEqual: lambda a, b: 1 - _less(a, b),
+    LogicalNot: lambda x: 1 - x,
+    LogicalAnd: dims.minimum,
+    LogicalOr: dims.maximum,
+    Where: lambda condition, a, b: condition * a + (1 - condition) * b,
 }
-_ON_RATIOS = (arithmetic.Div, functions.Floor, functions.Ceil)  # the others are for integers only
+_ON_RATIOS = (Div, Floor, Ceil)  # the others are for integers only

@@ -25,6 +25,8 @@ def coerce(value: Any, annotation: Any) -> Any:
         if value in arguments:
             return arguments[arguments.index(value)]
     elif origin is tuple:
+        if arguments[-1] is Ellipsis and isinstance(value, int | float):
+            value = (value,)  # so that `axes=-1` works
         if isinstance(value, tuple | list | range):
             items = arguments[:1] * len(value) if arguments[-1] is Ellipsis else arguments
             if len(items) == len(value):

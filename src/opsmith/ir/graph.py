@@ -15,7 +15,7 @@ import numpy as np
 from opsmith.ir import conditions, registry
 from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.errors import Error
-from opsmith.ir.types import Array, DType, TensorType, is_float
+from opsmith.ir.types import FLOAT32, INT64, Array, DType, TensorType, is_float
 
 if TYPE_CHECKING:
     from opsmith.ir.operator import Operator
@@ -50,9 +50,14 @@ def originating(*origins: Origin) -> Iterator[None]:
         _origins.reset(token)
 
 
+def is_building() -> bool:
+    """Whether a translation, a `compose` or a rewrite is under way, where even constants make nodes."""
+    return bool(_origins.get())
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:
     def apply(*operands: Any) -> Value:
-        result: Value = registry.operators[name]()(*(operands[::-1] if reflected else operands))
+        result: Value = registry.built_in[name]()(*(operands[::-1] if reflected else operands))
         return result
 
     return apply
@@ -86,6 +91,7 @@ class Value:
     __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
     __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
     __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
     __neg__ = _operator("neg")
 
 
@@ -101,21 +107,19 @@ def constant(data: Any, name: str = "") -> Value:
 
 
 def as_values(operands: Sequence[Any]) -> list[Value]:
-    """Arrays become constants; a Python number takes the element type of the tensors beside it."""
-    typed = [operand.dtype for operand in operands if hasattr(operand, "dtype")]
-    dtype = next((d for d in typed if d.kind != "b"), None)
+    """Arrays and numbers become constants."""
+    tensors = [x if isinstance(x, Value) or type(x) in (int, float) else constant(x) for x in operands]
+    dtypes = [x.dtype for x in tensors if isinstance(x, Value)]
+    return [x if isinstance(x, Value) else constant(number_beside(x, dtypes)) for x in tensors]
 
-    def convert(operand: Any) -> Value:
-        if isinstance(operand, Value):
-            return operand
-        if type(operand) in (int, float) and dtype is not None:
-            with suppress(OverflowError):
-                if is_float(dtype) or isinstance(operand, int) or operand.is_integer():
-                    return constant(np.array(operand, dtype))
-            raise Error(f"the number {operand} cannot be combined with {dtype.name} tensors")
-        return constant(np.float32(operand) if type(operand) is float else operand)
 
-    return [convert(operand) for operand in operands]
+def number_beside(number: float, dtypes: Sequence[DType]) -> Array:
+    """A Python number takes the element type of the tensors beside it. Alone, it is float32 or int64."""
+    dtype = next((d for d in dtypes if d.kind != "b"), FLOAT32 if isinstance(number, float) else INT64)
+    with suppress(OverflowError), np.errstate(over="ignore"):
+        if is_float(dtype) or isinstance(number, int) or number.is_integer():
+            return np.array(number, dtype)
+    raise Error(f"the number {number} cannot be combined with {dtype.name} tensors")
 
 
 def as_results(results: Results) -> tuple[Value, ...]:

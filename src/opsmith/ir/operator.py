@@ -10,9 +10,10 @@ from typing import Any, ClassVar, Self, dataclass_transform
 import numpy as np
 
 from opsmith.ir import attributes, dims, registry
+from opsmith.ir.blame import blamed
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error
-from opsmith.ir.graph import Node, Value, as_values
+from opsmith.ir.graph import Node, Value, as_values, is_building
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import ALL_DTYPES, Array, TensorType
 
@@ -25,6 +26,10 @@ class Operator:
     Every operator has:
       `infer(*types)`        its output types; raises `Error` with the reason for inputs that it cannot take
       `reference(*arrays)`   its meaning in plain NumPy, and the `ref` backend
+
+    It may have:
+      `prepare(*constants)`  a generator for `ref`: given the constant inputs (None for the others), it yields a
+                             function to use instead of `reference`; it resumes, to clean up, when the model closes
 
     One of these makes it native:
       `compose(*values)`     itself in terms of other operators
@@ -46,21 +51,31 @@ class Operator:
     # Every input's axes line up with the output's, so `permuted` speaks of all inputs and not only of the first.
     aligned_inputs: ClassVar[bool] = False
 
+    function_name: ClassVar[str]
     infer: ClassVar[Callable[..., Any]]
     reference: ClassVar[Callable[..., Any]]
     compose: ClassVar[Callable[..., Any] | None] = None
     kernel: ClassVar[Callable[..., Any] | None] = None
+    prepare: ClassVar[Callable[..., Any] | None] = None
     view: ClassVar[Callable[..., Any] | None] = None
     inverse_view: ClassVar[Callable[..., Any] | None] = None
     parts: ClassVar[Callable[..., Any] | None] = None
 
-    def __init_subclass__(cls, *, register: bool = True) -> None:
-        if inspect.get_annotations(cls):  # otherwise the inherited methods serve, and importing stays quick
+    def __init_subclass__(cls, *, name: str = "", register: bool = True) -> None:
+        """`name` is that of the function in `opsmith.ops`. A base class for other operators says `register=False`."""
+        cls.function_name = name or registry.snake_case(cls.__name__)
+        if declared := inspect.get_annotations(cls):  # otherwise the inherited methods serve, and importing is quick
             dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+            if taken := [f.name for f in dataclasses.fields(cls) if f.name in declared and f.name in _RESERVED]:
+                raise Error(
+                    f"{cls.__name__} cannot have an attribute called {taken[0]!r}: every operator uses that name"
+                )
         if register:
-            registry.operators[registry.snake_case(cls.__name__)] = cls
-            for format, name in vars(cls).get("source_names", {}).items():
-                registry.translates(format, name)(cls._from_source)
+            if missing := [method for method in ("infer", "reference") if not hasattr(cls, method)]:
+                raise Error(f"the operator {cls.__name__} needs a method `{missing[0]}`")
+            registry.add_operator(cls)
+            for format, source_name in vars(cls).get("source_names", {}).items():
+                registry.translates(format, source_name)(cls._from_source)
 
     def __post_init__(self) -> None:
         for name, annotation in _annotations(type(self)).items():
@@ -71,10 +86,22 @@ class Operator:
                 expected = attributes.describe(annotation)
                 raise Error(f"{self.kind} attribute {name!r} must be {expected}, not {value!r}") from None
 
-    def __call__(self, *inputs: Any) -> Any:
-        """Add a node. Numbers and arrays among `inputs` become constants. Several outputs come back as a tuple."""
+    def __call__(self, *inputs: Any, out: Any = None) -> Any:
+        """On arrays, compute the result now. With a graph value among the inputs, add a node.
+
+        Several outputs come back as a tuple.
+        """
+        if Value not in map(type, inputs) and not is_building() and (inputs or not self.is_symbolic):
+            return registry.call_eagerly(self, inputs, out)
+        if out is not None:
+            raise Error(f"{self.kind}: out= is for arrays, not for graph values")
         outputs = Node(self, as_values(inputs)).outputs
         return outputs[0] if len(outputs) == 1 else outputs
+
+    @classmethod
+    def input_parameters(cls) -> tuple[inspect.Parameter, ...]:
+        """The inputs are those of `reference`."""
+        return _parameters(cls.reference)
 
     def permuted(self, order: tuple[int, ...]) -> "Operator | None":
         """The operator `q` for which `self(x.transpose(order))` is `q(x).transpose(order)`, if there is one."""
@@ -99,14 +126,22 @@ class Operator:
             raise Error(f"{self.kind} takes {count} inputs, but got {len(inputs)}")
         if inputs and inputs[0].dtype.name not in self.dtypes:
             raise Error(f"{self.kind} takes {', '.join(self.dtypes)}, but got {inputs[0]}")
-        result = self.infer(*inputs)
-        return (result,) if isinstance(result, TensorType) else tuple(result)
+        with blamed(refusals_pass=True):
+            result = self.infer(*inputs)
+        results = tuple(result) if isinstance(result, tuple | list) else (result,)
+        if not results or not all(isinstance(type, TensorType) for type in results):
+            raise Error(f"{self.kind}.infer must return a TensorType, or a tuple of them, not {result!r}")
+        return results
 
-    def evaluate(self, inputs: Sequence[Array], outputs: Sequence[TensorType]) -> list[Array]:
-        """`reference`, with each result as an array of its declared element type."""
-        with np.errstate(all="ignore"):
-            result = self.reference(*inputs)
-            results = result if isinstance(result, tuple | list) else [result]
+    def evaluate(
+        self, inputs: Sequence[Array], outputs: Sequence[TensorType], function: Callable[..., Any] | None = None
+    ) -> list[Array]:
+        """`reference`, or the `function` that `prepare` gave, with each result as an array of its declared type."""
+        with np.errstate(all="ignore"), blamed(refusals_pass=True):
+            result = (function or self.reference)(*inputs)
+            results = result if isinstance(result, tuple | list) else [] if result is None else [result]
+            if len(results) != len(outputs):
+                raise Error(f"{self.kind}.reference returns {len(results)} arrays, but infer says {len(outputs)}")
             return [np.asarray(array).astype(t.dtype, copy=False) for array, t in zip(results, outputs, strict=True)]
 
     @property
@@ -149,7 +184,14 @@ _ANNOTATIONS: dict[type, dict[str, Any]] = {}
 
 
 @functools.cache
+def _parameters(method: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
+    return tuple(inspect.signature(method).parameters.values())[1:]
+
+
+@functools.cache
 def _arity(method: Callable[..., Any]) -> tuple[int, int | None]:
-    parameters = list(inspect.signature(method).parameters.values())[1:]
-    named = [p for p in parameters if p.kind is not p.VAR_POSITIONAL]
-    return sum(p.default is p.empty for p in named), len(named) if len(named) == len(parameters) else None
+    named = [p for p in _parameters(method) if p.kind is not p.VAR_POSITIONAL]
+    return sum(p.default is p.empty for p in named), len(named) if len(named) == len(_parameters(method)) else None
+
+
+_RESERVED = frozenset({*dir(Operator), *inspect.get_annotations(Operator), "formula", "out"})

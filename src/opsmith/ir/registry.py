@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import difflib
+import importlib
 import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from opsmith.ir.graph import Results
@@ -14,11 +16,34 @@ if TYPE_CHECKING:
 Translation: TypeAlias = "Callable[[SourceNode], Results]"
 
 operators: dict[str, type[Operator]] = {}  # by snake_case name
+built_in: dict[str, type[Operator]] = {}  # what `x + y` means, whoever else has taken the name since
 translations: dict[tuple[str, str], Translation] = {}  # by (format, the operator's name there)
 
 
 def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])", "_", name).lower()
+
+
+def add_operator(cls: type[Operator]) -> None:
+    """The latest definition takes the name. Graphs and built-in operators keep the classes that they have."""
+    operators[cls.function_name] = cls
+    if cls.__module__.startswith("opsmith.ops."):
+        built_in[cls.function_name] = cls
+
+
+def find(name: str) -> type[Operator] | None:
+    return operators.get(name)
+
+
+def suggestion(name: str) -> str:
+    close = difflib.get_close_matches(snake_case(name), operators, 1)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def call_eagerly(op: Operator, inputs: Sequence[Any], out: Any) -> Any:
+    """The one call that reaches up the layers, to the runtime. It replaces itself on first use."""
+    call = globals()["call_eagerly"] = importlib.import_module("opsmith.runtime.eager").call
+    return call(op, inputs, out)
 
 
 def translates(format: str, *names: str) -> Callable[[Translation], Translation]:

@@ -11,7 +11,7 @@ from opsmith.ir.operator import Operator
 from opsmith.ir.types import NUMBERS, Array, TensorType, common_dtype, widened
 
 
-class MatMul(Operator):
+class MatMul(Operator, name="matmul"):
     """a @ b, as in NumPy: leading axes broadcast, and a vector is a row on the left or a column on the right."""
 
     source_names = {"onnx": "MatMul"}

@@ -175,7 +175,7 @@ class ArgExtreme(Operator, register=False):
         return self.replace(axis=order[self.axis]) if self.keepdims else None
 
 
-class ArgMax(ArgExtreme):
+class ArgMax(ArgExtreme, name="argmax"):
     """The position of the largest element along one axis."""
 
     source_names = {"onnx": "ArgMax"}
@@ -183,7 +183,7 @@ class ArgMax(ArgExtreme):
     extreme = Max
 
 
-class ArgMin(ArgExtreme):
+class ArgMin(ArgExtreme, name="argmin"):
     """The position of the smallest element along one axis."""
 
     source_names = {"onnx": "ArgMin"}

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from opsmith.ir.blame import blamed
 from opsmith.ir.dims import Expr
-from opsmith.ir.errors import Error
-from opsmith.ir.graph import Graph, Node, Value, as_results, originating
+from opsmith.ir.errors import Error, located
+from opsmith.ir.graph import Graph, Node, Value, originating
 from opsmith.ir.types import TensorType
 from opsmith.ops.views import Reshape
 from opsmith.passes.constants import folded
@@ -29,8 +30,11 @@ def expand(graph: Graph, keep: Callable[[Node], bool], depth: int = 0) -> Graph:
 def composition(node: Node) -> Graph:
     """The graph from a node's inputs to what its `compose` makes of them."""
     assert node.op.compose
-    with originating(*node.origins):
-        results = as_results(node.op.compose(*node.inputs))
+    with located(node.label), originating(*node.origins), blamed():
+        returned = node.op.compose(*node.inputs)
+        results = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+        if not all(isinstance(result, Value) for result in results):
+            raise Error(f"{node.op.kind}.compose must return graph values, not {returned!r}")
     stated, made = ([value.type for value in values] for values in (node.outputs, results))
     if len(stated) != len(made) or not all(map(_may_agree, stated, made)):
         composed, inferred = (", ".join(map(str, types)) for types in (made, stated))

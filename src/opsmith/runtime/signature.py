@@ -8,9 +8,10 @@ import numpy as np
 from opsmith.ir import dims
 from opsmith.ir.conditions import Condition
 from opsmith.ir.dims import Expr
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import Graph
 from opsmith.ir.types import FLOAT32, Array, TensorType, is_float
+from opsmith.runtime.interchange import as_array
 
 
 class Signature:
@@ -70,10 +71,8 @@ class Signature:
 
 
 def _converted(name: str, item: Any, expected: TensorType) -> Array:
-    try:
-        array = np.asarray(item)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise Error(f"input {name!r} must be {expected}, but is not an array: {error}") from None
+    with located(f"input {name!r} must be {expected}"):
+        array = as_array(item)
     acceptable = array.dtype.name == expected.dtype.name or (array.dtype.name, expected.dtype) == ("float64", FLOAT32)
     if not acceptable and isinstance(item, int | float | list | tuple) and array.dtype.kind in "iuf":
         # Plain Python numbers have no element type of their own.

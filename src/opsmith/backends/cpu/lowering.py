@@ -12,6 +12,7 @@ from opsmith.backends.cpu.cache import digest
 from opsmith.backends.cpu.plan import ARENA, FIRST_INPUT, NO_BASE, WEIGHTS, Argument, Launch, Plan
 from opsmith.codegen import llvm_ir
 from opsmith.ir import dims
+from opsmith.ir.blame import blamed
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import located
 from opsmith.ir.graph import Graph, Node, listed
@@ -97,7 +98,7 @@ class _Lowering:
         node = call.node  # its repr tells 0.0 from -0.0, which compare equal
         key = (layouts, None if node is None else (node.op, repr(node.op), _implementation(node, self.target)[0]))
         if key not in self.traces:
-            with located(listed(call.origins)):
+            with located(listed(call.origins)), blamed():
                 self.traces[key] = self._trace(call)
         name, kernel = self.traces[key]
         arguments = tuple(self._argument(parameter, operands) for parameter in kernel.parameters)
@@ -111,7 +112,13 @@ class _Lowering:
 
         with tracing(self.target, self.checked) as kernel:
             buffers = [
-                storage.operand(position, dtype(placed), placed.layout, constant=placed.data is not None)
+                storage.operand(
+                    position,
+                    dtype(placed),
+                    placed.layout,
+                    constant=placed.data is not None,
+                    writable=position >= len(call.inputs),
+                )
                 for position, placed in enumerate((*call.inputs, *call.outputs))
             ]
             inputs, outputs = buffers[: len(call.inputs)], buffers[len(call.inputs) :]

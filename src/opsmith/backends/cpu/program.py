@@ -80,8 +80,10 @@ class NativeRunner(Runner):
         self.threads = program.threads if (records[:, 3] > 1).any() else 1
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self.run_into(inputs, [np.empty(shape, dtype) for shape, dtype in self.outputs])
+
+    def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
         frame, count = self.frame, self.threads
-        outputs = [np.empty(shape, dtype) for shape, dtype in self.outputs]
         for position, array in enumerate((*inputs, *outputs), FRAME_BASES + FIRST_INPUT):
             frame[position] = address(array)
         frame[FRAME_POOL] = 0 if count == 1 else threads.pools.get(count) or threads.start_pool(count)
@@ -92,4 +94,4 @@ class NativeRunner(Runner):
         if status := self.program.step_loop(self.frame_address):
             launch, _ = self.program.steps[frame[FRAME_FAILED]]
             raise Error(f"{listed(launch.origins)}: {launch.complaints[status - 1]}")
-        return outputs
+        return list(outputs)
