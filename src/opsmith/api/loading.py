@@ -6,6 +6,7 @@ from pathlib import Path
 
 from opsmith import formats
 from opsmith.formats.cuts import Cuts, GivenShape
+from opsmith.ir import registry
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph
 
@@ -26,6 +27,7 @@ def load(
     name = os.fsdecode(path)
     if "\0" in name:
         raise Error(f"cannot read {name!r}: a path cannot hold a zero byte")
+    registry.discover()
     try:
         cuts = Cuts.checked(inputs, outputs)
         graph = formats.identify(Path(name)).read(Path(name), cuts)

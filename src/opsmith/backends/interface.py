@@ -1,29 +1,41 @@
-"""What the runtime asks of a backend."""
+"""What the runtime asks of a backend: prepare once, run any number of times, release."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from opsmith.ir import registry
+from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph, Node
 from opsmith.ir.types import Array
+
+BUILT_IN = ("cpu", "ref", "opencl")
+ARM_NN_NAMES = {"CpuRef": "ref", "CpuAcc": "cpu", "GpuAcc": "opencl"}
+
+defined: dict[str, type["Backend"]] = {}  # third parties' classes, by name
 
 
 class Runner(ABC):
     """Runs a program, for one caller at a time. It owns the working memory."""
 
-    @abstractmethod
-    def resize(self, sizes: Mapping[str, int]) -> None:
+    def resize(self, sizes: Mapping[str, int]) -> None:  # noqa: B027
         """Get ready for these values of the free dimensions. It is called before the first run, and on each change."""
 
     @abstractmethod
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """The inputs are C-contiguous and of the right types. The results are new C-contiguous arrays."""
+        """The inputs are C-contiguous and of the right types. The results are new C-contiguous arrays.
+
+        A third party's results are copied, so they may have any strides and lie in its own memory.
+        """
 
     def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
         """Likewise, into C-contiguous arrays that overlap nothing else. Overriding this saves a copy."""
         for output, result in zip(outputs, self.run(inputs), strict=True):
             output[...] = result
         return list(outputs)
+
+    def close(self) -> None:  # noqa: B027
+        """Free the working memory. It is called once, and never during a run."""
 
 
 class Program(ABC):
@@ -32,14 +44,31 @@ class Program(ABC):
     @abstractmethod
     def runner(self) -> Runner: ...
 
+    def close(self) -> None:  # noqa: B027
+        """Free the weights and the code. It is called once, after every runner has closed."""
+
 
 class Backend(ABC):
+    """Defining a subclass with a `name` makes it known. Where it cannot work, its constructor raises the reason."""
+
     name: ClassVar[str]
     is_slow: ClassVar[bool] = False  # falling back to it deserves a warning
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" in vars(cls) and not registry.is_built_in(cls):
+            if not isinstance(cls.name, str) or not cls.name or cls.name in (*BUILT_IN, *ARM_NN_NAMES):
+                raise Error(f"the backend {cls.__name__} needs a name of its own, not {cls.name!r}")
+            defined[cls.name] = cls
+
+    def hardware(self) -> str:
+        """What it found to run on, for `opsmith backends`."""
+        return ""
 
     @abstractmethod
     def refusal(self, node: Node) -> str | None:
         """Why this backend cannot run `node`, or None if it can."""
 
     @abstractmethod
-    def prepare(self, graph: Graph, threads: int) -> Program: ...
+    def prepare(self, graph: Graph, threads: int) -> Program:
+        """Pack the weights and make the code, for a graph of nodes that it did not refuse."""

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
+from opsmith.api.plugins import load_plugin
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 Shapes = dict[str, tuple[int, ...]]
 
@@ -46,6 +48,23 @@ def _shapes(_context: click.Context, _parameter: click.Parameter, texts: tuple[s
     return shapes
 
 
+def _load_plugins(context: click.Context, _parameter: click.Parameter, paths: tuple[Path, ...]) -> None:
+    if not context.resilient_parsing:  # completing a command in the shell runs nobody's code
+        for path in paths:
+            load_plugin(path)
+
+
+# Not a decorator: `main` gives it to every command.
+plugin = click.Option(
+    ["--plugin"],
+    metavar="FILE",
+    type=FILE,
+    multiple=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_load_plugins,
+    help="Import a Python file that defines operators, kernels or backends. Repeatable.",
+)
 model = click.argument("path", metavar="MODEL", type=FILE)
 inputs = click.option(
     "--input",

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import importlib
 import re
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -17,7 +19,22 @@ Translation: TypeAlias = "Callable[[SourceNode], Results]"
 
 operators: dict[str, type[Operator]] = {}  # by snake_case name
 built_in: dict[str, type[Operator]] = {}  # what `x + y` means, whoever else has taken the name since
-translations: dict[tuple[str, str], Translation] = {}  # by (format, the operator's name there)
+# By (format, the operator's name there). Users' come first, even though a format registers its own on first use.
+translations: ChainMap[tuple[str, str], Translation] = ChainMap({}, {})
+
+
+def discover() -> None:
+    """Import the installed plug-ins, if that is still to do. `api.plugins` replaces this with what does it."""
+
+
+def home(definition: Any) -> str:
+    """The module that defines a class, a function or the class of a method."""
+    definition = definition.func if isinstance(definition, functools.partial) else definition
+    return getattr(getattr(definition, "__self__", definition), "__module__", None) or ""
+
+
+def is_built_in(definition: Any) -> bool:
+    return home(definition).startswith("opsmith.")
 
 
 def snake_case(name: str) -> str:
@@ -32,6 +49,7 @@ def add_operator(cls: type[Operator]) -> None:
 
 
 def find(name: str) -> type[Operator] | None:
+    discover()
     return operators.get(name)
 
 
@@ -50,7 +68,8 @@ def translates(format: str, *names: str) -> Callable[[Translation], Translation]
     """Register a function that turns a source node called one of `names` into graph values."""
 
     def register(translation: Translation) -> Translation:
-        translations.update({(format, name): translation for name in names})
+        table = translations.maps[-1 if is_built_in(translation) else 0]
+        table.update({(format, name): translation for name in names})
         return translation
 
     return register

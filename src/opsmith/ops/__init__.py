@@ -25,4 +25,5 @@ def __getattr__(name: str) -> _Callable[..., _Any]:
 
 
 def __dir__() -> list[str]:
+    _registry.discover()
     return sorted(_registry.operators)

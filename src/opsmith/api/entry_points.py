@@ -1,0 +1,44 @@
+"""Finds the entry points that installed packages declare for opsmith."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+OPERATORS, BACKENDS = "opsmith.operators", "opsmith.backends"
+
+
+def entry_points() -> list[EntryPoint]:
+    """In order of name, so that a clash between two plug-ins ends the same way everywhere."""
+    # Importing `importlib.metadata` takes over 20 ms, and most users have no plug-in.
+    unusual = any(finder is not PathFinder and hasattr(finder, "find_distributions") for finder in sys.meta_path)
+    if not unusual and not any(map(_may_hold_plugins, sys.path)):
+        return []
+    from importlib import metadata
+
+    found = metadata.entry_points()
+    return sorted([*found.select(group=OPERATORS), *found.select(group=BACKENDS)], key=lambda entry: entry.name)
+
+
+def _may_hold_plugins(folder: str) -> bool:
+    try:
+        names = os.listdir(folder or ".")  # noqa: PTH208 (a Path for each of thousands of files is slow)
+    except NotADirectoryError:
+        return True  # an archive
+    except OSError:
+        return False
+    packages = (name for name in names if name.lower().endswith((".dist-info", "egg-info")))
+    return any(b"[opsmith." in _contents(Path(folder, name, "entry_points.txt")) for name in packages)
+
+
+def _contents(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError:
+        return b""

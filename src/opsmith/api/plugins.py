@@ -1,0 +1,169 @@
+"""Imports users' operators and backends: from a file, or from the entry points of installed packages."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import re
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, MutableMapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from opsmith.api.entry_points import BACKENDS, OPERATORS, entry_points
+from opsmith.backends import catalogue, interface, tuned
+from opsmith.ir import registry
+from opsmith.ir.blame import Line, at, line_of
+from opsmith.ir.errors import Error, located
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+failures: dict[str, str] = {}  # why each installed plug-in that failed did so, by its entry point
+
+_lock = threading.RLock()  # a plug-in may use opsmith while it is imported
+_files: dict[Path, ModuleType] = {}
+_started = _finished = False
+_TABLES: tuple[MutableMapping[Any, Any], ...] = (registry.operators, registry.translations.maps[0], interface.defined)
+
+
+def load_plugin(path: str | os.PathLike[str]) -> ModuleType:
+    """Import a Python file, once. What it defines takes precedence over installed plug-ins and built-in operators."""
+    discover()
+    try:
+        file = Path(os.path.realpath(path))
+        source = file.read_bytes()
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot read {os.fspath(path)}: {getattr(error, 'strerror', error)}") from error
+    with _lock:
+        if file not in _files:
+            with located(os.fspath(path)), _importing():
+                _files[file] = _execute(source, file)
+        return _files[file]
+
+
+def discover() -> None:
+    """Import the installed operators, and learn the names of the installed backends. Only the first call does so."""
+    global _started, _finished
+    if _finished:
+        return
+    with _lock:
+        if _started:
+            return
+        _started = True
+        # What the user has defined so far keeps its name, as if the installed plug-ins had come first.
+        own = [{key: item for key, item in table.items() if not registry.is_built_in(item)} for table in _TABLES]
+        try:
+            _import_installed()
+            _finished = True
+        finally:
+            _started = _finished  # after an interruption, the next call tries again
+            for table, entries in zip(_TABLES, own, strict=True):
+                table.update(entries)
+    for name in list(failures):
+        _report(name)
+
+
+registry.discover = discover
+
+
+def _import_installed() -> None:
+    try:
+        found = entry_points()
+    except Exception as error:  # any package's damaged metadata
+        failures["entry points"] = f"{type(error).__name__}: {error}"
+        return
+    for entry in found:
+        if entry.group == BACKENDS:
+            catalogue.installed.setdefault(entry.name, functools.partial(_backend_class, entry))
+    for entry in found:
+        if entry.group == OPERATORS:
+            _attempt(entry, lambda entry: importlib.import_module(entry.module))
+
+
+def _backend_class(entry: EntryPoint) -> type[interface.Backend]:
+    def checked(entry: EntryPoint) -> Any:
+        cls = entry.load()
+        if not (isinstance(cls, type) and issubclass(cls, interface.Backend) and vars(cls).get("name") == entry.name):
+            raise Error(f"it must be a subclass of opsmith.backends.Backend whose name is {entry.name!r}")
+        return cls
+
+    with _lock:
+        if _label(entry) not in failures:
+            if (cls := _attempt(entry, checked)) is not None:
+                return cls
+            _report(_label(entry))
+    raise Error(failures[_label(entry)])
+
+
+def _attempt(entry: EntryPoint, load: Callable[[EntryPoint], Any]) -> Any:
+    try:
+        with _importing():
+            return load(entry)
+    except Error as error:
+        failures[_label(entry)] = str(error)
+        return None
+
+
+def _label(entry: EntryPoint) -> str:
+    return f"{entry.name} = {entry.value}"
+
+
+def _report(name: str) -> None:
+    warnings.warn(f"the plug-in {name!r} failed to load: {failures[name]}", RuntimeWarning, stacklevel=2)
+
+
+def _execute(source: bytes, file: Path) -> ModuleType:
+    """From the source and not from cached bytecode, which misses an edit made within a second."""
+    name = "opsmith_plugin_" + re.sub(r"\W", "_", file.stem)
+    while name in sys.modules:
+        name += "_"
+    module = sys.modules[name] = ModuleType(name)  # dataclasses and annotations look their module up
+    module.__file__ = str(file)
+    try:
+        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """A failure becomes an `Error` with the author's line, and leaves nothing half registered."""
+    before = [dict(table) for table in _TABLES]
+    kernels = [found for choices in tuned.registered.values() for found in choices]
+    try:
+        yield
+    except BaseException as error:
+        _withdraw(before, kernels)
+        if isinstance(error, KeyboardInterrupt):
+            raise
+        line, message = line_of(error), str(error)
+        if isinstance(error, SyntaxError) and error.filename and error.lineno:
+            line, message = Line(error.filename, error.lineno), error.msg
+        kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
+        raise Error(at(None if "\n  at " in message else line, kind + message)) from error
+
+
+def _withdraw(before: list[dict[Any, Any]], kernels: list[tuned.Implementation]) -> None:
+    """What sound modules registered meanwhile stays: they will not be imported, and so not register, again."""
+    for table, earlier in zip(_TABLES, before, strict=True):
+        for key in [key for key, item in table.items() if item is not earlier.get(key) and _is_orphan(item)]:
+            if key in earlier:
+                table[key] = earlier[key]
+            else:
+                del table[key]
+    for choices in tuned.registered.values():
+        choices[:] = [found for found in choices if found in kernels or not _is_orphan(found.kernel)]
+
+
+def _is_orphan(definition: Any) -> bool:
+    """Python forgets a module whose import fails."""
+    parts = registry.home(definition).split(".")
+    return any(".".join(parts[: count + 1]) not in sys.modules for count in range(len(parts)))
