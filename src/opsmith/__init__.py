@@ -3,22 +3,28 @@
 from opsmith import lang, ops
 from opsmith.api import compile, load
 from opsmith.backends.tuned import tuned
+from opsmith.ir.builder import GraphBuilder
 from opsmith.ir.errors import Error, FallbackWarning
+from opsmith.ir.example import Example
 from opsmith.ir.graph import Graph
 from opsmith.ir.operator import Operator
 from opsmith.ir.registry import translates
 from opsmith.ir.types import TensorType
+from opsmith.ir.visitor import Visitor
 from opsmith.ops.elementwise import Elementwise
 from opsmith.runtime.model import Model
 
 __all__ = [
     "Elementwise",
     "Error",
+    "Example",
     "FallbackWarning",
     "Graph",
+    "GraphBuilder",
     "Model",
     "Operator",
     "TensorType",
+    "Visitor",
     "compile",
     "lang",
     "load",

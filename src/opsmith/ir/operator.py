@@ -13,6 +13,7 @@ from opsmith.ir import attributes, dims, registry
 from opsmith.ir.blame import blamed
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error
+from opsmith.ir.example import Example
 from opsmith.ir.graph import Node, Value, as_values, is_building
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import ALL_DTYPES, Array, TensorType
@@ -42,6 +43,7 @@ class Operator:
 
     dtypes: ClassVar[tuple[str, ...]] = ALL_DTYPES  # those that the first input may have
     source_names: ClassVar[Mapping[str, str]] = {}  # format -> name, where inputs and attributes map one to one
+    examples: ClassVar[Sequence[Example]] = ()  # what `opsmith op check` runs; without any, it searches for some
     # The kernel stores each element of its one output once and never reads it, so element-wise work can fuse onto it.
     takes_epilogue: ClassVar[bool] = False
     # Output element i reads only element i of each input, so the output may overwrite an input that is done with.
