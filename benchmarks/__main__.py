@@ -4,11 +4,11 @@ import json
 
 import click
 
-from benchmarks import cases, latency, overhead, report, startup
+from benchmarks import cases, latency, operators, overhead, report, startup
 from benchmarks.engines import MismatchError
 from benchmarks.networks import HubError
 
-SECTIONS = ("latency", "startup", "overhead")
+SECTIONS = ("latency", "startup", "overhead", "operators")
 STARTUP_ROUNDS = 3
 
 
@@ -38,6 +38,11 @@ def main(sections: tuple, names: tuple, thread_counts: tuple, rounds: int, as_js
             if "overhead" in sections:
                 _announce("overhead", threads)
                 results["overhead"].append(overhead.compare(threads, rounds))
+            if "operators" in sections:
+                _announce("operators", threads)
+                results["operators"] += [operators.rms_norm(shape, threads, rounds) for shape in operators.SHAPES]
+        if "operators" in sections:
+            results["eager_microseconds"] = operators.eager(rounds)
     except (HubError, MismatchError) as error:
         raise click.ClickException(str(error)) from error
     if as_json:

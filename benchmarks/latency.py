@@ -18,14 +18,7 @@ def compare(case: Case, threads: int, rounds: int) -> dict:
         calls[engine] = partial(prepare(case.path, threads), case.inputs)
         check(f"{case.name} on {engine}", calls[engine](), case.expected)
 
-    times = {engine: [] for engine in calls}
-    order = list(calls)
-    for _ in range(rounds):
-        for engine in order:
-            wait_until_idle()
-            times[engine].append(measure(calls[engine], TURN_SECONDS).median)
-        order.append(order.pop(0))
-
+    times = take_turns(calls, rounds)
     ratios = {
         peer: [theirs / ours for theirs, ours in zip(times[peer], times[OURS], strict=True)]
         for peer in calls
@@ -39,6 +32,18 @@ def compare(case: Case, threads: int, rounds: int) -> dict:
             peer: {"median": median(each), "low": min(each), "high": max(each)} for peer, each in ratios.items()
         },
     }
+
+
+def take_turns(calls: dict, rounds: int) -> dict[str, list[float]]:
+    """Each call's median seconds in each round. The order rotates."""
+    times = {name: [] for name in calls}
+    order = list(calls)
+    for _ in range(rounds):
+        for name in order:
+            wait_until_idle()
+            times[name].append(measure(calls[name], TURN_SECONDS).median)
+        order.append(order.pop(0))
+    return times
 
 
 def wait_until_idle() -> None:

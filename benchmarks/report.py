@@ -34,6 +34,11 @@ def show(results: dict) -> None:
         console.print(_starts(results["startup"]))
     if "overhead" in results:
         console.print(_times("Overhead of a call in µs", results["overhead"], scale=1e3))
+    if "operators" in results:
+        console.print(_norms(results["operators"]))
+        console.print("\nAn eager call, in µs.")
+        for call, microseconds in results["eager_microseconds"].items():
+            console.print(f" {call:26}{microseconds:6.1f}")
 
 
 def _table(title: str, *headings: str) -> Table:
@@ -66,4 +71,13 @@ def _starts(rows: list[dict]) -> Table:
         if "resident_bytes" in row:
             cells += [f"{row['resident_bytes'] / 2**20:.0f}", f"{row['memory_ratio']:.2f}"]
         table.add_row(*cells)
+    return table
+
+
+def _norms(rows: list[dict]) -> Table:
+    names, ratios = ("composed", "hand-written", "numpy"), ("composed_over_hand_written", "numpy_over_composed")
+    table = _table("A user's RMSNorm, in µs.", *names, *(ratio.replace("_", " ") for ratio in ratios))
+    for row in rows:
+        times = (f"{row['microseconds'][name]:.1f}" for name in names)
+        table.add_row("{} x {}".format(*row["shape"]), str(row["threads"]), *times, *(f"{row[r]:.2f}" for r in ratios))
     return table

@@ -4,6 +4,8 @@ from opsmith import lang, ops
 from opsmith.api import compile, load
 from opsmith.backends.tuned import tuned
 from opsmith.ir.builder import GraphBuilder
+from opsmith.ir.conditions import at_least as require_at_least
+from opsmith.ir.conditions import same as require_equal
 from opsmith.ir.errors import Error, FallbackWarning
 from opsmith.ir.example import Example
 from opsmith.ir.graph import Graph
@@ -29,6 +31,8 @@ __all__ = [
     "lang",
     "load",
     "ops",
+    "require_at_least",
+    "require_equal",
     "translates",
     "tuned",
 ]

@@ -3,9 +3,8 @@
 import linecache
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from types import FrameType
 from typing import NamedTuple
 
 from opsmith.ir.errors import Error
@@ -22,12 +21,11 @@ class Line(NamedTuple):
 
 def line_of(error: BaseException) -> Line | None:
     """The innermost line outside opsmith, NumPy and the standard library that `error` has passed through."""
-    return _first_foreign(reversed(list(traceback.walk_tb(error.__traceback__))))
-
-
-def current_line() -> Line | None:
-    """Likewise, for the call that is under way."""
-    return _first_foreign(traceback.walk_stack(sys._getframe()))
+    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
+        file, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("opsmith", "numpy") and package not in sys.stdlib_module_names and file != "<string>":
+            return Line(file, number)
+    return None
 
 
 @contextmanager
@@ -54,11 +52,3 @@ _AT = "\n  at "
 
 def at(line: Line | None, message: str) -> str:
     return f"{message}{_AT}{line}" if line else message
-
-
-def _first_foreign(frames: Iterable[tuple[FrameType, int]]) -> Line | None:
-    for frame, number in frames:
-        file, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("opsmith", "numpy") and package not in sys.stdlib_module_names and file != "<string>":
-            return Line(file, number)
-    return None

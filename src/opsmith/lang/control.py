@@ -9,7 +9,8 @@ from opsmith.ir.errors import KernelError
 from opsmith.ir.types import BOOL, INT64
 from opsmith.lang import values
 from opsmith.lang.indices import Index, Position, index, require_sizes, unravel
-from opsmith.lang.program import Stage
+from opsmith.lang.misuse import Watch
+from opsmith.lang.program import Scope, Stage
 from opsmith.lang.tracer import current
 from opsmith.lang.values import Number, Traced
 
@@ -23,9 +24,8 @@ def grid(*shape: Dim) -> Iterator[tuple[Index, ...]]:
     tasks = dims.product(shape)
     if tasks == 0:
         return
-    scope = tracer.enter()
-    yield unravel(Index({tracer.effect("task", INT64, 1): 1}), shape)
-    tracer.leave(scope)
+    with _scope() as scope:
+        yield unravel(Index({tracer.effect("task", INT64, 1): 1}), shape)
     tracer.kernel.stages.append(Stage(tasks, scope.body))
 
 
@@ -42,10 +42,9 @@ def loop(start: Position, stop: Position | None = None, step: int = 1) -> Iterat
     # Counting from zero keeps what the start depends on out of the loop.
     tracer = current()
     outer, bounds = tracer.innermost(), (tracer.size(0), length.value().instruction)
-    scope = tracer.enter()
-    counter = tracer.make("loop", INT64, 1, bounds, step, scope)
-    yield first + Index({counter: 1})
-    tracer.leave(scope)
+    with _scope() as scope:
+        counter = tracer.make("loop", INT64, 1, bounds, step, scope)
+        yield first + Index({counter: 1})
     counter.body = scope.body
     outer.body.append(counter)
 
@@ -55,10 +54,9 @@ def when(condition: Traced | bool) -> Iterator[None]:
     """Run the body only if a scalar condition holds."""
     tracer = current()
     outer, test = tracer.innermost(), values.fitted(condition, BOOL, 1)
-    scope = tracer.enter()
     branch = tracer.make("if", BOOL, 1, (test,), None, outer)
-    yield
-    tracer.leave(scope)
+    with _scope(is_branch=True) as scope:
+        yield
     branch.body = scope.body
     outer.body.append(branch)
 
@@ -96,3 +94,14 @@ class var:
     def value(self, value: Number) -> None:
         slot = self._slot
         current().effect("write", slot.dtype, slot.lanes, (slot, values.fitted(value, slot.dtype, slot.lanes)))
+
+
+@contextmanager
+def _scope(is_branch: bool = False) -> Iterator[Scope]:
+    """A loop that is left early never comes back here. Its scope stays open, which the tracer then reports."""
+    tracer = current()
+    scope = tracer.enter()
+    watch = Watch(scope, is_branch)
+    yield scope
+    tracer.leave(scope)
+    watch.finish()

@@ -15,7 +15,6 @@ from opsmith.lang.tracer import target
 from opsmith.lang.values import Traced
 
 Place = tuple[Any, ...]  # for each axis a position, or for one of them a span
-_VECTORS_PER_TASK = 64
 
 
 def spans(size: Dim, width: int | None = None, part: tuple[Position, int] | None = None) -> Iterator[Span]:
@@ -40,7 +39,11 @@ def spans(size: Dim, width: int | None = None, part: tuple[Position, int] | None
             if isinstance(rest, int):
                 yield Span(size - rest, rest)
             else:
-                yield from (Span(start, 1) for start in loop(size - rest, size))
+                # A free remainder goes in ever narrower spans: each width is a quarter of the last.
+                while width > 1:
+                    done, width = size // width * width, width // 4 if width % 4 == 0 else 1
+                    for start in loop(done, size // width * width, width):
+                        yield Span(start, width)
 
 
 def nested(*ranges: Position | tuple[Position, Position]) -> Iterator[tuple[Index, ...]]:
@@ -53,13 +56,13 @@ def nested(*ranges: Position | tuple[Position, Position]) -> Iterator[tuple[Inde
             yield (outer, *inner)
 
 
-def elements(shape: Shape, axis: int = -1) -> Iterator[Place]:
-    """A grid over every element of `shape`, in vectors along `axis`."""
+def elements(shape: Shape, axis: int = -1, vectors: int = 64) -> Iterator[Place]:
+    """A grid over every element of `shape`, in vectors along `axis`. A task takes at most so many `vectors`."""
     if not shape:
         yield from grid()
         return
     (axis,) = _normalized([axis], len(shape))
-    length = target().lanes * _VECTORS_PER_TASK
+    length = target().lanes * vectors
     for *outer, piece in grid(*shape[:axis], *shape[axis + 1 :], dims.ceil_divide(shape[axis], length)):
         for span in spans(shape[axis], part=(piece, length)):
             yield (*outer[:axis], span, *outer[axis:])
@@ -150,14 +153,14 @@ def rows(x: Buffer, axes: Sequence[int]) -> Iterator[Row]:
     if along in axes and others and dims.typical(x.shape[along]) * 4 <= lanes:
         along = others[-1]  # rows too short to fill a vector
     if along in axes:
-        size = x.shape[along]
-        if isinstance(size, int):
-            # Long rows keep four vectors in flight, to hide the latency of each step.
-            lanes = 4 * lanes if size >= 16 * lanes else max(1, min(lanes, size))
+        # Long rows keep four vectors in flight, to hide the latency of each step.
+        size = dims.typical(x.shape[along])
+        lanes = 4 * lanes if size >= 16 * lanes else max(1, min(lanes, size))
         for first in grid(*kept):
             yield Row(x.shape, axes, first, along, lanes)
     else:
-        for place in elements(kept, along):
+        length = dims.typical(dims.product(x.shape[axis] for axis in axes))
+        for place in elements(kept, along, vectors=max(64 // max(length, 1), 1)):
             yield Row(x.shape, axes, place, None, _lanes(place))
 
 

@@ -21,6 +21,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from opsmith.ir.blame import Line
 from opsmith.ir.dims import Dim
 from opsmith.ir.types import Array, DType, TensorType
 
@@ -31,6 +32,7 @@ class Scope:
     body: list["Instruction"] = field(default_factory=list)
     known: dict[Any, "Instruction"] = field(default_factory=dict)  # results that need not be computed again
     open: bool = True
+    line: Line | None = None  # where a kernel from outside opsmith opened it
 
 
 @dataclass(eq=False, slots=True)

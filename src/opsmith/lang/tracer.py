@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from opsmith.ir.blame import at
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import KernelError
 from opsmith.ir.types import INT64, DType
@@ -69,9 +70,13 @@ class Tracer:
         self.scopes.append(Scope(len(self.scopes)))
         return self.scopes[-1]
 
+    def require_closed(self, depth: int) -> None:
+        """No scope deeper than `depth` is still open."""
+        if len(self.scopes) > depth + 1:
+            raise KernelError(at(self.scopes[-1].line, _LEFT_EARLY))
+
     def leave(self, scope: Scope) -> None:
-        if self.scopes[-1] is not scope:
-            raise KernelError(_LEFT_EARLY)
+        self.require_closed(scope.depth)
         self.scopes.pop().open = False
 
 
@@ -103,5 +108,4 @@ def tracing(target: Target, checked: bool = False) -> Iterator[Kernel]:
     finally:
         _active.reset(token)
         tracer.scopes[0].open = False
-    if len(tracer.scopes) > 1:
-        raise KernelError(_LEFT_EARLY)
+    tracer.require_closed(0)

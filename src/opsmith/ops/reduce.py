@@ -26,6 +26,8 @@ from opsmith.ir.types import (
 from opsmith.lang import Traced
 from opsmith.lang.loops import Row
 
+Element = Callable[[lang.Place], Traced]
+
 
 def extreme(dtype: DType, *, highest: bool) -> float:
     """The highest or lowest value of a type."""
@@ -61,7 +63,7 @@ class Reduction(Operator, register=False):
         if not self.keepdims:
             y = y.grouped(*(int(axis not in axes) for axis in range(x.rank)))
         for row in lang.rows(x, axes):
-            y[row.first] = self.reduce(row, x)
+            y[row.first] = self.reduce(row, x.__getitem__, x.dtype)
 
     def permuted(self, order: tuple[int, ...]) -> Self | None:
         return self.replace(axes=[order[axis] for axis in self.reduced_axes(len(order))]) if self.keepdims else None
@@ -76,8 +78,8 @@ class Sum(Reduction):
     def reference(self, x: Array) -> Array:
         return x.sum(self.axes, np.float64 if is_float(x.dtype) else x.dtype, keepdims=self.keepdims)
 
-    def reduce(self, row: Row, x: lang.Buffer) -> Traced:
-        return row.fold(operator.add, lang.constant(0, x.dtype), x.__getitem__)
+    def reduce(self, row: Row, element: Element, dtype: DType) -> Traced:
+        return row.fold(operator.add, lang.constant(0, dtype), element)
 
 
 class Mean(Reduction):
@@ -90,11 +92,11 @@ class Mean(Reduction):
         total = np.sum(x, self.axes, INT64, keepdims=self.keepdims)
         return (total - np.fmod(total, count)) // np.int64(count)
 
-    def reduce(self, row: Row, x: lang.Buffer) -> Traced:
-        wide = x.dtype if is_float(x.dtype) else INT64
-        total = row.fold(operator.add, lang.constant(0, wide), lambda place: x[place].astype(wide))
-        count = lang.index(dims.product(x.shape[axis] for axis in row.axes))
-        return lang.quotient(total, count.astype(wide)).astype(x.dtype)
+    def reduce(self, row: Row, element: Element, dtype: DType) -> Traced:
+        wide = dtype if is_float(dtype) else INT64
+        total = row.fold(operator.add, lang.constant(0, wide), lambda place: element(place).astype(wide))
+        count = lang.index(dims.product(row.shape[axis] for axis in row.axes))
+        return lang.quotient(total, count.astype(wide)).astype(dtype)
 
 
 class Prod(Reduction):
@@ -105,8 +107,8 @@ class Prod(Reduction):
     def reference(self, x: Array) -> Array:
         return np.prod(widened(x), self.axes, keepdims=self.keepdims)
 
-    def reduce(self, row: Row, x: lang.Buffer) -> Traced:
-        return row.fold(operator.mul, lang.constant(1, x.dtype), x.__getitem__)
+    def reduce(self, row: Row, element: Element, dtype: DType) -> Traced:
+        return row.fold(operator.mul, lang.constant(1, dtype), element)
 
 
 class Max(Reduction):
@@ -117,9 +119,9 @@ class Max(Reduction):
     def reference(self, x: Array) -> Array:
         return np.max(x, self.axes, keepdims=self.keepdims, initial=extreme(x.dtype, highest=False))
 
-    def reduce(self, row: Row, x: lang.Buffer) -> Traced:
-        combine = operator.or_ if x.dtype == BOOL else lang.maximum
-        return row.fold(combine, lang.constant(extreme(x.dtype, highest=False), x.dtype), x.__getitem__)
+    def reduce(self, row: Row, element: Element, dtype: DType) -> Traced:
+        combine = operator.or_ if dtype == BOOL else lang.maximum
+        return row.fold(combine, lang.constant(extreme(dtype, highest=False), dtype), element)
 
 
 class Min(Reduction):
@@ -130,9 +132,9 @@ class Min(Reduction):
     def reference(self, x: Array) -> Array:
         return np.min(x, self.axes, keepdims=self.keepdims, initial=extreme(x.dtype, highest=True))
 
-    def reduce(self, row: Row, x: lang.Buffer) -> Traced:
-        combine = operator.and_ if x.dtype == BOOL else lang.minimum
-        return row.fold(combine, lang.constant(extreme(x.dtype, highest=True), x.dtype), x.__getitem__)
+    def reduce(self, row: Row, element: Element, dtype: DType) -> Traced:
+        combine = operator.and_ if dtype == BOOL else lang.minimum
+        return row.fold(combine, lang.constant(extreme(dtype, highest=True), dtype), element)
 
 
 class ArgExtreme(Operator, register=False):
@@ -163,7 +165,7 @@ class ArgExtreme(Operator, register=False):
             y = y.grouped(*(int(other != axis) for other in range(x.rank)))
         nowhere = lang.constant(extreme(INT64, highest=not self.select_last_index), INT64)
         for row in lang.rows(x, [axis]):
-            best = self.extreme().reduce(row, x)
+            best = self.extreme().reduce(row, x.__getitem__, x.dtype)
 
             def position(place: lang.Place, best: Traced = best) -> Traced:
                 value = x[place]

@@ -1,25 +1,33 @@
 """Calls an operator on arrays, at once, with native kernels that are generic in shape."""
 
+import contextlib
 import functools
+from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opsmith import backends
 from opsmith.backends.interface import Runner
+from opsmith.ir import dims
 from opsmith.ir.errors import Error, locate
 from opsmith.ir.graph import Graph, number_beside
 from opsmith.ir.layout import inverse
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import FLOAT32, Array, TensorType
+from opsmith.ir.types import FLOAT32, Array, DType, TensorType
 from opsmith.runtime import placement
 from opsmith.runtime.cores import usable_cores
 from opsmith.runtime.generic import Order, generic_graphs
 from opsmith.runtime.interchange import as_array
 from opsmith.runtime.signature import Signature
 
-_MOST_KEPT = 1024  # operators with their code; beyond that, the least recently used go back to the code cache
+# What is kept in memory. The least recently used goes first, and can come back from the code cache.
+_MOST_OPERATORS = 256
+_MOST_VARIANTS = 64  # of each
+_MOST_SHAPES = 8  # that each is ready for, with an arena
+
+Shapes = tuple[tuple[int, ...], ...]
 
 
 def call(op: Operator, inputs: Sequence[Any], out: Any) -> Any:
@@ -64,8 +72,13 @@ def _in_memory_order(array: Array) -> tuple[Array, Order]:
 
 def _copied_view(op: Operator, arrays: list[Array]) -> list[Array]:
     """A view computes nothing, so it needs no kernel for each new shape in its attributes."""
-    types = op.output_types([TensorType.of(array) for array in arrays])
-    return [np.array(view, order="C") for view in op.evaluate(arrays, types)]
+    _check_view(op, tuple([(array.dtype, array.shape) for array in arrays]))
+    return [np.array(op.reference(*arrays), order="C")]
+
+
+@functools.lru_cache(_MOST_OPERATORS)
+def _check_view(op: Operator, types: tuple[tuple[DType, tuple[int, ...]], ...]) -> None:
+    op.output_types([TensorType(*type) for type in types])
 
 
 def _destinations(out: Any) -> list[Array]:
@@ -102,68 +115,70 @@ class _Variant:
         self.outputs = [value.type for value in graph.outputs.values()]
 
 
-class _Session:
-    """A runner, and the shapes that it is sized for."""
+class _Session(NamedTuple):
+    """A runner that is sized for some shapes."""
 
-    def __init__(self, variant: _Variant) -> None:
-        self.variant = variant
-        self.runner: Runner = variant.program.runner()
-        self.shapes: list[tuple[int, ...]] | None = None
-        self.outputs: list[tuple[Any, tuple[int, ...]]] = []
+    variant: _Variant
+    runner: Runner
+    outputs: list[tuple[DType, tuple[int, ...]]]
 
 
 class _Compiled:
     """All the code for one operator on inputs of given element types, ranks and orders."""
 
-    def __init__(self, op: Operator, kinds: tuple[tuple[Any, int, Order], ...]) -> None:
+    def __init__(self, op: Operator, kinds: tuple[tuple[DType, int, Order], ...]) -> None:
         self.op, self.orders = op, [order for _, _, order in kinds]
         self.variants: list[_Variant] = []
-        self.idle: list[_Session] = []
+        self.idle: OrderedDict[Shapes, _Session] = OrderedDict()  # the least recently used first
 
     def run(self, arrays: list[Array], destinations: Sequence[Array]) -> list[Array]:
-        shapes = [array.shape for array in arrays]
-        try:
-            session = self.idle.pop()
-        except IndexError:
-            session = None
-        if session is None or session.shapes != shapes:
-            session = self._sized(session, arrays, shapes)
+        shapes = tuple([array.shape for array in arrays])
+        session = self.idle.pop(shapes, None) or self._session(arrays, shapes)
         try:
             if destinations and _can_write_directly(destinations, session.outputs, arrays):
                 return session.runner.run_into(arrays, destinations)
             return session.runner.run(arrays)
         finally:
-            self.idle.append(session)
+            self.idle[shapes] = session
 
-    def _sized(self, session: _Session | None, arrays: list[Array], shapes: list[tuple[int, ...]]) -> _Session:
+    def _session(self, arrays: list[Array], shapes: Shapes) -> _Session:
         variant, sizes = self._variant(arrays, shapes)
-        if session is None or session.variant is not variant:
-            session = _Session(variant)
-        session.runner.resize(sizes)
-        session.shapes, session.outputs = shapes, [(type.dtype, type.sized(sizes)) for type in variant.outputs]
-        return session
+        oldest = None
+        with contextlib.suppress(KeyError):  # another thread may empty it
+            while len(self.idle) >= _MOST_SHAPES:
+                oldest = self.idle.popitem(last=False)[1]
+        runner = oldest.runner if oldest and oldest.variant is variant else variant.program.runner()
+        runner.resize(sizes)
+        return _Session(variant, runner, [(type.dtype, type.sized(sizes)) for type in variant.outputs])
 
-    def _variant(self, arrays: list[Array], shapes: list[tuple[int, ...]]) -> tuple[_Variant, dict[str, int]]:
+    def _variant(self, arrays: list[Array], shapes: Shapes) -> tuple[_Variant, dict[str, int]]:
         for variant in self.variants:
             if (sizes := _fit(variant.signature, shapes)) is not None:
                 return variant, sizes
-        types = [TensorType.of(array) for array in arrays]
         # Wrong inputs are refused here, in terms of their own sizes.
-        given = [
-            TensorType.of(x.transpose(order) if order else x) for x, order in zip(arrays, self.orders, strict=True)
-        ]
-        self.op.output_types(given)
-        for graph in generic_graphs(self.op, types, self.orders):
-            if (sizes := _fit(Signature(graph), shapes)) is not None:
-                self.variants = [*self.variants[-63:], _Variant(graph)]
-                return self.variants[-1], sizes
+        given = (x.transpose(order) if order else x for x, order in zip(arrays, self.orders, strict=True))
+        self.op.output_types([TensorType.of(x) for x in given])
+        for graph in generic_graphs(self.op, [TensorType.of(array) for array in arrays], self.orders):
+            if (sizes := _fit(Signature(graph), shapes)) is not None and (built := _built(graph)):
+                self.variants = [*self.variants[1 - _MOST_VARIANTS :], built]
+                return built, sizes
         raise AssertionError("the last graph has these very shapes")
 
 
-_compiled = functools.lru_cache(_MOST_KEPT)(_Compiled)
+_compiled = functools.lru_cache(_MOST_OPERATORS)(_Compiled)
 
 
-def _fit(signature: Signature, shapes: list[tuple[int, ...]]) -> dict[str, int] | None:
+def _built(graph: Graph) -> _Variant | None:
+    """None if the operator's code cannot take free sizes."""
+    try:
+        return _Variant(graph)
+    except Error:
+        if any(dims.symbols(size) for value in graph.inputs.values() for size in value.shape):
+            return None
+        raise
+
+
+def _fit(signature: Signature, shapes: Shapes) -> dict[str, int] | None:
     try:
         return signature.sizes(shapes)
     except Error:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import opsmith.backends.cpu.kernels  # noqa: F401  (they register themselves)
@@ -12,16 +13,19 @@ from opsmith.backends.cpu.lowering import Lowered, lower
 from opsmith.backends.cpu.program import NativeProgram
 from opsmith.backends.interface import Backend
 from opsmith.codegen import llvm
-from opsmith.ir.errors import Error
+from opsmith.ir.blame import blamed
+from opsmith.ir.errors import Error, located
 from opsmith.ir.fingerprint import fingerprint
 from opsmith.ir.graph import Graph, Node
 from opsmith.lang import targets
 from opsmith.lang.values import DTYPES
 from opsmith.ops.elementwise import Elementwise
+from opsmith.ops.reduce import Reduction
 from opsmith.passes.composition import composition, expand
 from opsmith.passes.constants import fold_constants
 from opsmith.passes.convolutions import fold_channel_arithmetic, fold_pads
 from opsmith.passes.fusion import fuse
+from opsmith.passes.rows import fuse_rows
 from opsmith.passes.transposes import cancel_transposes
 
 
@@ -34,6 +38,9 @@ class CpuBackend(Backend):
         name = target or os.environ.get("OPSMITH_TARGET")
         self.target = targets.named(name) if name else llvm.host_targets()[0]
         self.checked = os.environ.get("OPSMITH_CHECKED", "0") not in ("", "0") if checked is None else checked
+
+    def hardware(self) -> str:
+        return f"{llvm.host_processor()}, {self.target.name} code"
 
     def refusal(self, node: Node) -> str | None:
         for value in (*node.inputs, *node.outputs):
@@ -62,17 +69,19 @@ class CpuBackend(Backend):
         graph = fold_pads(fold_constants(graph))
         graph = expand(graph, keep=self._is_native)
         graph = fold_channel_arithmetic(cancel_transposes(graph))
-        return fuse(graph, self._is_formula)
+        graph = fuse_rows(graph, lambda node: self._kernel(node) in (Elementwise.kernel, Reduction.kernel))
+        return fuse(graph, lambda node: self._kernel(node) is Elementwise.kernel)
 
     def lower(self, graph: Graph) -> Lowered:
         return lower(self.optimize(graph), self.target, self.checked)
 
     def _is_native(self, node: Node) -> bool:
-        return bool(node.op.view or node.op.parts or tuned.implementation(self.name, self.target, node.op, node.inputs))
+        return bool(node.op.view or node.op.parts or self._kernel(node))
 
-    def _is_formula(self, node: Node) -> bool:
-        found = tuned.implementation(self.name, self.target, node.op, node.inputs)
-        return found is not None and found.kernel is Elementwise.kernel
+    def _kernel(self, node: Node) -> Callable[..., None] | None:
+        with located(node.label), blamed():
+            found = tuned.implementation(self.name, self.target, node.op, node.inputs)
+        return found.kernel if found else None
 
     def _plan_key(self, graph: Graph) -> str | None:
         """None if code from outside opsmith takes part: anything may shape it, so only its trace can identify it."""
