@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from opsmith.ir import conditions, registry
-from opsmith.ir.dims import Dim, Shape
+from opsmith.ir import conditions
+from opsmith.ir.arraylike import ArrayLike
+from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
+from opsmith.ir.printing import graph_text
 from opsmith.ir.types import FLOAT32, INT64, Array, DType, TensorType, is_float
 
 if TYPE_CHECKING:
@@ -55,44 +57,39 @@ def is_building() -> bool:
     return bool(_origins.get())
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[..., Value]:
-    def apply(*operands: Any) -> Value:
-        result: Value = registry.built_in[name]()(*(operands[::-1] if reflected else operands))
-        return result
-
-    return apply
+_scope: ContextVar[str] = ContextVar("scope", default="")
 
 
-class Value:
-    """A tensor in a graph: an input, a constant (it has `data`) or the output of `node`."""
+@contextmanager
+def scoped(path: str) -> Iterator[None]:
+    """Nodes made inside, unless they stand for source nodes, are named after this part of a model."""
+    token = _scope.set(path)
+    try:
+        yield
+    finally:
+        _scope.reset(token)
 
-    __slots__ = ("data", "name", "node", "type")
-    __array_ufunc__ = None  # so that `array * value` reaches __rmul__
 
-    def __init__(self, type: TensorType, name: str = "", node: Node | None = None, data: Array | None = None) -> None:
-        self.type, self.name, self.node, self.data = type, name, node, data
+class Value(ArrayLike):
+    """A tensor in a graph: an input, a constant (it has `data`) or the output of `node`.
 
-    @property
-    def shape(self) -> Shape:
-        return self.type.shape
+    While a `GraphBuilder` is at work on it, that is its `builder`.
+    """
 
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
+    __slots__ = ("builder", "data", "name", "node", "type")
 
-    @property
-    def rank(self) -> int:
-        return self.type.rank
+    def __init__(
+        self,
+        type: TensorType,
+        name: str = "",
+        node: Node | None = None,
+        data: Array | None = None,
+        builder: object = None,
+    ) -> None:
+        self.type, self.name, self.node, self.data, self.builder = type, name, node, data, builder
 
     def __repr__(self) -> str:
         return f"<{'constant' if self.data is not None else 'value'} {self.name!r}: {self.type}>"
-
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
-    __neg__ = _operator("neg")
 
 
 Results: TypeAlias = Value | Sequence[Value]
@@ -107,8 +104,9 @@ def constant(data: Any, name: str = "") -> Value:
 
 
 def as_values(operands: Sequence[Any]) -> list[Value]:
-    """Arrays and numbers become constants."""
-    tensors = [x if isinstance(x, Value) or type(x) in (int, float) else constant(x) for x in operands]
+    """Arrays and numbers become constants. A builder's are copies, since its user still holds the arrays."""
+    convert = np.array if any(isinstance(x, Value) and x.builder is not None for x in operands) else np.asarray
+    tensors = [x if isinstance(x, Value) or type(x) in (int, float) else constant(convert(x)) for x in operands]
     dtypes = [x.dtype for x in tensors if isinstance(x, Value)]
     return [x if isinstance(x, Value) else constant(number_beside(x, dtypes)) for x in tensors]
 
@@ -134,15 +132,23 @@ class Node:
     def __init__(self, op: Operator, inputs: Iterable[Value]) -> None:
         self.op = op
         self.inputs = tuple(inputs)
-        self.origins = _origins.get() or (Origin("", op.kind),)
+        self.origins = _origins.get() or (Origin(_scope.get(), op.kind),)
+        builder, *others = {value.builder for value in self.inputs} - {None} or {None}
+        if others:
+            raise Error(f"{op.kind}: its inputs belong to different GraphBuilders")
         with conditions.collecting() as deferred:
             types = op.output_types([value.type for value in self.inputs])
         self.conditions = tuple(deferred)
-        self.outputs = tuple(Value(type, node=self) for type in types)
+        self.outputs = tuple(Value(type, node=self, builder=builder) for type in types)
 
     def with_inputs(self, inputs: Iterable[Value]) -> Node:
         with originating(*self.origins):
             return Node(self.op, inputs)
+
+    @property
+    def name(self) -> str:
+        """That of the source node that it stands for; after a merge, of the first."""
+        return self.origins[0].name
 
     @property
     def label(self) -> str:
@@ -173,6 +179,9 @@ class Graph:
 
     def constants(self) -> list[Value]:
         return [value for value in self.readers if value.data is not None]
+
+    def __str__(self) -> str:
+        return graph_text(self)
 
     def __repr__(self) -> str:
         def typed(values: Mapping[str, Value]) -> str:

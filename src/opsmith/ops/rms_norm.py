@@ -4,6 +4,7 @@ import numpy as np
 
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error
+from opsmith.ir.example import Example
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import FLOATS, Array, TensorType, common_dtype, widened
@@ -17,6 +18,7 @@ class RMSNorm(Operator):
     epsilon: float = 1e-5
 
     dtypes = FLOATS
+    examples = [Example((3, "n"), ("n",)), Example(("batch", 2, 17), (17,), epsilon=0.1)]
 
     def infer(self, x: TensorType, weight: TensorType) -> TensorType:
         common_dtype(x, weight)

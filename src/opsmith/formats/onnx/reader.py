@@ -113,5 +113,5 @@ class Reader:
         return self._values[name]
 
     def _guess(self, name: str, like: Value | None) -> None:
-        self._values[name] = Value(like.type if like else TensorType(FLOAT32, ()), name)
+        self._values[name] = Value(TensorType(FLOAT32, ()) if like is None else like.type, name)
         self._guessed.add(name)

@@ -22,7 +22,8 @@ def clip(node: SourceNode) -> Results:
     if node.version < 11:
         largest = float(np.finfo(np.float32).max)
         return Clip(low=node.attribute("min", -largest), high=node.attribute("max", largest))(x)
-    bounds = {name: value for name, value in (("low", node.optional(1)), ("high", node.optional(2))) if value}
+    given = {"low": node.optional(1), "high": node.optional(2)}
+    bounds = {name: value for name, value in given.items() if value is not None}
     bounds = {name: scalar(value, "a bound") for name, value in bounds.items()}
     common_dtype(x.type, *(value.type for value in bounds.values()))
     numbers = {name: float(value.data) for name, value in bounds.items() if value.data is not None}

@@ -30,7 +30,7 @@ def resize(node: SourceNode) -> Value:
     x, sampling = node.input(0), _sampling(node)
     policy = choice(node, "keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"))
     axes = normalize_axes(node.attribute("axes", range(x.rank)), x.rank)
-    scales, sizes = (value if value and value.type.size != 0 else None for value in map(node.optional, (2, 3)))
+    scales, sizes = (None if value is None or value.type.size == 0 else value for value in map(node.optional, (2, 3)))
     if scales is not None and sizes is None:
         return _scaled(x, _by_axis(axes, shapes.ratios(scales, "scales"), "scales"), sampling)
     if sizes is None or scales is not None:
