@@ -9,11 +9,15 @@ from numbers import Integral
 
 from opsmith.api.loading import load
 from opsmith.backends import named
-from opsmith.backends.interface import Backend
+from opsmith.backends.catalogue import Unavailable
+from opsmith.backends.guard import GuardedBackend
+from opsmith.backends.interface import ARM_NN_NAMES, Backend
+from opsmith.ir import registry
 from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import Graph
 from opsmith.runtime.cores import usable_cores
 from opsmith.runtime.model import Model
+from opsmith.runtime.observing import Callback
 
 DEFAULT_BACKENDS = ("cpu", "ref")
 _MOST_THREADS = 256
@@ -25,19 +29,27 @@ def compile(
     *,
     backends: Sequence[str | Backend] = DEFAULT_BACKENDS,
     threads: int | None = None,
+    before: Callback | None = None,
+    after: Callback | None = None,
 ) -> Model:
     """Compile a graph, or the model in a file.
 
     Each node goes to the first of `backends` that can run it, so `["cpu"]` means native code or an error.
     `threads` defaults to the cores that this process may use.
+
+    `before(node, inputs)` and `after(node, outputs)` are called around each node, with read-only arrays by name.
+    With either of them, every node runs alone and unfused.
     """
+    for name, callback in ("before", before), ("after", after):
+        if callback is not None and not callable(callback):
+            raise Error(f"{name} must be a function of a node and its tensors, not {type(callback).__name__}")
     chosen, count = choose_backends(backends), choose_threads(threads)
     if isinstance(graph, str | os.PathLike):
         graph = load(graph)
     if not isinstance(graph, Graph):
         raise Error(f"expected a graph or the path of a model file, but got {type(graph).__name__}")
     with located(graph.name):
-        model = Model(graph, chosen, count)
+        model = Model(graph, chosen, count, before, after)
     large = sum(value.data.nbytes for value in graph.constants() if value.data is not None) > _WORTH_COLLECTING
     del graph
     if large:
@@ -48,7 +60,14 @@ def compile(
 def choose_backends(backends: Sequence[str | Backend]) -> list[Backend]:
     if isinstance(backends, str) or not isinstance(backends, Sequence) or not backends:
         raise Error(f'backends must be a list such as ["cpu", "ref"], not {backends!r}')
-    return [backend if isinstance(backend, Backend) else named(str(backend)) for backend in backends]
+    registry.discover()
+    # Asking a backend twice would only repeat its refusals.
+    wanted = [ARM_NN_NAMES.get(item, item) if isinstance(item, str) else item for item in backends]
+    chosen = [_backend(item) for position, item in enumerate(wanted) if item not in wanted[:position]]
+    reasons = [f"{backend.name}: {backend.reason}" for backend in chosen if isinstance(backend, Unavailable)]
+    if len(reasons) == len(chosen):
+        raise Error("\n  ".join(["no backend in the list is available:", *reasons]))
+    return chosen
 
 
 def choose_threads(threads: int | None) -> int:
@@ -57,6 +76,14 @@ def choose_threads(threads: int | None) -> int:
     if isinstance(threads, bool) or not isinstance(threads, Integral) or not 1 <= threads <= _MOST_THREADS:
         raise Error(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}")
     return int(threads)
+
+
+def _backend(item: object) -> Backend:
+    if isinstance(item, str):
+        return named(item)
+    if not isinstance(item, Backend):
+        raise Error(f"a backend is a name or an instance of opsmith.backends.Backend, not {item!r}")
+    return item if registry.is_built_in(type(item)) else GuardedBackend(item)
 
 
 def _release_dead_weights() -> None:

@@ -1,20 +1,29 @@
 """The `ref` backend: each operator's NumPy reference, one after another, with no rewrites."""
 
+import inspect
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from opsmith.backends.interface import Backend, Program, Runner
 from opsmith.ir import dims
+from opsmith.ir.blame import blamed
 from opsmith.ir.errors import Error, located
-from opsmith.ir.graph import Graph, Node, Value
-from opsmith.ir.types import Array
+from opsmith.ir.graph import Graph, Node
+from opsmith.ir.operator import Operator
+from opsmith.ir.types import Array, TensorType
 
 
 class RefBackend(Backend):
     name = "ref"
     is_slow = True
+
+    def hardware(self) -> str:
+        return f"NumPy {np.__version__}"
 
     def refusal(self, node: Node) -> None:
         return None
@@ -23,44 +32,98 @@ class RefBackend(Backend):
         return _Interpreted(graph)
 
 
+@dataclass(frozen=True)
+class _Step:
+    """A node, with numbers for its values: nodes and values form cycles, which would keep weights past `close`."""
+
+    op: Operator
+    label: str
+    function: Callable[..., Any] | None  # what the operator's `prepare` gave
+    inputs: list[int]
+    outputs: list[int]
+    types: list[TensorType]
+
+    def evaluate(self, inputs: list[Array], sizes: Mapping[str, int]) -> list[Array]:
+        op = self.op.sized(sizes) if sizes and self.op.is_symbolic else self.op
+        results = op.evaluate(inputs, self.types, self.function)
+        for result, type in zip(results, self.types, strict=True):
+            if result.shape != (expected := type.sized(sizes)):
+                source = "the function from prepare" if self.function else f"{op.kind}.reference"
+                raise Error(f"{source} gives shape {dims.show(result.shape)}, but infer says {dims.show(expected)}")
+        return results
+
+
 class _Interpreted(Program):
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        values = [*graph.inputs.values(), *graph.constants(), *(v for node in graph.nodes for v in node.outputs)]
+        number = {value: position for position, value in enumerate(values)}
+        self.inputs = [number[value] for value in graph.inputs.values()]
+        self.outputs = [number[value] for value in graph.outputs.values()]
+        self.constants = {number[value]: value.data for value in values if value.data is not None}
+        self.readers = Counter({number[value]: count for value, count in graph.readers.items()})
+        with ExitStack() as prepared:
+            self.steps = [
+                _Step(
+                    node.op,
+                    node.label,
+                    _enter(node, prepared),
+                    [number[value] for value in node.inputs],
+                    [number[value] for value in node.outputs],
+                    [value.type for value in node.outputs],
+                )
+                for node in graph.nodes
+            ]
+            self.prepared = prepared.pop_all()
 
     def runner(self) -> Runner:
-        return _Interpreter(self.graph)
+        return _Interpreter(self)
+
+    def close(self) -> None:
+        self.steps, self.constants = [], {}
+        self.prepared.close()
 
 
 class _Interpreter(Runner):
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, program: _Interpreted) -> None:
+        self.program = program
         self.sizes: Mapping[str, int] = {}
 
     def resize(self, sizes: Mapping[str, int]) -> None:
         self.sizes = sizes
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        arrays = dict(zip(self.graph.inputs.values(), inputs, strict=True))
-        unread = Counter(self.graph.readers)
+        program = self.program
+        arrays = program.constants | dict(zip(program.inputs, inputs, strict=True))
+        unread = program.readers.copy()
 
-        def read(value: Value) -> Array:
-            if value.data is not None:
-                return value.data
-            unread[value] -= 1
-            return arrays[value] if unread[value] else arrays.pop(value)
+        def read(number: int) -> Array:
+            unread[number] -= 1
+            return arrays[number] if unread[number] else arrays.pop(number)
 
-        for node in self.graph.nodes:
-            with located(node.label):
-                arrays |= zip(node.outputs, self._evaluate(node, [read(value) for value in node.inputs]), strict=True)
+        for step in program.steps:
+            with located(step.label):
+                arrays |= zip(step.outputs, step.evaluate(list(map(read, step.inputs)), self.sizes), strict=True)
         # Copied, since a result may be a view of an input or of a weight.
-        return [np.array(read(value), order="C") for value in self.graph.outputs.values()]
+        return [np.array(read(number), order="C") for number in program.outputs]
 
-    def _evaluate(self, node: Node, inputs: list[Array]) -> list[Array]:
-        op = node.op.sized(self.sizes) if self.sizes and node.op.is_symbolic else node.op
-        results = op.evaluate(inputs, [value.type for value in node.outputs])
-        for result, value in zip(results, node.outputs, strict=True):
-            if result.shape != (expected := value.type.sized(self.sizes)):
-                raise Error(
-                    f"{op.kind}.reference gives shape {dims.show(result.shape)}, but infer says {dims.show(expected)}"
-                )
-        return results
+
+def _enter(node: Node, prepared: ExitStack) -> Callable[..., Any] | None:
+    """Run the operator's `prepare` up to its `yield`, and leave the rest to `prepared`."""
+    if node.op.prepare is None:
+        return None
+    with located(node.label), blamed(refusals_pass=True):
+        if not inspect.isgeneratorfunction(node.op.prepare):
+            raise Error(f"{node.op.kind}.prepare must yield a function, but has no `yield`")
+        generator = node.op.prepare(*(value.data for value in node.inputs))
+        function = next(generator, None)
+        prepared.callback(_finish, generator, node.label)
+        if not callable(function):
+            raise Error(f"{node.op.kind}.prepare must yield a function, not {type(function).__name__}")
+        return function
+
+
+def _finish(generator: Generator[Any, None, None], label: str) -> None:
+    with located(label), blamed(refusals_pass=True):
+        for _ in generator:
+            generator.close()
+            raise Error("prepare must yield once, but yielded again")

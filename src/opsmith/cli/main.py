@@ -12,6 +12,7 @@ from opsmith.cli.backends import backends
 from opsmith.cli.bench import bench
 from opsmith.cli.demo import demo
 from opsmith.cli.inspect import inspect
+from opsmith.cli.op import op
 from opsmith.cli.output import printable, warn
 from opsmith.cli.run import run
 from opsmith.ir import registry
@@ -31,7 +32,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[backends, bench, demo, inspect, run],
+    commands=[backends, bench, demo, inspect, op, run],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="opsmith", prog_name="opsmith")

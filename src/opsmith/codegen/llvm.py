@@ -36,6 +36,10 @@ def host_architecture() -> str:
     return str(llvm.get_process_triple().split("-")[0].replace("arm64", "aarch64"))
 
 
+def host_processor() -> str:
+    return f"{host_architecture()} {llvm.get_host_cpu_name()}"
+
+
 @functools.cache
 def host_targets() -> tuple[Target, ...]:
     """The targets whose code this processor can run, the best first."""

@@ -13,7 +13,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph, Origin
 from opsmith.ir.types import is_float, unbroadcast
 from opsmith.lang.targets import Target
-from opsmith.runtime import placement
+from opsmith.runtime import parts, placement
 
 
 @dataclass
@@ -72,7 +72,7 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
     kernels: list[KernelSummary] = []
     arena_bytes = 0
     is_fixed = not any(dims.symbols(size) for value in graph.inputs.values() for size in value.shape)
-    for part in placement.split(graph, assignments, backends[0]):
+    for part in parts.split(graph, assignments, backends[0]):
         if isinstance(part.backend, CpuBackend):
             lowered = part.backend.lower(part.graph)
             arena_bytes += lowered.plan.arena_bytes({}, threads) if is_fixed else 0

@@ -38,6 +38,10 @@ class NativeProgram(Program):
     def runner(self) -> "NativeRunner":
         return NativeRunner(self)
 
+    def close(self) -> None:
+        # These are the only references. A traceback may keep the program itself for a long time.
+        del self.weights, self.library
+
 
 class NativeRunner(Runner):
     def __init__(self, program: NativeProgram) -> None:
@@ -95,3 +99,7 @@ class NativeRunner(Runner):
             launch, _ = self.program.steps[frame[FRAME_FAILED]]
             raise Error(f"{listed(launch.origins)}: {launch.complaints[status - 1]}")
         return list(outputs)
+
+    def close(self) -> None:
+        # A later call fails in Python, and does not reach freed memory.
+        del self.frame, self.arena, self.table

@@ -1,0 +1,98 @@
+"""Runs the parts of a graph one after another, as one program. Arrays cross the borders in host memory."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Protocol
+
+from opsmith.backends.interface import Program, Runner
+from opsmith.ir.graph import Graph, Value
+from opsmith.ir.types import Array
+
+
+class Stage(Protocol):
+    """Something that reads some of a graph's values and makes others."""
+
+    @property
+    def inputs(self) -> tuple[Value, ...]: ...
+
+    @property
+    def outputs(self) -> tuple[Value, ...]: ...
+
+    def prepare(self, threads: int) -> Program: ...
+
+
+def prepare(graph: Graph, stages: Sequence[Stage], threads: int) -> Program:
+    ends = tuple(graph.inputs.values()), tuple(graph.outputs.values())
+    if len(stages) == 1 and (stages[0].inputs, stages[0].outputs) == ends:
+        return stages[0].prepare(threads)
+    return _Pipeline(graph, stages, threads)
+
+
+@dataclass(frozen=True)
+class _Wiring:
+    """A stage's values by their numbers, so that the graph and its weights are not kept."""
+
+    inputs: list[int]
+    outputs: list[int]
+    spent: list[int]  # what no later stage reads
+
+
+class _Pipeline(Program):
+    def __init__(self, graph: Graph, stages: Sequence[Stage], threads: int) -> None:
+        values = dict.fromkeys([*graph.inputs.values(), *(value for stage in stages for value in stage.outputs)])
+        number = {value: position for position, value in enumerate(values)}
+        last_use = {value: stage for stage in stages for value in (*stage.inputs, *stage.outputs)}
+        results = set(graph.outputs.values())
+        self.inputs = [number[value] for value in graph.inputs.values()]
+        self.outputs = [number[value] for value in graph.outputs.values()]
+        self.wiring = [
+            _Wiring(
+                [number[value] for value in stage.inputs],
+                [number[value] for value in stage.outputs],
+                [number[value] for value in {*stage.inputs, *stage.outputs} - results if last_use[value] is stage],
+            )
+            for stage in stages
+        ]
+        self.programs: list[Program] = []
+        with ExitStack() as prepared:
+            for stage in stages:
+                self.programs.append(stage.prepare(threads))
+                prepared.callback(self.programs[-1].close)
+            self.prepared = prepared.pop_all()
+
+    def runner(self) -> Runner:
+        return _PipelineRunner(self)
+
+    def close(self) -> None:
+        self.programs = []
+        self.prepared.close()
+
+
+class _PipelineRunner(Runner):
+    def __init__(self, pipeline: _Pipeline) -> None:
+        self.pipeline = pipeline
+        self.runners: list[Runner] = []
+        with ExitStack() as opened:
+            for program in pipeline.programs:
+                self.runners.append(program.runner())
+                opened.callback(self.runners[-1].close)
+            self.opened = opened.pop_all()
+
+    def resize(self, sizes: Mapping[str, int]) -> None:
+        for runner in self.runners:
+            runner.resize(sizes)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        arrays = dict(zip(self.pipeline.inputs, inputs, strict=True))
+        for runner, wiring in zip(self.runners, self.pipeline.wiring, strict=True):
+            arrays.update(zip(wiring.outputs, runner.run([arrays[number] for number in wiring.inputs]), strict=True))
+            for number in wiring.spent:
+                del arrays[number]
+        # Two outputs may be one value, and yet each is the caller's own array.
+        numbers = self.pipeline.outputs
+        return [arrays[n].copy() if n in numbers[:position] else arrays[n] for position, n in enumerate(numbers)]
+
+    def close(self) -> None:
+        self.runners = []
+        self.opened.close()
