@@ -58,6 +58,7 @@ def discover() -> None:
         _started = True
         # What the user has defined so far keeps its name, as if the installed plug-ins had come first.
         own = [{key: item for key, item in table.items() if not registry.is_built_in(item)} for table in _TABLES]
+        kernels = [found for found in _kernels() if not registry.is_built_in(found.kernel)]
         try:
             _import_installed()
             _finished = True
@@ -65,6 +66,8 @@ def discover() -> None:
             _started = _finished  # after an interruption, the next call tries again
             for table, entries in zip(_TABLES, own, strict=True):
                 table.update(entries)
+            for choices in tuned.registered.values():
+                choices.sort(key=lambda found: found not in kernels)
     for name in list(failures):
         _report(name)
 
@@ -136,8 +139,7 @@ def _execute(source: bytes, file: Path) -> ModuleType:
 @contextmanager
 def _importing() -> Iterator[None]:
     """A failure becomes an `Error` with the author's line, and leaves nothing half registered."""
-    before = [dict(table) for table in _TABLES]
-    kernels = [found for choices in tuned.registered.values() for found in choices]
+    before, kernels = [dict(table) for table in _TABLES], _kernels()
     try:
         yield
     except BaseException as error:
@@ -161,6 +163,10 @@ def _withdraw(before: list[dict[Any, Any]], kernels: list[tuned.Implementation])
                 del table[key]
     for choices in tuned.registered.values():
         choices[:] = [found for found in choices if found in kernels or not _is_orphan(found.kernel)]
+
+
+def _kernels() -> list[tuned.Implementation]:
+    return [found for choices in tuned.registered.values() for found in choices]
 
 
 def _is_orphan(definition: Any) -> bool:

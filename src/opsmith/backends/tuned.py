@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from opsmith.ir import registry
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator
 from opsmith.lang.targets import Target
@@ -30,10 +31,12 @@ def tuned(
     applies: Callable[..., bool] = Implementation.applies,
     rows: Callable[..., tuple[int, ...]] = Implementation.rows,
 ) -> Callable[[Function], Function]:
-    """Among the kernels that apply to a node, the one registered last is used."""
+    """Among the kernels that apply to a node, the one registered last is used, and a user's before opsmith's own."""
 
     def register(kernel: Function) -> Function:
-        registered[backend, operator].insert(0, Implementation(kernel, applies, rows))
+        choices = registered[backend, operator]
+        choices.insert(0, Implementation(kernel, applies, rows))
+        choices.sort(key=lambda found: registry.is_built_in(found.kernel))  # a backend registers its own on first use
         return kernel
 
     return register
