@@ -1,6 +1,6 @@
 """opsmith compiles trained neural networks to native code, and runs them."""
 
-from opsmith import lang, ops
+from opsmith import lang, nn, ops
 from opsmith.api import compile, load
 from opsmith.backends.tuned import tuned
 from opsmith.ir.builder import GraphBuilder
@@ -30,6 +30,7 @@ __all__ = [
     "compile",
     "lang",
     "load",
+    "nn",
     "ops",
     "require_at_least",
     "require_equal",

@@ -1,0 +1,47 @@
+"""The plainest layers. Parameters have PyTorch's names and layouts."""
+
+from typing import Any
+
+from opsmith import ops
+from opsmith.ir import dims
+from opsmith.ir.errors import Error
+from opsmith.ir.types import normalize_axis
+from opsmith.nn.checks import shape_of
+from opsmith.nn.module import Module
+from opsmith.nn.parameter import Parameter
+
+
+class Linear(Module):
+    """x @ weight.T + bias."""
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        self.weight: Any = Parameter((out_features, in_features))
+        self.bias: Any = Parameter((out_features,)) if bias else None
+
+    def forward(self, x: Any) -> Any:
+        y = ops.matmul(x, self.weight.T)
+        return y if self.bias is None else ops.add(y, self.bias)
+
+
+class Embedding(Module):
+    """The rows of `weight` that the indices name."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int) -> None:
+        self.weight: Any = Parameter((num_embeddings, embedding_dim))
+
+    def forward(self, indices: Any) -> Any:
+        return ops.gather(self.weight, indices)
+
+
+class Flatten(Module):
+    """Merges the axes from `start_dim` to `end_dim`, both included."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, x: Any) -> Any:
+        shape = shape_of(x)
+        first, last = (normalize_axis(axis, len(shape)) for axis in (self.start_dim, self.end_dim))
+        if first > last:
+            raise Error(f"start_dim {self.start_dim} comes after end_dim {self.end_dim} in {dims.show(shape)}")
+        return x.reshape(*shape[:first], dims.product(shape[first : last + 1]), *shape[last + 1 :])
