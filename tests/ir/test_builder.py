@@ -33,6 +33,14 @@ def test_constants_are_copied_at_once(builder, x):
     assert opsmith.compile(builder.build())(np.float32([[0, 0]])).tolist() == [[2, 4]]
 
 
+def test_an_array_beside_a_value_of_no_builder_is_copied_too(builder, x):
+    array = np.int64([10])
+    builder.output("y", ops.arange(x.shape[0]) + array)
+    graph = builder.build()
+    array[:] = 100
+    assert opsmith.compile(graph)(np.zeros((2, 2), np.float32)).tolist() == [10, 11]
+
+
 def test_nodes_get_stable_names_that_avoid_the_given_ones(builder, x):
     builder.output("y", builder.name("neg_1", ops.relu(ops.neg(ops.neg(Pair()(x)[1])))))
     for graph in builder.build(), builder.build():

@@ -90,7 +90,8 @@ class GraphBuilder:
         copies = {value: Value(value.type, name) for name, value in self._inputs.items()}
         for value in draft.constants():
             name = given.get(value) or (value.name and names.unique(value.name))
-            copies[value] = Value(value.type, name, data=value.data)
+            # An array that met none of this builder's values, as in `ops.arange(n) + array`, is still its user's.
+            copies[value] = constant(value.data if name or value.builder else np.array(value.data), name)
         for node in draft.nodes:
             stem = "/".join(filter(None, [node.name, node.op.function_name]))
             name = self._node_names.get(node) or names.unique(stem)

@@ -104,8 +104,8 @@ def constant(data: Any, name: str = "") -> Value:
 
 
 def as_values(operands: Sequence[Any]) -> list[Value]:
-    """Arrays and numbers become constants. In a user's graph they are copies, since the user may change the arrays."""
-    convert = np.asarray if is_building() else np.array
+    """Arrays and numbers become constants. A builder's are copies, since its user may change the arrays."""
+    convert = np.array if any(isinstance(x, Value) and x.builder is not None for x in operands) else np.asarray
     tensors = [x if isinstance(x, Value) or type(x) in (int, float) else constant(convert(x)) for x in operands]
     dtypes = [x.dtype for x in tensors if isinstance(x, Value)]
     return [x if isinstance(x, Value) else constant(number_beside(x, dtypes)) for x in tensors]
