@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from opsmith.ir import dims
+from opsmith.ir.dim_table import DimTable, read_rows
 from opsmith.ir.dims import Expr
 from tests.support import pick
 
@@ -88,7 +89,10 @@ def test_the_text_is_python_for_the_same_value(rng):
 @pytest.mark.seeds(3)
 def test_a_dimension_survives_json_and_pickle(rng):
     for dim, _ in cases(rng):
-        for copy in dims.from_json(json.loads(json.dumps(dims.to_json(dim)))), pickle.loads(pickle.dumps(dim)):
+        table = DimTable()
+        reference = table.reference(dim)
+        stored = read_rows(json.loads(json.dumps(table.rows)))[reference[0]] if table.rows else reference
+        for copy in stored, pickle.loads(pickle.dumps(dim)):
             assert (copy, hash(copy)) == (dim, hash(dim))
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from opsmith.ir import dims
 from opsmith.ops.activations import Relu, Sigmoid
 from opsmith.ops.conv import Conv, ConvTranspose
 from opsmith.ops.softmax import Softmax
@@ -81,10 +82,11 @@ def test_long_sums_take_several_passes(rng, seed, window, inputs):
     check(lambda x: Relu()(op(x, weight, bias)), normal(rng, 1, 9, 7, inputs), seed=seed)
 
 
-@pytest.mark.seeds(8)
+@pytest.mark.seeds(16)
 def test_planar_input(rng, seed):
     channels = pick(rng, [3, 20])
-    weight, op = normal(rng, 17, 3, 3, channels), Conv(strides=(2, 2), pads=[(1, 1), (1, 1)])
+    size = pick(rng, [1, 3])
+    weight, op = normal(rng, 17, size, size, channels), Conv(strides=(2, 2), pads=[(1, 1), (1, 1)])
     x = normal(rng, 2, channels, 23, 37)
     free = free_axes(rng, [0, 2, 3], chance=0.5)
     check(
@@ -109,6 +111,26 @@ def test_transposed(rng, seed):
         check(op, x, weight, bias, seed=seed)
     else:
         check(lambda x: op(x, weight, bias), x, seed=seed, free=free_axes(rng, range(rank + 1)))
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_few_channels_with_any_stride(rng, size):
+    weight, op, x = normal(rng, 5, size, size, 3), Conv(pads=[(1, 0), (2, 1)]), normal(rng, 1, 3, 6, 7)
+    check(lambda x: op(x.transpose(0, 2, 3, 1), weight), x, free={(0, 2): "height", (0, 3): "width"})
+    check(lambda x: op(x.transpose(0, 2, 3, 1)[..., ::-1], weight), x)
+
+
+def test_free_sizes_stay_quick_to_compile_through_many_layers(rng):
+    """Each layer's size mentions the last one's several times. Walked as a tree, this would never finish."""
+
+    def network(x):
+        for _ in range(30):
+            size = x.shape[1]
+            total = dims.maximum(dims.maximum(size // 2, size % 7) % 3, size % 5 - 1)
+            x = Conv(pads=[(total // 2, total - total // 2)])(x, np.ones((1, 2, 1), np.float32))
+        return x
+
+    check(network, normal(rng, 1, 50, 1), free={(0, 1): "length"})
 
 
 def test_by_hand():

@@ -14,7 +14,7 @@ def test_products(rng, seed):
     left, right = pick(rng, BATCHES)
     a = normal(rng, depth) if rng.random() < 0.15 else normal(rng, *left, rows, depth)
     b = normal(rng, depth) if rng.random() < 0.15 else normal(rng, *right, depth, columns)
-    free = free_axes(rng, range(a.ndim - 2, a.ndim - 1))
+    free = free_axes(rng, range(max(a.ndim - 2, 0), a.ndim), chance=0.5)
     if rng.random() < 0.5:
         check(lambda a: MatMul()(a, b) + 1, a, seed=seed, free=free)
     else:

@@ -41,6 +41,10 @@ def test_chains_of_views(rng, seed):
     check(chain, x, seed=seed, free=free_axes(rng, range(3)), tolerance=0)
 
 
+def test_reshaping_an_empty_batch(rng):
+    check(lambda x: Reshape(shape=(x.shape[0], -1))(x), normal(rng, 0, 2, 3), free={(0, 0): "batch"})
+
+
 @pytest.mark.seeds(24)
 def test_pad(rng, seed):
     x = normal(rng, *integers(rng, 1, 9, rng.integers(1, 5)))

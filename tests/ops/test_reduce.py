@@ -55,5 +55,7 @@ def test_normalization(rng, seed):
     check(Standardize(axes=pick(rng, [(-1,), (1, 2), (1, 2, 3)])), x, seed=seed, free=free_axes(rng, range(4)))
 
 
-def test_a_large_mean_keeps_its_accuracy():
-    check(Mean(axes=(1, 2)), np.full((1, 640, 640, 16), 0.1, np.float32))
+@pytest.mark.parametrize(("shape", "axes"), [((640, 640, 16), (0, 1)), ((1 << 19, 16), (0,)), ((1 << 23,), (0,))])
+def test_a_large_mean_keeps_its_accuracy(shape, axes):
+    # Two levels of at most 2,048 terms lose up to 2,048 * 6e-8. One running sum is off by more than 1e-3 here.
+    check(Mean(axes=axes), np.full(shape, 0.1, np.float32), tolerance=1.2e-4)

@@ -21,7 +21,7 @@ def test_a_composed_norm_or_softmax_is_one_kernel(rng, seed):
     for function in (
         lambda x: rms_norm(x, weight),
         lambda x: softmax(x, pick(rng, [1, 2])),
-        lambda x: ops.standardize(x, (1, 2)) * weight + 1 if not free else ops.standardize(x),
+        lambda x: ops.standardize(x, (1, 2)) * weight + 1,
         lambda x: ops.sqrt(ops.sum(x * x, 1)),
     ):
         assert kernel_kinds(check(function, x, seed=seed, free=free)) == ["fusedrows"]

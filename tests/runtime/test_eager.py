@@ -6,6 +6,7 @@ import pytest
 
 import opsmith
 from opsmith import lang, ops
+from opsmith.backends import tuned
 from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.backends.cpu.program import NativeRunner
 from opsmith.runtime import eager
@@ -76,6 +77,22 @@ def test_a_kernel_that_needs_constant_sizes_gets_them():
                     y[i] = x[x.shape[0] - 1 - i]
 
     assert [Unrolled()(np.arange(size)).tolist() for size in (2, 3)] == [[1, 0], [2, 1, 0]]
+
+
+def test_a_tuned_kernel_that_arrives_later_is_used():
+    class Marked(opsmith.Elementwise, register=False):
+        def reference(self, x):
+            return x
+
+        def formula(self, x):
+            return x
+
+    assert Marked()(1.0) == 1
+    opsmith.tuned("cpu", Marked)(lambda op, y, x: lang.apply(lambda value: value + 1, y, x))
+    try:
+        assert Marked()(1.0) == 2
+    finally:
+        del tuned.registered["cpu", Marked]
 
 
 def test_ways_to_call(rng):

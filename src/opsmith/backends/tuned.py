@@ -22,6 +22,7 @@ class Implementation:
 
 
 registered: defaultdict[tuple[str, type[Operator]], list[Implementation]] = defaultdict(list)
+on_change: list[Callable[[], None]] = []  # clears what has been built from the kernels registered so far
 
 
 def tuned(
@@ -35,6 +36,8 @@ def tuned(
 
     def register(kernel: Function) -> Function:
         choices = registered[backend, operator]
+        for forget in on_change:
+            forget()
         choices.insert(0, Implementation(kernel, applies, rows))
         choices.sort(key=lambda found: registry.is_built_in(found.kernel))  # a backend registers its own on first use
         return kernel

@@ -14,7 +14,6 @@ _HIGHEST_MULTIPLIED = 4  # each product rounds, so higher powers of floats go th
 
 
 def reshaped(x: Value, shape: Iterable[Dim]) -> Value:
-    # Settle a -1 now, since it could not be worked out at run time from an empty batch.
     resolved = Reshape(shape=tuple(shape)).resolved(x.shape)
     return x if resolved == x.shape else Reshape(shape=resolved)(x)
 

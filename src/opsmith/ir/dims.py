@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -14,22 +17,27 @@ Monomial: TypeAlias = tuple[Atom, ...]
 
 
 class Expr:
-    """An integer polynomial of atoms, kept in one normal form so that equal sizes compare equal."""
+    """An integer polynomial of atoms, kept in one normal form so that equal sizes compare equal.
 
-    __slots__ = ("_hash", "terms")
+    A layer's size can mention the one before it several times, so nothing here may walk an expression as a tree:
+    it is compared by a digest, and what is derived from it is kept.
+    """
 
     def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
         self.terms = terms
-        self._hash = hash(terms)
+        self._digest = hashlib.blake2b(repr(terms).encode(), digest_size=16).hexdigest()
 
     def __hash__(self) -> int:
-        return self._hash
+        return hash(self._digest)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expr, (self.terms,)
 
+    def __deepcopy__(self, _: object) -> Expr:
+        return self
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self.terms == other.terms
+        return isinstance(other, Expr) and self._digest == other._digest
 
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, Expr | Integral):
@@ -66,14 +74,32 @@ class Expr:
         return other - other // self * self
 
     def __str__(self) -> str:
+        return self._text
+
+    def __repr__(self) -> str:
+        return f"Expr({self._digest})"
+
+    @cached_property
+    def _text(self) -> str:
         parts = []
         for monomial, coefficient in self.terms:
             factors = [str(abs(coefficient))] if abs(coefficient) != 1 or not monomial else []
             parts.append(("- " if coefficient < 0 else "+ ") + "*".join([*factors, *map(_show, monomial)]))
-        return " ".join(parts).removeprefix("+ ")
+        text = " ".join(parts).removeprefix("+ ")
+        return text if self.name or len(text) <= _LONGEST_TEXT else f"f({', '.join(sorted(self._symbols))})"
 
-    def __repr__(self) -> str:
-        return f"Expr({self.terms!r})"
+    @cached_property
+    def _symbols(self) -> frozenset[str]:
+        atoms = [atom for monomial, _ in self.terms for atom in monomial]
+        return frozenset().union(*({a} if isinstance(a, str) else symbols(a[1]) | symbols(a[2]) for a in atoms))
+
+    @cached_property
+    def _is_nonnegative(self) -> bool:
+        return all(c > 0 and all(map(_atom_is_nonnegative, monomial)) for monomial, c in self.terms)
+
+    @cached_property
+    def _typical(self) -> int:
+        return _value(self, lambda _: 256, typical)
 
     @property
     def name(self) -> str | None:
@@ -84,6 +110,9 @@ class Expr:
 
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
+Sizes: TypeAlias = Mapping[str, int] | Callable[[str], int]
+
+_LONGEST_TEXT = 1000  # a longer expression is shown only as a function of its symbols
 
 
 def symbol(name: str) -> Expr:
@@ -109,51 +138,26 @@ def maximum(a: Dim, b: Dim) -> Dim:
 
 def is_nonnegative(dim: Dim) -> bool:
     """Whether `dim` is provably at least zero, whatever its symbols are."""
-    return all(c > 0 and all(map(_atom_is_nonnegative, monomial)) for monomial, c in _terms(dim))
+    return dim._is_nonnegative if isinstance(dim, Expr) else dim >= 0
 
 
-def evaluate(dim: Dim, sizes: Mapping[str, int] | Callable[[str], int]) -> int:
+def evaluate(dim: Dim, sizes: Sizes) -> int:
     """The value of `dim`, given the value of each symbol."""
-    if not isinstance(dim, Expr):
-        return dim
-    total = 0
-    for monomial, value in dim.terms:
-        for atom in monomial:
-            if isinstance(atom, str):
-                value *= sizes(atom) if callable(sizes) else sizes[atom]
-            else:
-                value *= _FUNCTIONS[atom[0]](evaluate(atom[1], sizes), evaluate(atom[2], sizes))
-        total += value
-    return total
+    return evaluator(sizes)(dim) if isinstance(dim, Expr) else dim
 
 
-def symbols(dim: Dim) -> set[str]:
-    found: set[str] = set()
-    for monomial, _ in _terms(dim):
-        for atom in monomial:
-            found |= {atom} if isinstance(atom, str) else symbols(atom[1]) | symbols(atom[2])
-    return found
+def evaluator(sizes: Sizes) -> Callable[[Dim], int]:
+    """`evaluate` for many dimensions, working out each distinct expression once."""
+    return functools.partial(_evaluate, sizes if callable(sizes) else sizes.__getitem__, {})
+
+
+def symbols(dim: Dim) -> frozenset[str]:
+    return dim._symbols if isinstance(dim, Expr) else frozenset()
 
 
 def typical(dim: Dim) -> int:
     """A stand-in for a size that is not known yet. It may steer a choice, never a result."""
-    return evaluate(dim, lambda _: 256)
-
-
-def to_json(dim: Dim) -> Any:
-    if not isinstance(dim, Expr):
-        return dim
-    return [[[a if isinstance(a, str) else [a[0], to_json(a[1]), to_json(a[2])] for a in m], c] for m, c in dim.terms]
-
-
-def from_json(data: Any) -> Dim:
-    if isinstance(data, int):
-        return data
-
-    def atom(item: Any) -> Atom:
-        return item if isinstance(item, str) else (item[0], from_json(item[1]), from_json(item[2]))
-
-    return Expr(tuple((tuple(map(atom, monomial)), coefficient) for monomial, coefficient in data))
+    return dim._typical if isinstance(dim, Expr) else dim
 
 
 def show(shape: Iterable[Dim]) -> str:
@@ -165,6 +169,23 @@ _FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "min": min,
     "max": max,
 }
+
+
+def _evaluate(size_of: Callable[[str], int], known: dict[Expr, int], dim: Dim) -> int:
+    if not isinstance(dim, Expr):
+        return dim
+    if (value := known.get(dim)) is None:
+        value = known[dim] = _value(dim, size_of, functools.partial(_evaluate, size_of, known))
+    return value
+
+
+def _value(dim: Expr, size_of: Callable[[str], int], inner: Callable[[Dim], int]) -> int:
+    total = 0
+    for monomial, value in dim.terms:
+        for atom in monomial:
+            value *= size_of(atom) if isinstance(atom, str) else _FUNCTIONS[atom[0]](inner(atom[1]), inner(atom[2]))
+        total += value
+    return total
 
 
 def _atom(atom: Atom) -> Expr:

@@ -15,6 +15,7 @@ from opsmith.lang.tracer import target
 from opsmith.lang.values import Traced
 
 Place = tuple[Any, ...]  # for each axis a position, or for one of them a span
+_LONGEST_LINE = 256  # steps of a reduction between subtotals
 
 
 def spans(size: Dim, width: int | None = None, part: tuple[Position, int] | None = None) -> Iterator[Span]:
@@ -124,12 +125,11 @@ class Row:
         total = var(identity.spread(self.lanes))
         for line in self._lines():
             # A subtotal for each line keeps the rounding error of a long sum small.
-            subtotal = var(identity.spread(self.lanes)) if len(self.axes) > 1 else total
+            subtotal = var(identity.spread(self.lanes))
             for place in line:
                 value = element(place).spread(_lanes(place)).take(range(self.lanes), identity.instruction.detail)
                 subtotal.value = combine(subtotal.value, value)
-            if subtotal is not total:
-                total.value = combine(total.value, subtotal.value)
+            total.value = combine(total.value, subtotal.value)
         return total.value if self.along is None else total.value.fold(combine)
 
     def _lines(self) -> Iterator[Iterator[Place]]:
@@ -138,9 +138,12 @@ class Row:
             return
         inner = self.axes[-1] if self.along is None else self.along
         outer_axes = [axis for axis in self.axes if axis != inner]
-        for outer in nested(*(self.shape[axis] for axis in outer_axes)):
+        size, length = self.shape[inner], _LONGEST_LINE * (1 if self.along is None else self.lanes)
+        for *outer, piece in nested(*(self.shape[axis] for axis in outer_axes), dims.ceil_divide(size, length)):
             place = dict(enumerate(self.first)) | dict(zip(outer_axes, outer, strict=True))
-            steps = loop(self.shape[inner]) if self.along is None else spans(self.shape[inner], self.lanes)
+            steps: Iterator[Index | Span] = spans(size, self.lanes, (piece, length))
+            if self.along is None:
+                steps = (index(span.start) for span in spans(size, 1, (piece, length)))
             yield (tuple((place | {inner: step}).values()) for step in steps)
 
 

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.errors import Error
+from opsmith.ir.example import Example
 from opsmith.ir.graph import Value
 from opsmith.ir.layout import replaced
 from opsmith.ir.types import FLOATS, Array, TensorType, common_dtype, widened
@@ -49,6 +51,12 @@ class Convolution(Windowed, register=False):
 class Conv(Convolution):
     """Convolution in any number of dimensions, grouped or depthwise, with an optional bias."""
 
+    examples = [
+        Example(("b", "h", "w", 13), (19, 3, 2, 13), (19,), pads=((1, 1), (0, 1)), strides=(1, 2)),
+        Example(("b", "w", 19), (19, 3, 1), groups=19, dilations=(2,), pads=((2, 2),)),
+        Example((1, "h", 18, 32), (32, 3, 3, 32), pads=((1, 1), (1, 1))),
+    ]
+
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
         space = output_space(self.checked_axes(x, weight, bias))
         return x.with_shape((x.shape[0], *space, weight.shape[0]))
@@ -71,8 +79,14 @@ class ConvTranspose(Convolution):
 
     output_padding: tuple[int, ...] = ()
 
+    examples = [
+        Example(("b", "w", 4), (6, 3, 2), (6,), groups=2, strides=(2,), pads=((1, 0),), output_padding=(1,)),
+        Example((1, "h", 5, 3), (2, 2, 3, 3), strides=(2, 1), dilations=(1, 2)),
+    ]
+
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
-        return x.with_shape((x.shape[0], *self._space(self.checked_axes(x, weight, bias)), weight.shape[0]))
+        space = self._space(self.checked_axes(x, weight, bias))
+        return x.with_shape((x.shape[0], *space, weight.shape[0]))
 
     def reference(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
         axes: list[Any] = self.window_axes(x.shape, weight.shape[1:-1])
@@ -90,8 +104,10 @@ class ConvTranspose(Convolution):
         """Outputs that are equal modulo the stride see the same taps, so each such phase is a plain convolution."""
         axes = self.window_axes(x.shape, weight.shape[1:-1])
         rank, outputs, strides = len(axes), weight.shape[0], [axis.stride for axis in axes]
-        for number, axis in enumerate(axes):
-            weight = _split_into_phases(weight, 1 + 2 * number, axis)
+        # Without a stride there is one phase, and the convolution can do the dilating.
+        dilations = [axis.dilation if axis.stride == 1 else 1 for axis in axes]
+        for number, (axis, left) in enumerate(zip(axes, dilations, strict=True)):
+            weight = _split_into_phases(weight, 1 + 2 * number, replace(axis, dilation=axis.dilation // left))
         # From (outputs, taps, phase, taps, phase, ..., inputs) to (groups, phases, outputs per group, taps, inputs).
         weight = Reshape(shape=(self.groups, outputs // self.groups, *weight.shape[1:]))(weight)
         weight = Transpose(order=(0, *range(3, 2 * rank + 2, 2), 1, *range(2, 2 * rank + 3, 2)))(weight)
@@ -99,8 +115,9 @@ class ConvTranspose(Convolution):
 
         space = self._space(axes)
         counts = [dims.ceil_divide(axis.before + size, axis.stride) for axis, size in zip(axes, space, strict=True)]
-        sizes = zip(weight.shape[1:], counts, axes, strict=False)
-        y = Conv(groups=self.groups, pads=tuple((t - 1, dims.maximum(n - a.size, 0)) for t, n, a in sizes))(x, weight)
+        sizes = zip(weight.shape[1:], dilations, counts, axes, strict=False)
+        pads = tuple(((taps - 1) * step, dims.maximum(count - axis.size, 0)) for taps, step, count, axis in sizes)
+        y = Conv(groups=self.groups, dilations=tuple(dilations), pads=pads)(x, weight)
 
         batch, *cells, _ = y.shape
         y = Reshape(shape=(batch, *cells, self.groups, *strides, outputs // self.groups))(y)

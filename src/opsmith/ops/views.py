@@ -1,12 +1,14 @@
 """Operators that only look at a tensor in another way. Where strides allow, they move no data."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.errors import Error
+from opsmith.ir.example import Example
+from opsmith.ir.graph import Value
 from opsmith.ir.layout import Layout, inverse, replaced
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import Array, TensorType
@@ -18,6 +20,16 @@ class Reshape(Operator):
     shape: tuple[Dim, ...]
 
     folds_dims = True
+    examples = [
+        Example(("m", "n", 6), shape=(-1, 3)),
+        Example(("m", "n"), shape=(dims.symbol("n"), 1, dims.symbol("m"))),
+    ]
+
+    def __call__(self, *inputs: Any, out: Any = None) -> Any:
+        if -1 in self.shape and len(inputs) == 1 and isinstance(inputs[0], Value):
+            # Settled now, since an empty batch would leave it open when the graph runs.
+            return self.replace(shape=self.resolved(inputs[0].shape))(*inputs, out=out)
+        return super().__call__(*inputs, out=out)
 
     def resolved(self, source: Shape) -> Shape:
         """The shape with its -1 worked out."""
@@ -54,6 +66,7 @@ class Transpose(Operator):
     order: tuple[int, ...]
 
     folds_dims = True
+    examples = [Example(("m", "n"), order=(1, 0)), Example(("m", 3, "n"), order=(2, 0, 1))]
 
     def infer(self, x: TensorType) -> TensorType:
         if sorted(self.order) != list(range(x.rank)):
@@ -79,6 +92,7 @@ class Slice(Operator):
     step: int = 1
 
     folds_dims = True
+    examples = [Example(("m", "n"), axis=-1, start=1, stop=-1, step=2), Example(("m", "n"), axis=0, start=4, step=-3)]
 
     def bounds(self, size: Dim) -> tuple[Dim, Dim]:
         """The first position, and how many there are."""
@@ -121,6 +135,7 @@ class Expand(Operator):
     shape: tuple[Dim, ...]
 
     folds_dims = True
+    examples = [Example(("m", 1), shape=(2, 1, 19)), Example(("n",), shape=(3, dims.symbol("n")))]
 
     def infer(self, x: TensorType) -> TensorType:
         for size in self.shape:

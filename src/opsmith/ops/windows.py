@@ -37,6 +37,9 @@ class Axis:
         room = self.before + self.size + self.after - self.reach
         if not ceil_mode:
             return room // self.stride + 1
+        if isinstance(self.after, int) and self.after < self.reach:
+            # The usual case, in a form that mentions a free size once.
+            return (self.before + self.size + min(self.after - self.reach + self.stride - 1, -1)) // self.stride + 1
         count = dims.ceil_divide(room, self.stride) + 1
         return dims.minimum(count, dims.maximum(dims.ceil_divide(self.before + self.size, self.stride), count - 1))
 

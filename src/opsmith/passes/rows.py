@@ -19,9 +19,6 @@ from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.reduce import Reduction
 from opsmith.passes.merging import MOST_STEPS, Merged, merge_groups, wired
 
-_SMALL = 1 << 16  # elements; a larger tensor with few rows needs its threads more than it needs fusion
-_FEW_ROWS = 8
-
 
 class FusedRows(Merged, register=False):
     """Element-wise steps and reductions, all of which reduce the same axes of one shape."""
@@ -125,10 +122,8 @@ class _Finder:
             return []
         reduction = self.latest[root]
         rows = _rows_of(reduction)
-        if root is not reduction:
-            size, count = (dims.typical(dims.product(shape)) for shape in (rows.shape, rows.kept))
-            if root.outputs[0].shape != rows.shape or (size > _SMALL and count < _FEW_ROWS):
-                return []
+        if root is not reduction and root.outputs[0].shape != rows.shape:
+            return []
         members: dict[Node | None, None] = {}
         waiting = [-self.positions[root]]
         while waiting and len(members) < MOST_STEPS:

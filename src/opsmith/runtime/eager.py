@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
+import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+import opsmith.backends.cpu.backend  # noqa: F401  (its kernels register now, and not in the middle of a call)
 from opsmith import backends
+from opsmith.backends import tuned
 from opsmith.backends.interface import Runner
 from opsmith.ir import dims
 from opsmith.ir.errors import Error, locate
@@ -112,6 +115,7 @@ class _Variant:
         placement.warn_of_fallbacks(assignments)
         backend = chosen[any(assignment.refusals for assignment in assignments.values())]
         self.program = backend.prepare(graph, usable_cores())
+        weakref.finalize(self, self.program.close).atexit = False
         self.outputs = [value.type for value in graph.outputs.values()]
 
 
@@ -166,6 +170,7 @@ class _Compiled:
 
 
 _compiled = functools.lru_cache(_MOST_OPERATORS)(_Compiled)
+tuned.on_change.append(_compiled.cache_clear)
 
 
 def _built(graph: Graph) -> _Variant | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from opsmith.backends.interface import Backend
 from opsmith.ir.errors import Error, locate, located
@@ -70,6 +70,9 @@ class Model:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise Error("a model holds machine code, so it cannot be pickled or copied; share it, or compile it again")
 
     def __repr__(self) -> str:
         outputs = ", ".join(f"{name!r}: {type}" for name, type in self._outputs.items())

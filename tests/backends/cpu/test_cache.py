@@ -7,7 +7,7 @@ import opsmith
 from opsmith.backends.cpu import backend, threads
 from opsmith.backends.cpu.cache import Cache, digest
 from opsmith.codegen import llvm
-from opsmith.ops.activations import Relu
+from opsmith.ops.activations import LeakyRelu, Relu
 from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.matmul import MatMul
 from tests.support import TARGETS, assert_close, graph_of, native, normal
@@ -57,6 +57,21 @@ def test_each_target_gets_its_own_code(folder, work):
     for target in TARGETS:
         native(graph_of(Relu(), ROWS), target)
     assert work == ["lower", "compile_object"] * len(TARGETS)
+
+
+def test_checked_code_and_another_release_have_their_own_plans(folder, work, monkeypatch):
+    compile_and_check()
+    monkeypatch.setattr(backend, "_own_source", lambda: "another release")
+    compile_and_check()
+    monkeypatch.setenv("OPSMITH_CHECKED", "1")
+    compile_and_check()
+    assert work == ["lower", "compile_object", "lower", "lower", "compile_object"]
+
+
+def test_attributes_that_only_compare_equal_do_not_share_a_kernel():
+    x = np.array([-1], np.float32)
+    outputs = native(graph_of(lambda x: [LeakyRelu(alpha=alpha)(x) for alpha in (0.0, -0.0)], x))(x)
+    assert np.signbit(outputs).ravel().tolist() == [True, False]
 
 
 def test_a_users_operator_is_never_stale(folder):

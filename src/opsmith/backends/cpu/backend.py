@@ -13,6 +13,7 @@ from opsmith.backends.cpu.lowering import Lowered, lower
 from opsmith.backends.cpu.program import NativeProgram
 from opsmith.backends.interface import Backend
 from opsmith.codegen import llvm
+from opsmith.ir import registry
 from opsmith.ir.blame import blamed
 from opsmith.ir.errors import Error, located
 from opsmith.ir.fingerprint import fingerprint
@@ -87,7 +88,7 @@ class CpuBackend(Backend):
         """None if code from outside opsmith takes part: anything may shape it, so only its trace can identify it."""
         authors = [type(node.op) for node in graph.nodes]
         kernels = [found.kernel for choices in tuned.registered.values() for found in choices]
-        if not all(item.__module__.startswith("opsmith.") for item in (*authors, *kernels)):
+        if not all(map(registry.is_built_in, (*authors, *kernels))):
             return None
         return digest(fingerprint(graph), _own_source(), llvm.identity(self.target), str(self.checked))
 

@@ -1,11 +1,11 @@
 """A compiled graph as plain data: what the cache keeps, and all that a warm start needs beside code and weights."""
 
-import functools
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass
 
 from opsmith.ir import dims
+from opsmith.ir.dim_table import DimTable, read_rows
 from opsmith.ir.dims import Dim
 from opsmith.ir.graph import Origin
 from opsmith.lang.storage import WORKERS
@@ -44,11 +44,15 @@ class Plan:
         return locate(self.slots, evaluator(sizes, threads))[1]
 
     def to_bytes(self) -> bytes:
-        return json.dumps(astuple(self), default=lambda size: {"dim": dims.to_json(size)}).encode()
+        table = DimTable()
+        body = json.dumps(astuple(self), default=lambda size: {"dim": table.reference(size)})
+        return f"{json.dumps(table.rows)}\n{body}".encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Plan":
-        launches, slots, weight_bytes = json.loads(data, object_hook=lambda size: dims.from_json(size["dim"]))
+        rows, body = data.split(b"\n")
+        sizes = read_rows(json.loads(rows))
+        launches, slots, weight_bytes = json.loads(body, object_hook=lambda size: sizes[size["dim"][0]])
         return cls(
             tuple(
                 Launch(
@@ -68,4 +72,4 @@ class Plan:
 
 def evaluator(sizes: Mapping[str, int], threads: int) -> Callable[[Dim], int]:
     """Evaluates a plan's sizes, each distinct one once."""
-    return functools.cache(functools.partial(dims.evaluate, sizes={**sizes, str(WORKERS): threads}))
+    return dims.evaluator({**sizes, str(WORKERS): threads})

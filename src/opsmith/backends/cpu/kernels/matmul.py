@@ -19,7 +19,9 @@ def _rows(op: MatMul, a: Value, b: Value) -> tuple[int, ...]:
 def matmul(op: MatMul, y: Buffer, a: Buffer, b: Buffer) -> None:
     has_rows, has_columns = int(a.rank > 1), int(b.rank > 1)
     batch = y.shape[: y.rank - has_rows - has_columns]
-    depth, columns = a.shape[-1], b.shape[-1] if has_columns else 1
+    # The two depths are equal, but only one of them may be a constant.
+    depth = min(b.shape[-1 - has_columns], a.shape[-1], key=lambda size: not isinstance(size, int))
+    columns = b.shape[-1] if has_columns else 1
     if all(size == 1 for size in b.shape[:-2]):
         # With one right operand, the batch is only more rows.
         source, a, y = b, a.grouped(a.rank - 1, 1), y.grouped(y.rank - has_columns, has_columns)
@@ -33,8 +35,8 @@ def matmul(op: MatMul, y: Buffer, a: Buffer, b: Buffer) -> None:
         product.run((), 1, lambda *_: Operands(lambda row, _: a.at(row), right, y))
         return
 
-    a = (a if has_rows else a.grouped(0, 1)).broadcast((*batch, y.shape[-2] if has_rows else 1, depth))
-    b, y = b.broadcast((*batch, depth, columns)), y.grouped(*[1] * len(batch), has_rows, 1)
+    a = (a if has_rows else a.grouped(0, 1)).broadcast((*batch, y.shape[-2] if has_rows else 1, a.shape[-1]))
+    b, y = b.broadcast((*batch, *b.shape[-2:])), y.grouped(*[1] * len(batch), has_rows, 1)
 
     def operands(position: Sequence[Index], _: Index) -> Operands:
         return Operands(lambda row, _: a.at(*position, row), b.at(*position), y.at(*position))
