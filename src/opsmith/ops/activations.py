@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from opsmith import lang
+from opsmith.ir.example import Example
 from opsmith.ir.types import NUMBERS, Array, widened
 from opsmith.lang import Traced
 from opsmith.ops.elementwise import Elementwise
@@ -33,6 +34,7 @@ class Clip(Elementwise):
     high: float = math.inf
 
     cheap = True
+    examples = [Example(("m", "n"), low=-0.5, high=1.0), Example(("n",), low=0.0)]
 
     def reference(self, x: Array) -> Array:
         return np.minimum(np.maximum(x, self.low), self.high)

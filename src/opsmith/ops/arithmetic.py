@@ -3,6 +3,7 @@
 import numpy as np
 
 from opsmith import lang
+from opsmith.ir.example import Example
 from opsmith.ir.types import ALL_DTYPES, NUMBERS, Array, TensorType, is_float
 from opsmith.lang import Traced
 from opsmith.ops.elementwise import Elementwise
@@ -127,6 +128,11 @@ class Cast(Arithmetic):
     dtype: str
 
     dtypes = ALL_DTYPES
+    examples = [
+        Example(("m", "n"), dtype="float32"),
+        Example(("m", "n"), dtype="int64"),
+        Example(("m", "n"), dtype="bool"),
+    ]
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(self.dtype, x.shape)

@@ -7,6 +7,7 @@ import numpy as np
 
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error
+from opsmith.ir.example import Example
 from opsmith.ir.layout import Layout
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import Array, TensorType, common_dtype
@@ -20,6 +21,7 @@ class Concat(Operator):
     source_names = {"onnx": "Concat"}
     folds_dims = True
     aligned_inputs = True
+    examples = [Example(("m", "a"), ("m", "b"), axis=-1), Example(("a", "n"), (1, "n"), ("b", "n"), axis=0)]
 
     def infer(self, first: TensorType, *others: TensorType) -> TensorType:
         axis, shape = first.axis(self.axis), list(first.shape)

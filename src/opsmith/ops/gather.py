@@ -12,6 +12,7 @@ from opsmith import lang
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
+from opsmith.ir.example import Example
 from opsmith.ir.layout import replaced
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import INT32, INT64, Array, TensorType, normalize_axes, widened
@@ -26,6 +27,10 @@ class Gather(Operator):
     axis: int = 0
 
     takes_epilogue = True
+    examples = [
+        Example(("m", "n"), np.array([[0, -1], [2, 1]])),
+        Example(("m", "n"), np.array([1, -2, 0], np.int32), axis=1),
+    ]
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         axis = x.axis(self.axis)
@@ -63,6 +68,10 @@ class Resample(Operator):
     axes: tuple[int, ...]
 
     takes_epilogue = True
+    examples = [
+        Example(("m", "n"), np.array([[0, 2, -1, 99]]), axes=(0,)),
+        Example(("m", "n"), TensorType(INT64, (2, "k")), (2, "k"), axes=(1,)),
+    ]
 
     def infer(self, x: TensorType, *tables: TensorType) -> TensorType:
         axes, shape = normalize_axes(self.axes, x.rank), x.shape

@@ -4,6 +4,7 @@ import numpy as np
 
 from opsmith import lang
 from opsmith.ir import conditions
+from opsmith.ir.example import Example
 from opsmith.ir.types import ALL_DTYPES, BOOL, NUMBERS, Array, TensorType, common_dtype
 from opsmith.lang import Traced
 from opsmith.ops.elementwise import Elementwise
@@ -135,6 +136,10 @@ class Where(Logical):
     """a where the condition holds, b elsewhere."""
 
     source_names = {"onnx": "Where"}
+    examples = [
+        Example(("m", "n"), TensorType("float32", ("n",)), TensorType("float32", ("m", 1))),
+        Example(("n",), TensorType("int64", ()), TensorType("int64", ("m", "n"))),
+    ]
 
     def infer(self, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
         return TensorType(common_dtype(a, b), conditions.broadcast(condition.shape, a.shape, b.shape))

@@ -7,6 +7,7 @@ import numpy as np
 from opsmith.ir import conditions
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
+from opsmith.ir.example import Example
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import NUMBERS, Array, TensorType, common_dtype, widened
 
@@ -17,6 +18,7 @@ class MatMul(Operator, name="matmul"):
     source_names = {"onnx": "MatMul"}
     dtypes = NUMBERS
     takes_epilogue = True
+    examples = [Example(("m", "k"), ("k", "n")), Example(("b", 1, "m", "k"), (2, "k", 5)), Example(("k",), ("k", "n"))]
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         complaint = f"{a} and {b} cannot be multiplied: the rows of one must be as long as the columns of the other"

@@ -4,6 +4,7 @@ import numpy as np
 
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error
+from opsmith.ir.example import Example
 from opsmith.ir.graph import Value
 from opsmith.ir.layout import replaced
 from opsmith.ir.operator import Operator
@@ -20,6 +21,7 @@ class BatchNorm(Operator):
     epsilon: float = 1e-5
 
     dtypes = FLOATS
+    examples = [Example(("m", "n"), *[("n",)] * 4), Example((2, "c", "n"), *[("c",)] * 4, axis=1, epsilon=1e-3)]
 
     def infer(self, x: TensorType, *statistics: TensorType) -> TensorType:
         common_dtype(x, *statistics)
@@ -47,6 +49,7 @@ class Standardize(Operator):
     epsilon: float = 1e-5
 
     dtypes = FLOATS
+    examples = [Example(("m", "n")), Example(("m", 3, "n"), axes=(0, 1), epsilon=1e-3)]
 
     def infer(self, x: TensorType) -> TensorType:
         normalize_axes(self.axes, x.rank)

@@ -7,6 +7,7 @@ import numpy as np
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
+from opsmith.ir.example import Example
 from opsmith.ir.graph import Value, constant
 from opsmith.ir.layout import replaced
 from opsmith.ir.operator import Operator
@@ -24,6 +25,13 @@ class Pad(Operator):
 
     pads: tuple[tuple[Dim, Dim], ...]
     mode: Literal["constant", "edge", "reflect", "wrap"] = "constant"
+
+    examples = [
+        Example(("m", "n"), (), pads=((1, 0), (2, 3))),
+        Example((3, "n"), pads=((0, 1), (4, 2)), mode="edge"),
+        Example((3, "n"), pads=((0, 1), (4, 2)), mode="reflect"),
+        Example((3, "n"), pads=((0, 1), (4, 2)), mode="wrap"),
+    ]
 
     def infer(self, x: TensorType, value: TensorType | None = None) -> TensorType:
         if len(self.pads) != x.rank:

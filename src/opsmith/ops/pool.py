@@ -9,6 +9,7 @@ import numpy as np
 
 from opsmith import lang
 from opsmith.ir.dims import Dim
+from opsmith.ir.example import Example
 from opsmith.ir.types import FLOATS, NUMBERS, Array, TensorType, widened
 from opsmith.lang.indices import Position
 from opsmith.ops.reduce import extreme
@@ -31,6 +32,10 @@ class MaxPool(Pool):
     """The largest value in each window. Padding never wins."""
 
     dtypes = NUMBERS
+    examples = [
+        Example((2, "h", "w", "c"), window=(3, 2), strides=(2, 1), pads=((1, 1), (0, 1))),
+        Example(("b", "w", 5), window=(2,), strides=(3,), dilations=(2,), ceil_mode=True),
+    ]
 
     def reference(self, x: Array) -> Array:
         axes = self.window_axes(x.shape, self.window)
@@ -49,6 +54,10 @@ class AveragePool(Pool):
     count_include_pad: bool = False
 
     dtypes = FLOATS
+    examples = [
+        Example((2, "h", "w", "c"), window=(3, 2), strides=(2, 1), pads=((1, 1), (0, 1))),
+        Example(("b", "w", 5), window=(3,), strides=(2,), pads=((1, 1),), ceil_mode=True, count_include_pad=True),
+    ]
 
     def reference(self, x: Array) -> Array:
         axes = self.window_axes(x.shape, self.window)

@@ -10,6 +10,7 @@ import numpy as np
 from opsmith import lang
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
+from opsmith.ir.example import Example
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import (
     ALL_DTYPES,
@@ -46,6 +47,11 @@ class Reduction(Operator, register=False):
 
     dtypes = NUMBERS
     takes_epilogue = True
+    examples = [
+        Example(("m", "n"), axes=(-1,), keepdims=True),
+        Example(("m", 3, "n"), axes=(0, 1)),
+        Example(("m", "n")),
+    ]
 
     reduce: ClassVar[Callable[..., Traced]]
 
@@ -146,6 +152,7 @@ class ArgExtreme(Operator, register=False):
 
     dtypes = NUMBERS
     takes_epilogue = True
+    examples = [Example(("m", "n")), Example(("m", "n"), axis=-1, keepdims=False, select_last_index=True)]
 
     find: ClassVar[Any]
     extreme: ClassVar[type[Reduction]]

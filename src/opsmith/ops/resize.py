@@ -7,6 +7,7 @@ import numpy as np
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.errors import Error
+from opsmith.ir.example import Example
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import Array, TensorType, is_float, widened
@@ -33,6 +34,12 @@ class Resize(Operator):
     rounding: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor"
     cubic_coefficient: float = -0.75
     exclude_outside: bool = False
+
+    examples = [
+        Example(("h", "w"), shape=(2 * dims.symbol("h"), 5)),
+        Example(("h", "w"), shape=(7, 4), mode="linear", coordinates="align_corners"),
+        Example((3, "w"), shape=(3, 9), mode="cubic", exclude_outside=True),
+    ]
 
     def infer(self, x: TensorType) -> TensorType:
         if len(self.shape) != x.rank or len(self.scales) not in (0, x.rank) or not all(s > 0 for s in self.scales):

@@ -5,6 +5,7 @@ import numpy as np
 from opsmith import lang
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
+from opsmith.ir.example import Example
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import INT64, Array, TensorType
@@ -17,6 +18,7 @@ class Sizes(Operator):
     values: tuple[Dim, ...]
 
     folds_dims = True
+    examples = [Example(values=(3, dims.symbol("n")))]
 
     def infer(self) -> TensorType:
         return TensorType(INT64, [len(self.values)])
@@ -36,6 +38,7 @@ class Arange(Operator):
     length: Dim
 
     takes_epilogue = True
+    examples = [Example(length=dims.symbol("n"))]
 
     def infer(self) -> TensorType:
         conditions.at_least(self.length, 0, "a range's length cannot be negative")

@@ -9,6 +9,7 @@ import numpy as np
 
 from opsmith import lang
 from opsmith.ir.dims import Dim
+from opsmith.ir.example import Example
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import FLOATS, Array, TensorType, widened
 
@@ -19,6 +20,7 @@ class Softmax(Operator):
     axis: int = -1
 
     dtypes = FLOATS
+    examples = [Example(("m", "n")), Example((2, "m", "n"), axis=1)]
 
     def infer(self, x: TensorType) -> TensorType:
         x.axis(self.axis)
