@@ -1,10 +1,12 @@
 """Turns one source node into graph values, and collects what could not be turned."""
 
 from collections.abc import Container
+from pathlib import Path
 
 from opsmith.formats import shapes
 from opsmith.formats.cuts import listed
 from opsmith.formats.limits import plausible
+from opsmith.formats.missing import MissingNode, MissingOperatorsError, starting_command
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Graph, Node, Origin, Value, as_results, originating
 from opsmith.ir.registry import Translation
@@ -43,13 +45,26 @@ def _fold(node: Node, _: object) -> list[Value] | None:
 class Refusals:
     """All that a model needs and opsmith lacks, so that the user learns of it at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, path: Path) -> None:
+        self._path = path
         self._names: dict[str, list[str]] = {}
+        self._missing: dict[str, list[MissingNode]] = {}
 
     def add(self, origin: Origin, variant: str = "") -> None:
         self._names.setdefault(f"{origin.kind} with {variant}" if variant else origin.kind, []).append(origin.name)
 
+    def add_missing(self, origin: Origin, node: MissingNode) -> None:
+        """A node that only lacks an operator, which the user can write."""
+        self.add(origin)
+        self._missing.setdefault(origin.kind, []).append(node)
+
     def raise_any(self) -> None:
-        if self._names:
-            lines = (f"\n  {what}: {listed(names, _MOST_NODES_LISTED)}" for what, names in self._names.items())
-            raise UnsupportedError(f"these operators are not supported, at these nodes:{''.join(lines)}")
+        if not self._names:
+            return
+        lines = ["these operators are not supported, at these nodes:"]
+        for what, names in self._names.items():
+            lines.append(f"  {what if what.isprintable() else repr(what)}: {listed(names, _MOST_NODES_LISTED)}")
+        if self._missing:
+            lines.append("To add one, start its file with this command, and then load that file with --plugin:")
+            lines += (f"  {starting_command(kind, self._path)}" for kind in self._missing)
+        raise MissingOperatorsError("\n".join(lines), self._missing)

@@ -15,7 +15,7 @@ SCALES = floats(1, 1, 0.5, 0.5)
 def refusals(model):
     with pytest.raises(UnsupportedError, match=r"model\.onnx: these operators are not supported") as caught:
         load(model)
-    return [line.strip() for line in str(caught.value).splitlines()[1:]]
+    return [line.strip() for line in str(caught.value).partition("\nTo add one")[0].splitlines()[1:]]
 
 
 def test_everything_is_listed_at_once_even_behind_an_unknown_operator():

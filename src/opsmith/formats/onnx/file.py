@@ -19,6 +19,7 @@ NEWEST_OPSET = 29
 
 class ModelFile:
     def __init__(self, path: Path) -> None:
+        self.path = path
         model = _parse(path)
         graph = model.graph
         self.tensors = TensorReader(path)

@@ -6,6 +6,7 @@ import onnx
 
 import opsmith.formats.onnx.translations  # noqa: F401 (importing registers them)
 from opsmith.formats.cuts import Cuts
+from opsmith.formats.missing import MissingNode
 from opsmith.formats.onnx.file import ModelFile
 from opsmith.formats.onnx.inputs import InputShapes, declared_dtype, declared_shape
 from opsmith.formats.onnx.nodes import source_node
@@ -31,7 +32,7 @@ class Reader:
         self._used = {*self._outputs, *(name for node in self._nodes for name in node.inputs if name)}
         self._values: dict[str, Value] = {}
         self._guessed: set[str] = set()
-        self._refusals = Refusals()
+        self._refusals = Refusals(file.path)
 
     def graph(self) -> Graph:
         inputs = self._read_inputs()
@@ -88,7 +89,7 @@ class Reader:
     def _translated(self, node: FileNode[onnx.NodeProto], wanted: dict[int, str]) -> dict[int, Value] | None:
         translation = registry.translations.get(("onnx", node.origin.kind))
         if translation is None:
-            self._refusals.add(node.origin)
+            self._note_missing(node)
             return None
         try:
             inputs = [self._value(name) if name else None for name in node.inputs]
@@ -106,6 +107,14 @@ class Reader:
                     f"{node.origin}: {error}" + (f" (its inputs are {types})" if types else "")
                 ) from error.__cause__
         return None
+
+    def _note_missing(self, node: FileNode[onnx.NodeProto]) -> None:
+        try:
+            source = source_node(self._file, node, [self._value(name) if name else None for name in node.inputs])
+        except Error:  # no operator could take it: it holds a subgraph, say
+            self._refusals.add(node.origin)
+        else:
+            self._refusals.add_missing(node.origin, MissingNode("onnx", source, self._guessed.isdisjoint(node.inputs)))
 
     def _value(self, name: str) -> Value:
         if name not in self._values:
