@@ -1,0 +1,1 @@
+"""`opsmith op list`, and the files that are generated from the same facts."""

@@ -1,0 +1,12 @@
+"""Writes the generated files again. Run it in the repository's root."""
+
+import sys
+from pathlib import Path
+
+from opsmith.tools.catalogue.generated import files
+
+if __name__ == "__main__":
+    for name, text in files().items():
+        if not Path(name).parent.is_dir():
+            sys.exit(f"there is no folder for {name}; run this in the root of opsmith's repository")
+        Path(name).write_text(text, "utf-8")

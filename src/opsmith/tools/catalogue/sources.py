@@ -1,0 +1,74 @@
+"""Which operators the source formats lead to, read from the translations' own code."""
+
+import importlib
+import importlib.util
+import inspect
+import pkgutil
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from types import CodeType
+from typing import Any
+
+from opsmith import formats
+from opsmith.ir import registry
+from opsmith.ir.operator import Operator
+
+Sources = dict[str, list[str]]  # names by format; none where the operator is only a part of other translations
+
+
+def sources(*, built_in_only: bool = False) -> Mapping[type[Operator], Sources]:
+    _import_translations()
+    found: defaultdict[type[Operator], Sources] = defaultdict(dict)
+    table = registry.translations.maps[-1] if built_in_only else registry.translations
+    for (format, name), translation in sorted(table.items(), key=lambda item: item[0]):
+        reached = set(_mentioned(translation, name, set()))
+        for operator in reached:
+            found[operator].setdefault(format, [])
+        for operator in _counterparts(translation, name, reached):
+            found[operator][format].append(name)
+    return found
+
+
+def _import_translations() -> None:
+    for package in pkgutil.iter_modules(formats.__path__, f"{formats.__name__}."):
+        if package.ispkg and importlib.util.find_spec(module := f"{package.name}.translations"):
+            importlib.import_module(module)
+
+
+def _counterparts(translation: Any, name: str, reached: set[type[Operator]]) -> set[type[Operator]]:
+    """Those that a source name stands for, and does not merely use: it claims them, or the names tell."""
+    if inspect.ismethod(translation) or (len(reached) == 1 and not registry.is_built_in(translation)):
+        return reached
+    name = name.rpartition(".")[2].removeprefix("Reduce")
+    return {cls for cls in reached if _abbreviates(cls.__name__, name) or _abbreviates(name, cls.__name__)}
+
+
+def _abbreviates(short: str, long: str) -> bool:
+    """As BatchNorm does BatchNormalization, but Log does not LogSum."""
+    return long.startswith(short) and not any(letter.isupper() for letter in long.removeprefix(short))
+
+
+def _mentioned(item: Any, name: str, seen: set[Any]) -> Iterator[type[Operator]]:
+    """The operators that a translation names, itself or through its helpers and tables."""
+    item = getattr(item, "__self__", item) if inspect.ismethod(item) else item
+    if isinstance(item, Operator) or (isinstance(item, type) and issubclass(item, Operator)):
+        yield item if isinstance(item, type) else type(item)
+    elif isinstance(item, dict) and name in item:
+        yield from _mentioned(item[name], name, seen)
+    elif inspect.isfunction(item) and item not in seen:
+        seen.add(item)
+        if item.__module__ == "opsmith.ops":
+            yield registry.operators[item.__name__]
+        elif item.__module__.startswith("opsmith.formats.") or not registry.is_built_in(item):
+            words = set(_words(item.__code__))
+            for word in words:
+                yield from _mentioned(item.__globals__.get(word), name, seen)
+            if "ops" in words:
+                yield from (registry.operators[word] for word in words if word in registry.operators)
+
+
+def _words(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _words(constant)

@@ -1,0 +1,1 @@
+"""`opsmith op check`: tests that are derived from an operator's definition."""

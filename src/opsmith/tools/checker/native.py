@@ -1,0 +1,216 @@
+"""Checks of every backend, and of each native form of an operator, against its reference."""
+
+import functools
+import itertools
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from opsmith import backends
+from opsmith.backends import tuned
+from opsmith.backends.cpu import compiler
+from opsmith.backends.cpu.backend import CpuBackend
+from opsmith.backends.cpu.cache import Cache
+from opsmith.backends.cpu.program import NativeProgram
+from opsmith.backends.interface import Backend
+from opsmith.codegen.llvm import host_targets
+from opsmith.ir.errors import UnsupportedError
+from opsmith.ir.graph import Graph, Node
+from opsmith.ir.operator import Operator
+from opsmith.ops.elementwise import Elementwise
+from opsmith.runtime.model import Model
+from opsmith.tools.checker import wiring
+from opsmith.tools.checker.cases import VALUES, Case
+from opsmith.tools.checker.comparing import compare, expected
+from opsmith.tools.checker.subject import Family, Subject
+from opsmith.tools.checker.trials import Declined, Trial, calling
+
+_THREADS = 2
+_CASES_PER_TUNED_KERNEL = 4  # on each vector width
+
+
+@dataclass(eq=False)
+class Agreement:
+    """A test: a backend gives what the reference does."""
+
+    backend: Backend
+    wire: wiring.Wiring = wiring.alone
+    circumstance: str = ""
+    culprit: Any = None  # by default, the form of the operator that the backend runs
+    _last: tuple[object, Model, Any] | None = None  # a model with free sizes serves many cases
+
+    def __call__(self, case: Case) -> None:
+        wanted = expected(case)
+        key = (case.template, case.fixed_sizes, case.constants, case.constants and (case.values, case.seed))
+        if self._last is None or self._last[0] != key:
+            self._last = (key, *self._compiled(case))
+        _, model, culprit = self._last
+        with calling(culprit):
+            results = model.run({f"x{n}": x.copy() for n, x in enumerate(case.arrays) if n not in case.constants})
+        compare(case, list(results.values()), wanted, f"{label(self.backend)}{self.circumstance}", culprit)
+
+    def _compiled(self, case: Case) -> tuple[Model, Any]:
+        with calling(case.op.infer, may_refuse=True):
+            node = case.node()
+            if any(condition.failure(case.sizes) for condition in node.conditions):
+                raise Declined
+        with calling(type(node.op)):
+            culprit = self.culprit or form_of(node, self.backend)
+        with calling(culprit):
+            try:
+                outputs = {f"y{number}": y for number, y in enumerate(self.wire(node))}
+                graph = Graph({x.name: x for x in node.inputs if x.data is None}, outputs)
+                if reason := next(filter(None, map(self.backend.refusal, graph.nodes)), None):
+                    raise Declined(reason if self.wire is wiring.alone else "")
+                return Model(graph, [self.backend], _THREADS), culprit
+            except UnsupportedError as error:
+                raise Declined(str(error)) from None
+
+
+def label(backend: Backend) -> str:
+    return f"cpu ({backend.target.name})" if isinstance(backend, CpuBackend) else backend.name
+
+
+def form_of(node: Node, backend: Backend) -> Any:
+    """The function that a backend computes a node by."""
+    op = node.op
+    if not isinstance(backend, CpuBackend):
+        return type(op)
+    found = tuned.implementation(backend.name, backend.target, op, node.inputs)
+    return op.view or op.parts or (found and _written(type(op), found.kernel)) or op.compose or type(op)
+
+
+def _written(operator: type[Operator], kernel: Any) -> Any:
+    """The author's part of a kernel."""
+    return getattr(operator, "formula", operator) if kernel is Elementwise.kernel else kernel
+
+
+class _CheckedCpu(CpuBackend):
+    """Keeps its hundreds of throwaway kernels out of the code cache."""
+
+    def prepare(self, graph: Graph, threads: int) -> NativeProgram:
+        nowhere = Cache()
+        nowhere.folder = None
+        compiled = compiler.build(self.lower(graph), self.target, nowhere)
+        return NativeProgram(
+            compiled, len(graph.inputs), [y.type for y in graph.outputs.values()], threads, poisoned=True
+        )
+
+
+@functools.cache
+def widths() -> list[CpuBackend]:
+    return [_CheckedCpu(target.name, checked=True) for target in host_targets()]
+
+
+def every_backend(subject: Subject) -> Iterator[Trial]:
+    for name in backends.names():
+        if name == "cpu":
+            for number, backend in enumerate(widths()):
+                yield from _sweep(subject, label(backend), Agreement(backend), number)
+        elif name != "ref":
+            yield from _sweep(subject, name, Agreement(backends.named(name)))
+
+
+def _sweep(subject: Subject, check: str, test: Agreement, width: int = 0) -> Iterator[Trial]:
+    """Compiling is what costs. So the first width gets every fixed size, and the others take turns at them."""
+    count, turn = len(widths()), subject.seed + width
+    for number, (odd, *others) in enumerate(subject.main):
+        weights = _constants(odd)
+        if width == 0:
+            cases = [*_varied(odd), *others, *_freed([odd, *others]), *(odd.but(constants=c) for c in weights)]
+        elif subject.quick:
+            cases = [*_varied(odd)] if (turn + number) % 2 else _freed([odd, *others]) or [odd]
+        else:
+            cases = [*_varied(odd), *others[width - 1 :: count - 1][:1], *_freed([odd, *others])]
+            cases += [odd.but(constants=constants, free=True) for constants in weights[:1]]
+        yield from (Trial(check, case, test) for case in cases)
+    for number, families in enumerate(subject.others.values()):
+        if not subject.quick or (subject.seed + number) % count == width:
+            odd, *others = families[(turn + number) % len(families)]
+            free = _freed([*_varied(odd), *others]) if (turn + number // count) % 2 else []
+            yield from (Trial(check, case, test) for case in free or _varied(odd))
+
+
+def _varied(case: Case) -> list[Case]:
+    return [case.but(values=values) for values in VALUES]
+
+
+def _freed(cases: Family) -> list[Case]:
+    return [case.but(free=True) for case in cases if case.sizes]
+
+
+def _constants(case: Case) -> list[tuple[int, ...]]:
+    """Never all of them, which would be folded by the reference."""
+    count = len(case.types)
+    return [tuple(range(1, count)), (0,)] if count > 1 else []
+
+
+def hidden_forms(subject: Subject) -> Iterator[Trial]:
+    """A backend runs only the best form that it has, but another backend may depend on the next."""
+    operator, best = subject.operator, widths()[0]
+    has_tuned = bool(tuned.registered.get(("cpu", operator)))
+    if operator.kernel and has_tuned:
+        test = Agreement(best, wiring.untuned, ", without tuned kernels,", _written(operator, operator.kernel))
+        yield from _sweep(subject, "portable kernel", test)
+    if operator.compose:
+        test = Agreement(backends.named("ref"), wiring.composed, ", running what `compose` gives,", operator.compose)
+        for family in subject.families:
+            # Composed in half precision, every step rounds; only a backend that runs it so is held to that.
+            if all(type.dtype.itemsize >= 4 or type.dtype.kind in "biu" for type in family[0].types):
+                yield from (Trial("compose", case.but(free=free), test) for free in (False, True) for case in family)
+        if has_tuned or operator.kernel or operator.view or operator.parts:
+            test = Agreement(best, wiring.composed, ", running what `compose` gives,", operator.compose)
+            yield from _sweep(subject, "compose", test)
+
+
+def tuned_check(found: tuned.Implementation) -> str:
+    return f"tuned kernel {getattr(found.kernel, '__name__', '')}"
+
+
+def tuned_kernels(subject: Subject) -> Iterator[Trial]:
+    """A tuned kernel's conditions may be narrow, so cases that meet them are sought out."""
+    rng = random.Random(subject.seed)
+    cases = [*itertools.chain(*subject.main), *(family[0] for family in subject.families[len(subject.main) :])]
+    for found, backend in itertools.product(tuned.registered.get(("cpu", subject.operator), ()), widths()):
+        variants = [
+            case.but(constants=constants, free=free)
+            for case in cases
+            for constants, free in itertools.product([*_constants(case)[:1], ()], (False, True))
+            if case.elements
+        ]
+        rng.shuffle(variants)
+        reaching = (case for case in variants if _reaches(case, backend, found))
+        reached = list(itertools.islice(reaching, 1 if subject.quick else _CASES_PER_TUNED_KERNEL))
+        yield from (Trial(tuned_check(found), case, Agreement(backend)) for case in reached)
+        if not reached:
+            yield Trial(tuned_check(found), cases[0], _unreached)
+
+
+def _unreached(case: Case) -> None:
+    raise Declined("no case meets its conditions")
+
+
+def _reaches(case: Case, backend: CpuBackend, found: tuned.Implementation) -> bool:
+    try:
+        node = case.node()
+        return tuned.implementation("cpu", backend.target, node.op, node.inputs) is found
+    except Exception:  # other checks report it
+        return False
+
+
+def surroundings(subject: Subject) -> Iterator[Trial]:
+    """What only shows inside a larger graph: strides, shared memory and fusion."""
+    operator, best = subject.operator, widths()[0]
+    tests = [
+        ("strides", Agreement(best, wiring.transposed, ", with transposed inputs,")),
+        ("strides", Agreement(best, wiring.backwards, ", with inputs that lie backwards in memory,")),
+        ("strides", Agreement(best, wiring.joined, ", writing into a concatenation,", operator.inverse_view)),
+    ]
+    if operator.in_place:
+        tests.append(("in_place", Agreement(best, wiring.overwriting, ", working in place,")))
+    if operator.takes_epilogue:
+        tests.append(("takes_epilogue", Agreement(best, wiring.with_epilogue, ", with an epilogue,")))
+    for (turn, (check, test)), (number, family) in itertools.product(enumerate(tests), enumerate(subject.main)):
+        if not subject.quick or (subject.seed + turn) % len(subject.main) == number:
+            yield Trial(check, family[0], test)

@@ -1,0 +1,1 @@
+"""`opsmith op new`: the first version of an operator's file."""
