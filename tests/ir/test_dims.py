@@ -1,15 +1,13 @@
 """However an expression is simplified, it evaluates as plain integers would."""
 
 import itertools
-import json
 import operator
 import pickle
 
 import numpy as np
 import pytest
 
-from opsmith.ir import dims
-from opsmith.ir.dim_table import DimTable, read_rows
+from opsmith.ir import dim_table, dims
 from opsmith.ir.dims import Expr
 from tests.support import pick
 
@@ -89,10 +87,7 @@ def test_the_text_is_python_for_the_same_value(rng):
 @pytest.mark.seeds(3)
 def test_a_dimension_survives_json_and_pickle(rng):
     for dim, _ in cases(rng):
-        table = DimTable()
-        reference = table.reference(dim)
-        stored = read_rows(json.loads(json.dumps(table.rows)))[reference[0]] if table.rows else reference
-        for copy in stored, pickle.loads(pickle.dumps(dim)):
+        for copy in dim_table.loads(dim_table.dumps(dim)), pickle.loads(pickle.dumps(dim)):
             assert (copy, hash(copy)) == (dim, hash(dim))
 
 

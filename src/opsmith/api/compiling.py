@@ -44,12 +44,21 @@ def compile(
         if callback is not None and not callable(callback):
             raise Error(f"{name} must be a function of a node and its tensors, not {type(callback).__name__}")
     chosen, count = choose_backends(backends), choose_threads(threads)
+    shortcut = None
     if isinstance(graph, str | os.PathLike):
+        if before is None and after is None and chosen[0].name == "cpu":
+            from opsmith.api.recall import Shortcut  # it imports LLVM
+
+            shortcut = Shortcut(os.fsdecode(graph), chosen[0])
+            if (model := shortcut.recall(count)) is not None:
+                return model
         graph = load(graph)
     if not isinstance(graph, Graph):
         raise Error(f"expected a graph or the path of a model file, but got {type(graph).__name__}")
     with located(graph.name):
         model = Model(graph, chosen, count, before, after)
+    if shortcut:
+        shortcut.remember(graph)
     large = sum(value.data.nbytes for value in graph.constants() if value.data is not None) > _WORTH_COLLECTING
     del graph
     if large:

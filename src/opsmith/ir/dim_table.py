@@ -1,38 +1,41 @@
-"""Dimensions as plain data. Each distinct expression is written once: spelt out, they can double with every layer."""
+"""JSON for data that holds dimensions.
 
+Each distinct expression is written once, in a table: spelt out, expressions can double in length with every layer.
+"""
+
+import json
 from typing import Any
 
-from opsmith.ir.dims import Atom, Dim, Expr
+from opsmith.ir.dims import Expr
 
 
-class DimTable:
-    """A row for each expression, after those that it contains. A reference is an integer itself, or `[row]`."""
+def dumps(data: Any) -> str:
+    """`data` is made of lists, tuples, numbers, text and dimensions; not of dicts."""
+    rows: list[str] = []  # each after those that it mentions
+    numbers: dict[Expr, int] = {}
 
-    def __init__(self) -> None:
-        self.rows: list[Any] = []
-        self._numbers: dict[Expr, int] = {}
+    def reference(dim: Expr) -> dict[str, int]:
+        if dim not in numbers:
+            rows.append(json.dumps(dim.terms, default=reference))
+            numbers[dim] = len(rows) - 1
+        return {"row": numbers[dim]}
 
-    def reference(self, dim: Dim) -> int | list[int]:
-        if not isinstance(dim, Expr):
-            return dim
-        if dim not in self._numbers:
-            self.rows.append([[list(map(self._atom, monomial)), factor] for monomial, factor in dim.terms])
-            self._numbers[dim] = len(self.rows) - 1
-        return [self._numbers[dim]]
-
-    def _atom(self, atom: Atom) -> Any:
-        return atom if isinstance(atom, str) else [atom[0], self.reference(atom[1]), self.reference(atom[2])]
+    body = json.dumps(data, default=reference)
+    return "\n".join([*rows, body])
 
 
-def read_rows(rows: list[Any]) -> list[Expr]:
+def loads(text: str) -> Any:
+    """What `dumps` was given, with tuples for its lists."""
     found: list[Expr] = []
 
-    def atom(item: Any) -> Atom:
-        if isinstance(item, str):
-            return item
-        left, right = (found[operand[0]] if isinstance(operand, list) else operand for operand in item[1:])
-        return item[0], left, right
+    def parse(line: str) -> Any:
+        return _frozen(json.loads(line, object_hook=lambda reference: found[reference["row"]]))
 
+    *rows, body = text.split("\n")
     for row in rows:
-        found.append(Expr(tuple((tuple(map(atom, monomial)), factor) for monomial, factor in row)))
-    return found
+        found.append(Expr(parse(row)))
+    return parse(body)
+
+
+def _frozen(item: Any) -> Any:
+    return tuple(map(_frozen, item)) if isinstance(item, list) else item

@@ -166,6 +166,9 @@ class Node:
 class Graph:
     """Named inputs, named outputs, and the nodes between them in an order that can run."""
 
+    # A reader sets this if the file's own bytes were all that it needed, and it had nothing to warn of.
+    is_self_contained = False
+
     def __init__(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value], name: str = "") -> None:
         self.inputs = dict(inputs)
         self.outputs = dict(outputs)

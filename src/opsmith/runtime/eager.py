@@ -109,7 +109,7 @@ class _Variant:
     """One compiled graph."""
 
     def __init__(self, graph: Graph) -> None:
-        self.signature = Signature(graph)
+        self.signature = Signature.of(graph)
         chosen = [backends.named("cpu"), backends.named("ref")]
         assignments = placement.assign(graph, chosen)
         placement.warn_of_fallbacks(assignments)
@@ -163,7 +163,7 @@ class _Compiled:
         given = (x.transpose(order) if order else x for x, order in zip(arrays, self.orders, strict=True))
         self.op.output_types([TensorType.of(x) for x in given])
         for graph in generic_graphs(self.op, [TensorType.of(array) for array in arrays], self.orders):
-            if (sizes := _fit(Signature(graph), shapes)) is not None and (built := _built(graph)):
+            if (sizes := _fit(Signature.of(graph), shapes)) is not None and (built := _built(graph)):
                 self.variants = [*self.variants[1 - _MOST_VARIANTS :], built]
                 return built, sizes
         raise AssertionError("the last graph has these very shapes")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
-from opsmith.backends.interface import Backend
+from opsmith.backends.interface import Backend, Program
 from opsmith.ir.errors import Error, locate, located
 from opsmith.ir.graph import Graph
 from opsmith.ir.types import Array, TensorType
@@ -26,10 +26,7 @@ class Model:
         after: Callback | None = None,
     ) -> None:
         # Nothing here keeps the graph, so its weights go once the backends have their own form of them.
-        self._name = graph.name
-        self._threads = threads
-        self._signature = Signature(graph)
-        self._outputs = {name: value.type for name, value in graph.outputs.items()}
+        signature = Signature.of(graph)
         assignments = placement.assign(graph, backends)
         placement.warn_of_fallbacks(assignments)
         stages: Sequence[pipeline.Stage]
@@ -37,7 +34,18 @@ class Model:
             stages = parts.split(graph, assignments, backends[0])
         else:
             stages = observed_stages(graph, assignments, before, after)
-        self._sessions = Sessions(pipeline.prepare(graph, stages, threads), self._signature)
+        self._start(pipeline.prepare(graph, stages, threads), signature, graph.name, threads)
+
+    @classmethod
+    def _of_program(cls, program: Program, signature: Signature, name: str, threads: int) -> Self:
+        """From a program that was prepared earlier, when there is no graph."""
+        model = cls.__new__(cls)
+        model._start(program, signature, name, threads)
+        return model
+
+    def _start(self, program: Program, signature: Signature, name: str, threads: int) -> None:
+        self._name, self._threads, self._signature = name, threads, signature
+        self._sessions = Sessions(program, signature)
 
     @property
     def inputs(self) -> Mapping[str, TensorType]:
@@ -45,7 +53,7 @@ class Model:
 
     @property
     def outputs(self) -> Mapping[str, TensorType]:
-        return MappingProxyType(self._outputs)
+        return MappingProxyType(self._signature.outputs)
 
     @property
     def threads(self) -> int:
@@ -53,7 +61,7 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """Outputs by name, in the file's order. They are new arrays, which no later run touches."""
-        return dict(zip(self._outputs, self._run(inputs, named=True), strict=True))
+        return dict(zip(self._signature.outputs, self._run(inputs, named=True), strict=True))
 
     def __call__(self, *inputs: Any) -> Any:
         """Run on inputs in the file's order. One output comes back bare, several as a tuple."""
@@ -75,7 +83,7 @@ class Model:
         raise Error("a model holds machine code, so it cannot be pickled or copied; share it, or compile it again")
 
     def __repr__(self) -> str:
-        outputs = ", ".join(f"{name!r}: {type}" for name, type in self._outputs.items())
+        outputs = ", ".join(f"{name!r}: {type}" for name, type in self._signature.outputs.items())
         return f"<Model ({self._signature.listing()}) -> ({outputs})>"
 
     def _run(self, given: Any, named: bool) -> list[Array]:

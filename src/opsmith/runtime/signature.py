@@ -1,11 +1,12 @@
 """Checks a caller's arrays against a model's inputs, and works out the free dimensions from them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 
-from opsmith.ir import dims
+from opsmith.ir import dim_table, dims
 from opsmith.ir.conditions import Condition
 from opsmith.ir.dims import Expr
 from opsmith.ir.errors import Error, located
@@ -14,17 +15,34 @@ from opsmith.ir.types import FLOAT32, Array, TensorType, is_float
 from opsmith.runtime.interchange import as_array
 
 
+@dataclass(frozen=True)
 class Signature:
-    def __init__(self, graph: Graph) -> None:
-        self.inputs = {name: value.type for name, value in graph.inputs.items()}
-        self.conditions: dict[tuple[Any, ...], tuple[str, Condition]] = {}
+    inputs: dict[str, TensorType]
+    outputs: dict[str, TensorType]
+    conditions: list[tuple[str, Condition]]  # each with the label of the node that it comes from
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Signature":
+        inputs, outputs = ({name: v.type for name, v in ends.items()} for ends in (graph.inputs, graph.outputs))
+        conditions: dict[tuple[Any, ...], tuple[str, Condition]] = {}
         for node in graph.nodes:
             for condition in node.conditions:
-                self.conditions.setdefault((condition.left, condition.right, condition.exact), (node.label, condition))
-        free = {size.name for type in self.inputs.values() for size in type.shape if isinstance(size, Expr)}
+                conditions.setdefault((condition.left, condition.right, condition.exact), (node.label, condition))
+        free = {size.name for type in inputs.values() for size in type.shape if isinstance(size, Expr)}
         for value in (*graph.inputs.values(), *(value for node in graph.nodes for value in node.outputs)):
             if unknown := set().union(*map(dims.symbols, value.shape)) - free:
                 raise Error(f"the size {min(unknown)!r} in {value.type} is not a dimension of any input")
+        return cls(inputs, outputs, list(conditions.values()))
+
+    def to_json(self) -> str:
+        ends = [[(name, t.dtype.name, t.shape) for name, t in types.items()] for types in (self.inputs, self.outputs)]
+        return dim_table.dumps([*ends, [(label, astuple(condition)) for label, condition in self.conditions]])
+
+    @classmethod
+    def from_json(cls, text: str) -> "Signature":
+        *ends, conditions = dim_table.loads(text)
+        inputs, outputs = ({name: TensorType(dtype, shape) for name, dtype, shape in types} for types in ends)
+        return cls(inputs, outputs, [(label, Condition(*fields)) for label, fields in conditions])
 
     def ordered(self, named: Mapping[str, Any]) -> list[Any]:
         if not isinstance(named, Mapping):
@@ -61,7 +79,7 @@ class Signature:
                 raise Error(
                     f"input {name!r} must have shape {dims.show(type.shape)}{where}, but has {dims.show(shape)}"
                 )
-        for label, condition in self.conditions.values():
+        for label, condition in self.conditions:
             if failure := condition.failure(sizes):
                 raise Error(f"{label}: {failure}, with {', '.join(f'{k} = {v}' for k, v in sizes.items())}")
         return sizes

@@ -18,6 +18,7 @@ from opsmith.ir.blame import blamed
 from opsmith.ir.errors import Error, located
 from opsmith.ir.fingerprint import fingerprint
 from opsmith.ir.graph import Graph, Node
+from opsmith.ir.types import TensorType
 from opsmith.lang import targets
 from opsmith.lang.values import DTYPES
 from opsmith.ops.elementwise import Elementwise
@@ -57,14 +58,31 @@ class CpuBackend(Backend):
         if self.target not in llvm.host_targets():
             runnable = ", ".join(target.name for target in llvm.host_targets())
             raise Error(f"this processor cannot run {self.target.name} code; it can run {runnable}")
-        cache, key = Cache(), self._plan_key(graph)
-        compiled = compiler.restore(cache, key) if key else None
-        if compiled is None:
-            compiled = compiler.build(self.lower(graph), self.target, cache)
-            if key:
-                compiler.store(cache, key, compiled)
-            cache.trim()
-        return NativeProgram(compiled, graph, threads, cache, poisoned=self.checked)
+        ends = len(graph.inputs), [value.type for value in graph.outputs.values()]
+        if (key := self.plan_key(graph)) and (program := self.restore(key, *ends, threads)):
+            return program
+        cache = Cache()
+        compiled = compiler.build(self.lower(graph), self.target, cache, key)
+        cache.trim()
+        return NativeProgram(compiled, *ends, threads, poisoned=self.checked)
+
+    def restore(self, key: str, input_count: int, outputs: list[TensorType], threads: int) -> NativeProgram | None:
+        compiled = compiler.restore(Cache(), key) if self.target in llvm.host_targets() else None
+        return NativeProgram(compiled, input_count, outputs, threads, poisoned=self.checked) if compiled else None
+
+    def identity(self) -> str | None:
+        """A digest of all that shapes a plan, apart from the graph.
+
+        None if code from outside opsmith takes part: anything may shape that, so only its trace can identify it.
+        """
+        if not all(registry.is_built_in(found.kernel) for choices in tuned.registered.values() for found in choices):
+            return None
+        return digest(_own_source(), llvm.identity(self.target), str(self.checked))
+
+    def plan_key(self, graph: Graph) -> str | None:
+        identity = self.identity()
+        is_built_in = all(registry.is_built_in(type(node.op)) for node in graph.nodes)
+        return digest(fingerprint(graph), identity) if identity and is_built_in else None
 
     def optimize(self, graph: Graph) -> Graph:
         graph = fold_pads(fold_constants(graph))
@@ -84,17 +102,7 @@ class CpuBackend(Backend):
             found = tuned.implementation(self.name, self.target, node.op, node.inputs)
         return found.kernel if found else None
 
-    def _plan_key(self, graph: Graph) -> str | None:
-        """None if code from outside opsmith takes part: anything may shape it, so only its trace can identify it."""
-        authors = [type(node.op) for node in graph.nodes]
-        kernels = [found.kernel for choices in tuned.registered.values() for found in choices]
-        if not all(map(registry.is_built_in, (*authors, *kernels))):
-            return None
-        return digest(fingerprint(graph), _own_source(), llvm.identity(self.target), str(self.checked))
-
 
 @functools.cache
 def _own_source() -> str:
-    package = Path(__file__).parents[2]
-    layers = ("backends", "codegen", "ir", "lang", "ops", "passes")
-    return digest(*(path.read_bytes() for layer in layers for path in sorted((package / layer).rglob("*.py"))))
+    return digest(*(path.read_bytes() for path in sorted(Path(__file__).parents[2].rglob("*.py"))))

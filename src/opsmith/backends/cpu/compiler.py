@@ -9,6 +9,7 @@ from opsmith.backends.cpu.cache import Cache, digest
 from opsmith.backends.cpu.lowering import Lowered, Weight
 from opsmith.backends.cpu.plan import Plan
 from opsmith.codegen import llvm
+from opsmith.ir.blame import blamed
 from opsmith.ir.types import Array
 from opsmith.lang.targets import Target
 
@@ -20,13 +21,22 @@ class Compiled:
     weights: Array
 
 
-def build(lowered: Lowered, target: Target, cache: Cache) -> Compiled:
+def build(lowered: Lowered, target: Target, cache: Cache, key: str | None = None) -> Compiled:
+    """With a `key`, `restore` can find the whole result again. Without, only the objects are kept."""
     weights = pages.allocate(lowered.plan.weight_bytes)
+
+    def pack() -> None:
+        _pack(lowered.weights, weights)
+        if key:
+            cache.write(digest(key, "weights"), weights.data)
+
     # NumPy and LLVM both release the GIL, so the two jobs overlap.
     with ThreadPoolExecutor(1) as background:
-        packing = background.submit(_pack, lowered.weights, weights)
+        packing = background.submit(pack)
         objects = dict(compile_cached(text, target, cache) for text in lowered.modules.values())
         packing.result()
+    if key:
+        cache.write(key, " ".join(objects).encode() + b"\n" + lowered.plan.to_bytes())
     return Compiled(lowered.plan, objects, weights)
 
 
@@ -38,11 +48,6 @@ def compile_cached(text: str, target: Target, cache: Cache) -> tuple[str, bytes]
         image = llvm.compile_object(text, target)
         cache.write(key, image)
     return key, image
-
-
-def store(cache: Cache, key: str, compiled: Compiled) -> None:
-    cache.write(digest(key, "weights"), compiled.weights.data)
-    cache.write(key, " ".join(compiled.objects).encode() + b"\n" + compiled.plan.to_bytes())
 
 
 def restore(cache: Cache, key: str) -> Compiled | None:
@@ -62,4 +67,5 @@ def restore(cache: Cache, key: str) -> Compiled | None:
 def _pack(weights: Iterable[Weight], memory: Array) -> None:
     for weight in weights:
         room = memory[weight.offset : weight.offset + weight.type.nbytes]
-        weight.fill(weight.source, room.view(weight.type.dtype).reshape(weight.type.sized({})))
+        with blamed():
+            weight.fill(weight.source, room.view(weight.type.dtype).reshape(weight.type.sized({})))

@@ -1,11 +1,10 @@
 """A compiled graph as plain data: what the cache keeps, and all that a warm start needs beside code and weights."""
 
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass
+from itertools import starmap
 
-from opsmith.ir import dims
-from opsmith.ir.dim_table import DimTable, read_rows
+from opsmith.ir import dim_table, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.graph import Origin
 from opsmith.lang.storage import WORKERS
@@ -44,28 +43,24 @@ class Plan:
         return locate(self.slots, evaluator(sizes, threads))[1]
 
     def to_bytes(self) -> bytes:
-        table = DimTable()
-        body = json.dumps(astuple(self), default=lambda size: {"dim": table.reference(size)})
-        return f"{json.dumps(table.rows)}\n{body}".encode()
+        return dim_table.dumps(astuple(self)).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Plan":
-        rows, body = data.split(b"\n")
-        sizes = read_rows(json.loads(rows))
-        launches, slots, weight_bytes = json.loads(body, object_hook=lambda size: sizes[size["dim"][0]])
+        launches, slots, weight_bytes = dim_table.loads(data.decode())
         return cls(
             tuple(
                 Launch(
                     kernel,
-                    tuple(tasks),
-                    tuple(Argument(*argument) for argument in arguments),
+                    tasks,
+                    tuple(starmap(Argument, arguments)),
                     cycles,
-                    tuple(complaints),
-                    tuple(Origin(name, kind, tuple(tensors)) for name, kind, tensors in origins),
+                    complaints,
+                    tuple(starmap(Origin, origins)),
                 )
                 for kernel, tasks, arguments, cycles, complaints, origins in launches
             ),
-            tuple(Slot(block, nbytes, tuple(above)) for block, nbytes, above in slots),
+            tuple(starmap(Slot, slots)),
             weight_bytes,
         )
 

@@ -15,25 +15,26 @@ from opsmith.codegen import llvm
 from opsmith.codegen.llvm_ir import stage_name
 from opsmith.codegen.step_loop import FRAME_BASES, FRAME_COUNT, FRAME_FAILED, FRAME_POOL, FRAME_STEPS, STEP_WORDS
 from opsmith.ir.errors import Error
-from opsmith.ir.graph import Graph, listed
-from opsmith.ir.types import Array, DType
+from opsmith.ir.graph import listed
+from opsmith.ir.types import Array, DType, TensorType
 from opsmith.passes.memory import locate
 
 _CYCLES_PER_PIECE = 4000  # less work than this is not worth handing to another thread
 
 
 class NativeProgram(Program):
-    def __init__(self, compiled: Compiled, graph: Graph, thread_count: int, cache: Cache, poisoned: bool) -> None:
+    def __init__(
+        self, compiled: Compiled, input_count: int, output_types: list[TensorType], thread_count: int, poisoned: bool
+    ) -> None:
         self.plan, self.weights = compiled.plan, compiled.weights
-        self.input_count = len(graph.inputs)
-        self.output_types = [value.type for value in graph.outputs.values()]
+        self.input_count, self.output_types = input_count, output_types
         self.threads = thread_count if threads.AVAILABLE else 1
         self.poisoned = poisoned
         self.steps = [(launch, stage) for launch in self.plan.launches for stage in range(len(launch.tasks))]
         names = [stage_name(launch.kernel, stage) for launch, stage in self.steps]
         self.library = llvm.Library(compiled.objects.values(), set(names)) if names else None
         self.functions = [self.library.address(name) for name in names if self.library]
-        self.step_loop = threads.load_step_loop(cache)
+        self.step_loop = threads.load_step_loop(Cache())
 
     def runner(self) -> "NativeRunner":
         return NativeRunner(self)

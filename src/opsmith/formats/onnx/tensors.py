@@ -29,6 +29,10 @@ class TensorReader:
         self._model = model
         self._mapped: dict[str, memoryview] = {}
 
+    @property
+    def has_external_data(self) -> bool:
+        return bool(self._mapped)
+
     def array(self, tensor: TensorProto) -> Array:
         if tensor.HasField("segment"):
             raise UnsupportedError("a tensor stored in segments")
