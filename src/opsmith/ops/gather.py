@@ -15,7 +15,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.layout import replaced
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import INT32, INT64, Array, TensorType, normalize_axes, widened
+from opsmith.ir.types import INT32, INT64, Array, TensorType, is_float, normalize_axes, widened
 
 OUT_OF_RANGE = "an index is out of range"
 T = TypeVar("T")
@@ -82,6 +82,8 @@ class Resample(Operator):
         )
         if not well_formed or (weights and list(weights) != [x.with_shape(table.shape) for table in positions]):
             raise Error(f"{x} cannot be resampled along {list(axes)} by tables {', '.join(map(str, tables))}")
+        if weights and not is_float(x.dtype):
+            raise Error(f"resampling with weights takes floats, not {x}")
         for axis, table in zip(axes, positions, strict=True):
             conditions.at_least(x.shape[axis], dims.minimum(table.shape[1], 1), f"axis {axis} of {x} is empty")
             shape = replaced(shape, axis, table.shape[1])
