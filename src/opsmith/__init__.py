@@ -4,8 +4,7 @@ from opsmith import lang, nn, ops
 from opsmith.api import compile, load
 from opsmith.backends.tuned import tuned
 from opsmith.ir.builder import GraphBuilder
-from opsmith.ir.conditions import at_least as require_at_least
-from opsmith.ir.conditions import same as require_equal
+from opsmith.ir.conditions import require_at_least, require_equal
 from opsmith.ir.errors import Error, FallbackWarning
 from opsmith.ir.example import Example
 from opsmith.ir.graph import Graph

@@ -12,9 +12,9 @@ n, m = dims.symbol("n"), dims.symbol("m")
 
 def test_what_is_certain_is_settled_at_once():
     with conditions.collecting() as deferred:
-        assert conditions.same(2 * n, n + n, "unequal") == 2 * n
-        conditions.at_least(n + 3, 2, "too small")
-        conditions.at_least(3, 3, "too small")
+        assert conditions.require_equal(2 * n, n + n, "unequal") == 2 * n
+        conditions.require_at_least(n + 3, 2, "too small")
+        conditions.require_at_least(3, 3, "too small")
         for require, left, right in (
             (conditions.same, 2, 3),
             (conditions.same, n, n + 1),
@@ -27,8 +27,8 @@ def test_what_is_certain_is_settled_at_once():
 
 def test_the_rest_waits_for_the_sizes():
     with conditions.collecting() as deferred:
-        assert conditions.same(n, 4, "unequal") == conditions.same(4, n, "unequal") == 4
-        conditions.at_least(n, m, "too small")
+        assert conditions.require_equal(n, 4, "unequal") == conditions.same(4, n, "unequal") == 4
+        conditions.require_at_least(n, m, "too small")
     equal, _, ordered = deferred
     assert [equal.failure({"n": size}) for size in (3, 4, 5)] == ["unequal (3 is not 4)", None, "unequal (5 is not 4)"]
     assert [ordered.failure({"n": size, "m": 4}) for size in (3, 4, 5)] == ["too small (3 is less than 4)", None, None]
@@ -37,8 +37,8 @@ def test_the_rest_waits_for_the_sizes():
 def test_collections_nest():
     with conditions.collecting() as outer:
         with conditions.collecting() as inner:
-            conditions.same(n, 1, "inner")
-        conditions.same(n, 2, "outer")
+            conditions.require_equal(n, 1, "inner")
+        conditions.require_equal(n, 2, "outer")
     assert [[condition.complaint for condition in found] for found in (outer, inner)] == [["outer"], ["inner"]]
 
 

@@ -41,6 +41,18 @@ def test_chains_of_views(rng, seed):
     check(chain, x, seed=seed, free=free_axes(rng, range(3)), tolerance=0)
 
 
+@pytest.mark.seeds(16)
+def test_large_transposes(rng, seed):
+    shape = [pick(rng, [3, 16, 37, 37]) for _ in range(3)]
+    shape[rng.integers(3)] = pick(rng, [20, 1100])
+    turn = Transpose(order=pick(rng, [(0, 2, 1), (2, 0, 1), (2, 1, 0)]))
+    x = (normal(rng, *shape) * 20).astype(pick(rng, [np.float32, np.int8]))
+    other = np.ascontiguousarray(turn.reference(x)[..., :1, :])
+    check(
+        lambda x, y: (turn(x), Concat(axis=0)(y - turn(x), turn(x))), x, other, seed=seed, free=free_axes(rng, range(3))
+    )
+
+
 def test_reshaping_an_empty_batch(rng):
     check(lambda x: Reshape(shape=(x.shape[0], -1))(x), normal(rng, 0, 2, 3), free={(0, 0): "batch"})
 

@@ -185,3 +185,17 @@ def test_many_threads(rng):
     with ThreadPoolExecutor(8) as pool:
         for x, y in zip(arrays, pool.map(lambda x: ops.sum(x, 0), arrays), strict=True):
             assert_close(y, x.sum(0))
+
+
+def test_an_element_wise_operator_needs_only_its_reference():
+    class Twice(opsmith.Elementwise, register=False):
+        def reference(self, x):
+            return 2 * x
+
+    class Native(Twice, register=False):
+        def formula(self, x):
+            return 2 * x
+
+    with pytest.warns(opsmith.FallbackWarning, match="no kernel for Twice"):
+        assert Twice()(1.5) == 3
+    assert Native()(1.5) == 3

@@ -37,14 +37,15 @@ def collecting() -> Iterator[list[Condition]]:
         _deferred.reset(token)
 
 
-def same(a: Dim, b: Dim, complaint: str) -> Dim:
+def require_equal(a: Dim, b: Dim, complaint: str) -> Dim:
     """Require two sizes to be equal, and return the more definite one."""
     if a != b:
         _require(Condition(a, b, True, complaint))
     return b if isinstance(b, int) else a
 
 
-def at_least(a: Dim, b: Dim, complaint: str) -> None:
+def require_at_least(a: Dim, b: Dim, complaint: str) -> None:
+    """Require that `a` is no less than `b`."""
     if not dims.is_nonnegative(a - b):
         _require(Condition(a, b, False, complaint))
 
@@ -59,7 +60,7 @@ def broadcast(*shapes: Shape) -> Shape:
                 result[axis] = size
             elif size not in (1, result[axis]):
                 complaint = f"shapes {' and '.join(map(dims.show, shapes))} do not broadcast"
-                result[axis] = same(result[axis], size, complaint)
+                result[axis] = require_equal(result[axis], size, complaint)
     return tuple(result)
 
 

@@ -16,7 +16,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.graph import Node, Value, as_values, is_building
 from opsmith.ir.source import SourceNode
-from opsmith.ir.types import ALL_DTYPES, Array, TensorType
+from opsmith.ir.types import FLOATS, Array, TensorType
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -41,7 +41,7 @@ class Operator:
       `parts(layout, *types)`  where in its output's layout each input lies, if it only joins them
     """
 
-    dtypes: ClassVar[tuple[str, ...]] = ALL_DTYPES  # those that the first input may have
+    dtypes: ClassVar[tuple[str, ...]] = FLOATS  # those that the first input may have
     source_names: ClassVar[Mapping[str, str]] = {}  # format -> name, where inputs and attributes map one to one
     examples: ClassVar[Sequence[Example]] = ()  # what `opsmith op check` runs; without any, it searches for some
     # The kernel stores each element of its one output once and never reads it, so element-wise work can fuse onto it.

@@ -11,6 +11,7 @@ from opsmith.lang import values
 from opsmith.lang.buffer import Buffer
 from opsmith.lang.control import grid, loop, var, when
 from opsmith.lang.indices import Index, Position, Span, index
+from opsmith.lang.storage import local
 from opsmith.lang.tracer import target
 from opsmith.lang.values import Traced
 
@@ -94,8 +95,42 @@ def apply(formula: Callable[..., values.Number], y: Buffer, *xs: Buffer) -> None
     buffers = [y, *(x.broadcast(y.shape) for x in xs)]
     order = sorted(range(y.rank), key=lambda axis: -abs(dims.typical(y.stride(axis) or 0)))
     y, *inputs = buffers = _coalesced([buffer.permuted(order) for buffer in buffers])
-    for place in elements(y.shape, vector_axis(*buffers)):
+    along = vector_axis(*buffers)
+    if (across := next((axis for x in inputs if (axis := _turned_axis(x, along)) is not None), None)) is not None:
+        order = [*(axis for axis in range(y.rank) if axis not in (along, across)), across, along]
+        _apply_in_squares(formula, y.permuted(order), [x.permuted(order) for x in inputs])
+        return
+    for place in elements(y.shape, along):
         y[place] = formula(*(x[place] for x in inputs))
+
+
+def _turned_axis(x: Buffer, along: int) -> int | None:
+    """The axis along which `x` is contiguous, if that is long, and its neighbours along `along` are far apart."""
+    lanes, stride = target().lanes, x.stride(along)
+    if lanes == 1 or stride is None or abs(dims.typical(stride)) < lanes:
+        return None
+    return next((axis for axis in range(x.rank) if x.stride(axis) == 1 and dims.typical(x.shape[axis]) >= lanes), None)
+
+
+def _apply_in_squares(formula: Callable[..., values.Number], y: Buffer, xs: Sequence[Buffer]) -> None:
+    """`apply`, where some inputs are transposed on the last two axes. They turn in a small local square, since
+    reading them where they lie would fetch a cache line for each lane."""
+    lanes, (*outer_sizes, height, width) = target().lanes, y.shape
+    length = 64 * lanes
+    for *outer, piece, band in grid(*outer_sizes, dims.ceil_divide(width, length), dims.ceil_divide(height, lanes)):
+        squares = [local((lanes, lanes), x.dtype) if x.stride(-2) == 1 else None for x in xs]
+        for down in spans(height, part=(band, lanes)):
+            for across in spans(width, part=(piece, length)):
+                for column in loop(across.lanes):
+                    for x, square in zip(xs, squares, strict=True):
+                        if square:
+                            square[column, Span(0, down.lanes)] = x[*outer, down, column + across.start]
+                for row in loop(down.lanes):
+                    place = (*outer, row + down.start, across)
+                    pairs = zip(xs, squares, strict=True)
+                    y[place] = formula(
+                        *(square[Span(0, across.lanes), row] if square else x[place] for x, square in pairs)
+                    )
 
 
 def copy(y: Buffer, x: Buffer) -> None:

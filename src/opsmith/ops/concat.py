@@ -10,7 +10,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.layout import Layout
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import Array, TensorType, common_dtype
+from opsmith.ir.types import ALL_DTYPES, Array, TensorType, common_dtype
 
 
 class Concat(Operator):
@@ -18,6 +18,7 @@ class Concat(Operator):
 
     axis: int
 
+    dtypes = ALL_DTYPES
     source_names = {"onnx": "Concat"}
     folds_dims = True
     aligned_inputs = True
@@ -31,7 +32,7 @@ class Concat(Operator):
                 raise Error(complaint)
             for number, size in enumerate(other.shape):
                 shape[number] = (
-                    shape[number] + size if number == axis else conditions.same(shape[number], size, complaint)
+                    shape[number] + size if number == axis else conditions.require_equal(shape[number], size, complaint)
                 )
         return TensorType(common_dtype(first, *others), shape)
 

@@ -14,7 +14,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.graph import Value
 from opsmith.ir.layout import replaced
-from opsmith.ir.types import FLOATS, Array, TensorType, common_dtype, widened
+from opsmith.ir.types import Array, TensorType, common_dtype, widened
 from opsmith.ops.pad import Pad
 from opsmith.ops.views import Reshape, Slice, Transpose
 from opsmith.ops.windows import Axis, Windowed, output_space, shifted
@@ -22,8 +22,6 @@ from opsmith.ops.windows import Axis, Windowed, output_space, shifted
 
 class Convolution(Windowed, register=False):
     groups: int = 1
-
-    dtypes = FLOATS
 
     def checked_axes(self, x: TensorType, weight: TensorType, bias: TensorType | None) -> list[Axis]:
         common_dtype(x, weight, bias)
@@ -34,7 +32,7 @@ class Convolution(Windowed, register=False):
         if self.groups < 1 or outputs % self.groups:
             raise Error(f"{outputs} output channels cannot be split into {self.groups} groups")
         complaint = f"the input has {x.shape[-1]} channels, but the weight with groups={self.groups} takes {inputs}"
-        conditions.same(x.shape[-1], inputs, complaint)
+        conditions.require_equal(x.shape[-1], inputs, complaint)
         if bias is not None and bias.shape != (outputs,):
             raise Error(f"the bias must have one value for each of {outputs} output channels, but is {bias}")
         return axes
@@ -139,8 +137,8 @@ class ConvTranspose(Convolution):
             (a.size - 1) * a.stride + a.reach + e - a.before - a.after for a, e in zip(axes, extras, strict=True)
         )
         for axis, size in zip(axes, space, strict=True):
-            conditions.at_least(axis.size, 1, "the input has an empty spatial axis")
-            conditions.at_least(size, 1, "the pads leave no output")
+            conditions.require_at_least(axis.size, 1, "the input has an empty spatial axis")
+            conditions.require_at_least(size, 1, "the pads leave no output")
         return space
 
 

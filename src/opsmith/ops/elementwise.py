@@ -6,18 +6,22 @@ from typing import Any, ClassVar, Self
 from opsmith import lang
 from opsmith.ir import conditions
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import FLOATS, TensorType, common_dtype
+from opsmith.ir.types import TensorType, common_dtype
 
 
 class Elementwise(Operator, register=False):
     """Give `reference` and `formula`. The inputs broadcast, and chains of such operators fuse into one kernel."""
 
-    dtypes = FLOATS
     in_place = True
     aligned_inputs = True
     cheap: ClassVar[bool] = False  # the formula is an instruction or two
 
     formula: ClassVar[Callable[..., Any]]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        if cls.kernel in (None, Elementwise.kernel):  # the kernel is only as good as its formula
+            cls.kernel = Elementwise.kernel if hasattr(cls, "formula") else None  # type: ignore[method-assign, assignment]
+        super().__init_subclass__(**options)
 
     def infer(self, *inputs: TensorType) -> TensorType:
         return TensorType(common_dtype(*inputs), conditions.broadcast(*(x.shape for x in inputs)))

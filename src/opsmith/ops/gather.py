@@ -15,7 +15,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.layout import replaced
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import INT32, INT64, Array, TensorType, is_float, normalize_axes, widened
+from opsmith.ir.types import ALL_DTYPES, INT32, INT64, Array, TensorType, is_float, normalize_axes, widened
 
 OUT_OF_RANGE = "an index is out of range"
 T = TypeVar("T")
@@ -26,6 +26,7 @@ class Gather(Operator):
 
     axis: int = 0
 
+    dtypes = ALL_DTYPES
     takes_epilogue = True
     examples = [
         Example(("m", "n"), np.array([[0, -1], [2, 1]])),
@@ -67,6 +68,7 @@ class Resample(Operator):
 
     axes: tuple[int, ...]
 
+    dtypes = ALL_DTYPES
     takes_epilogue = True
     examples = [
         Example(("m", "n"), np.array([[0, 2, -1, 99]]), axes=(0,)),
@@ -85,7 +87,7 @@ class Resample(Operator):
         if weights and not is_float(x.dtype):
             raise Error(f"resampling with weights takes floats, not {x}")
         for axis, table in zip(axes, positions, strict=True):
-            conditions.at_least(x.shape[axis], dims.minimum(table.shape[1], 1), f"axis {axis} of {x} is empty")
+            conditions.require_at_least(x.shape[axis], dims.minimum(table.shape[1], 1), f"axis {axis} of {x} is empty")
             shape = replaced(shape, axis, table.shape[1])
         return x.with_shape(shape)
 

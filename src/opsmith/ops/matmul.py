@@ -24,7 +24,7 @@ class MatMul(Operator, name="matmul"):
         complaint = f"{a} and {b} cannot be multiplied: the rows of one must be as long as the columns of the other"
         if not a.rank or not b.rank:
             raise Error(complaint)
-        conditions.same(a.shape[-1], b.shape[-min(b.rank, 2)], complaint)
+        conditions.require_equal(a.shape[-1], b.shape[-min(b.rank, 2)], complaint)
         batch = conditions.broadcast(a.shape[:-2], b.shape[:-2])
         return TensorType(common_dtype(a, b), (*batch, *a.shape[-2:-1], *b.shape[1:][-1:]))
 

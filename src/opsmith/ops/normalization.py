@@ -8,7 +8,7 @@ from opsmith.ir.example import Example
 from opsmith.ir.graph import Value
 from opsmith.ir.layout import replaced
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import FLOATS, Array, TensorType, common_dtype, normalize_axes, widened
+from opsmith.ir.types import Array, TensorType, common_dtype, normalize_axes, widened
 from opsmith.ops.functions import Rsqrt
 from opsmith.ops.reduce import Mean
 from opsmith.ops.views import Reshape
@@ -20,7 +20,6 @@ class BatchNorm(Operator):
     axis: int = -1
     epsilon: float = 1e-5
 
-    dtypes = FLOATS
     examples = [Example(("m", "n"), *[("n",)] * 4), Example((2, "c", "n"), *[("c",)] * 4, axis=1, epsilon=1e-3)]
 
     def infer(self, x: TensorType, *statistics: TensorType) -> TensorType:
@@ -29,7 +28,7 @@ class BatchNorm(Operator):
             complaint = f"{x} needs one statistic for each position along axis {self.axis}, but got {vector}"
             if vector.rank != 1:
                 raise Error(complaint)
-            conditions.same(x.shape[x.axis(self.axis)], vector.shape[0], complaint)
+            conditions.require_equal(x.shape[x.axis(self.axis)], vector.shape[0], complaint)
         return x
 
     def reference(self, x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> Array:
@@ -48,7 +47,6 @@ class Standardize(Operator):
     axes: tuple[int, ...] = (-1,)
     epsilon: float = 1e-5
 
-    dtypes = FLOATS
     examples = [Example(("m", "n")), Example(("m", 3, "n"), axes=(0, 1), epsilon=1e-3)]
 
     def infer(self, x: TensorType) -> TensorType:

@@ -11,7 +11,7 @@ from opsmith.ir.example import Example
 from opsmith.ir.graph import Value, constant
 from opsmith.ir.layout import replaced
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import Array, TensorType
+from opsmith.ir.types import ALL_DTYPES, Array, TensorType
 from opsmith.ops.arithmetic import Minimum
 from opsmith.ops.concat import Concat
 from opsmith.ops.gather import Resample
@@ -26,6 +26,7 @@ class Pad(Operator):
     pads: tuple[tuple[Dim, Dim], ...]
     mode: Literal["constant", "edge", "reflect", "wrap"] = "constant"
 
+    dtypes = ALL_DTYPES
     examples = [
         Example(("m", "n"), (), pads=((1, 0), (2, 3))),
         Example((3, "n"), pads=((0, 1), (4, 2)), mode="edge"),
@@ -40,9 +41,11 @@ class Pad(Operator):
             raise Error(f"the value to pad {x} with must be one {x.dtype.name}, not {value}")
         for size, pair in zip(x.shape, self.pads, strict=True):
             for amount in pair:
-                conditions.at_least(amount, 0, "pads cannot be negative")
+                conditions.require_at_least(amount, 0, "pads cannot be negative")
             if self.mode != "constant" and pair != (0, 0):
-                conditions.at_least(size, 1, f"{x} has an empty axis, so there is nothing to {self.mode}-pad it with")
+                conditions.require_at_least(
+                    size, 1, f"{x} has an empty axis, so there is nothing to {self.mode}-pad it with"
+                )
         return x.with_shape(size + sum(pair) for size, pair in zip(x.shape, self.pads, strict=True))
 
     def reference(self, x: Array, value: Array | None = None) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from opsmith import lang
 from opsmith.ir.dims import Dim
 from opsmith.ir.example import Example
-from opsmith.ir.types import FLOATS, NUMBERS, Array, TensorType, widened
+from opsmith.ir.types import NUMBERS, Array, TensorType, widened
 from opsmith.lang.indices import Position
 from opsmith.ops.reduce import extreme
 from opsmith.ops.windows import Windowed, output_space, shifted, slide
@@ -53,7 +53,6 @@ class AveragePool(Pool):
 
     count_include_pad: bool = False
 
-    dtypes = FLOATS
     examples = [
         Example((2, "h", "w", "c"), window=(3, 2), strides=(2, 1), pads=((1, 1), (0, 1))),
         Example(("b", "w", 5), window=(3,), strides=(2,), pads=((1, 1),), ceil_mode=True, count_include_pad=True),

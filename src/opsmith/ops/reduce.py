@@ -158,7 +158,7 @@ class ArgExtreme(Operator, register=False):
     extreme: ClassVar[type[Reduction]]
 
     def infer(self, x: TensorType) -> TensorType:
-        conditions.at_least(x.shape[x.axis(self.axis)], 1, f"axis {self.axis} of {x} is empty")
+        conditions.require_at_least(x.shape[x.axis(self.axis)], 1, f"axis {self.axis} of {x} is empty")
         return TensorType(INT64, self.extreme(axes=(self.axis,), keepdims=self.keepdims).infer(x).shape)
 
     def reference(self, x: Array) -> Array:

@@ -10,7 +10,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import Array, TensorType, is_float, widened
+from opsmith.ir.types import ALL_DTYPES, Array, TensorType, is_float, widened
 from opsmith.ops.arithmetic import Cast
 from opsmith.ops.concat import Concat
 from opsmith.ops.functions import Ceil, Floor
@@ -35,6 +35,7 @@ class Resize(Operator):
     cubic_coefficient: float = -0.75
     exclude_outside: bool = False
 
+    dtypes = ALL_DTYPES
     examples = [
         Example(("h", "w"), shape=(2 * dims.symbol("h"), 5)),
         Example(("h", "w"), shape=(7, 4), mode="linear", coordinates="align_corners"),
@@ -47,8 +48,10 @@ class Resize(Operator):
         if self.mode != "nearest" and not is_float(x.dtype):
             raise Error(f"{self.mode} resizing takes floats, not {x}")
         for axis in self._changed(x.shape):
-            conditions.at_least(self.shape[axis], 0, f"the shape {dims.show(self.shape)} has a negative size")
-            conditions.at_least(x.shape[axis], dims.minimum(self.shape[axis], 1), f"axis {axis} of {x} is empty")
+            conditions.require_at_least(self.shape[axis], 0, f"the shape {dims.show(self.shape)} has a negative size")
+            conditions.require_at_least(
+                x.shape[axis], dims.minimum(self.shape[axis], 1), f"axis {axis} of {x} is empty"
+            )
         return x.with_shape(self.shape)
 
     def reference(self, x: Array) -> Array:

@@ -7,7 +7,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import FLOATS, Array, TensorType, common_dtype, widened
+from opsmith.ir.types import Array, TensorType, common_dtype, widened
 from opsmith.ops.functions import Rsqrt
 from opsmith.ops.reduce import Mean
 
@@ -17,7 +17,6 @@ class RMSNorm(Operator):
 
     epsilon: float = 1e-5
 
-    dtypes = FLOATS
     examples = [Example((3, "n"), ("n",)), Example(("batch", 2, 17), (17,), epsilon=0.1)]
 
     def infer(self, x: TensorType, weight: TensorType) -> TensorType:
@@ -25,7 +24,7 @@ class RMSNorm(Operator):
         complaint = f"{x} needs one weight for each position along its last axis, but got {weight}"
         if not x.rank or weight.rank != 1:
             raise Error(complaint)
-        conditions.same(x.shape[-1], weight.shape[0], complaint)
+        conditions.require_equal(x.shape[-1], weight.shape[0], complaint)
         return x
 
     def reference(self, x: Array, weight: Array) -> Array:

@@ -41,7 +41,7 @@ class Arange(Operator):
     examples = [Example(length=dims.symbol("n"))]
 
     def infer(self) -> TensorType:
-        conditions.at_least(self.length, 0, "a range's length cannot be negative")
+        conditions.require_at_least(self.length, 0, "a range's length cannot be negative")
         return TensorType(INT64, [self.length])
 
     def reference(self) -> Array:

@@ -11,7 +11,7 @@ from opsmith import lang
 from opsmith.ir.dims import Dim
 from opsmith.ir.example import Example
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import FLOATS, Array, TensorType, widened
+from opsmith.ir.types import Array, TensorType, widened
 
 
 class Softmax(Operator):
@@ -19,7 +19,6 @@ class Softmax(Operator):
 
     axis: int = -1
 
-    dtypes = FLOATS
     examples = [Example(("m", "n")), Example((2, "m", "n"), axis=1)]
 
     def infer(self, x: TensorType) -> TensorType:

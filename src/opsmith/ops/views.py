@@ -11,7 +11,7 @@ from opsmith.ir.example import Example
 from opsmith.ir.graph import Value
 from opsmith.ir.layout import Layout, inverse, replaced
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import Array, TensorType
+from opsmith.ir.types import ALL_DTYPES, Array, TensorType
 
 
 class Reshape(Operator):
@@ -19,6 +19,7 @@ class Reshape(Operator):
 
     shape: tuple[Dim, ...]
 
+    dtypes = ALL_DTYPES
     folds_dims = True
     examples = [
         Example(("m", "n", 6), shape=(-1, 3)),
@@ -43,8 +44,8 @@ class Reshape(Operator):
             shape = replaced(shape, shape.index(-1), dims.product(source) // dims.product(stated))
         for size in shape:
             if size not in source:
-                conditions.at_least(size, 0, complaint)
-        conditions.same(dims.product(source), dims.product(shape), complaint)
+                conditions.require_at_least(size, 0, complaint)
+        conditions.require_equal(dims.product(source), dims.product(shape), complaint)
         return shape
 
     def infer(self, x: TensorType) -> TensorType:
@@ -65,6 +66,7 @@ class Transpose(Operator):
 
     order: tuple[int, ...]
 
+    dtypes = ALL_DTYPES
     folds_dims = True
     examples = [Example(("m", "n"), order=(1, 0)), Example(("m", 3, "n"), order=(2, 0, 1))]
 
@@ -91,6 +93,7 @@ class Slice(Operator):
     stop: Dim | None = None
     step: int = 1
 
+    dtypes = ALL_DTYPES
     folds_dims = True
     examples = [Example(("m", "n"), axis=-1, start=1, stop=-1, step=2), Example(("m", "n"), axis=0, start=4, step=-3)]
 
@@ -104,9 +107,9 @@ class Slice(Operator):
             if position is None:
                 return default
             if dims.typical(position) < 0:
-                conditions.at_least(-position, 1, f"the slice bound {position} must be negative")
+                conditions.require_at_least(-position, 1, f"the slice bound {position} must be negative")
                 return dims.maximum(position + size, low)
-            conditions.at_least(position, 0, f"the slice bound {position} must not be negative")
+            conditions.require_at_least(position, 0, f"the slice bound {position} must not be negative")
             return 0 if position == 0 and self.step > 0 else dims.minimum(position, high)
 
         first = clamp(self.start, low if self.step > 0 else high)
@@ -134,12 +137,13 @@ class Expand(Operator):
 
     shape: tuple[Dim, ...]
 
+    dtypes = ALL_DTYPES
     folds_dims = True
     examples = [Example(("m", 1), shape=(2, 1, 19)), Example(("n",), shape=(3, dims.symbol("n")))]
 
     def infer(self, x: TensorType) -> TensorType:
         for size in self.shape:
-            conditions.at_least(size, 0, f"the shape {dims.show(self.shape)} has a negative size")
+            conditions.require_at_least(size, 0, f"the shape {dims.show(self.shape)} has a negative size")
         return x.with_shape(conditions.broadcast(x.shape, self.shape))
 
     def reference(self, x: Array) -> Array:

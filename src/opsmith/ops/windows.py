@@ -75,7 +75,7 @@ class Windowed(Operator, register=False):
         if len(pads) != rank:
             raise Error(f"pads must be {rank} pairs, not {len(pads)}")
         for amount in itertools.chain(*pads):
-            conditions.at_least(amount, 0, "pads cannot be negative")
+            conditions.require_at_least(amount, 0, "pads cannot be negative")
         paths = zip(shape[1:], map(dims.typical, window), strides, dilations, pads, strict=False)
         return [Axis(size, taps, stride, dilation, *pair) for size, taps, stride, dilation, pair in paths]
 
@@ -83,7 +83,7 @@ class Windowed(Operator, register=False):
 def output_space(axes: Sequence[Axis], ceil_mode: bool = False) -> Shape:
     for axis in axes:
         complaint = f"a window that covers {axis.reach} cells does not fit an axis of {axis.size} and its padding"
-        conditions.at_least(axis.count(ceil_mode), 1, complaint)
+        conditions.require_at_least(axis.count(ceil_mode), 1, complaint)
     return tuple(axis.count(ceil_mode) for axis in axes)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from opsmith.ir.graph import Graph, Node, Value, originating
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import Array, TensorType
+from opsmith.ir.types import ALL_DTYPES, Array, TensorType
 
 MOST_STEPS = 32  # bounds the size of a kernel
 
@@ -16,6 +16,8 @@ class Merged(Operator, register=False):
     """Operators of one output each. A step's operands are numbered: the inputs, then the results of earlier steps."""
 
     steps: Steps
+
+    dtypes = ALL_DTYPES
 
     def infer(self, *inputs: TensorType) -> TensorType:
         return self.all_types(inputs)[-1]

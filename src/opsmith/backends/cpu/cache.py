@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import os
 import re
 import stat
@@ -26,6 +27,8 @@ def digest(*parts: str | bytes) -> str:
 
 
 class Cache:
+    _untrimmed = math.inf  # bytes that this process has written since it last trimmed, if it ever has
+
     def __init__(self) -> None:
         megabytes = os.environ.get("OPSMITH_CACHE_MB") or str(_DEFAULT_MEGABYTES)
         if not megabytes.isdecimal():
@@ -67,13 +70,16 @@ class Cache:
                     file.write(_checksum(key, payload))
                     file.write(payload)
                 Path(partial).replace(self.folder / key)
+                Cache._untrimmed += len(payload)
             finally:
                 Path(partial).unlink(missing_ok=True)
 
     def trim(self) -> None:
         """Delete the least recently used entries until the rest are within the limit."""
-        if self.folder is None:
+        # Listing a large folder costs more than compiling a small kernel, so it waits until there is a reason.
+        if self.folder is None or Cache._untrimmed < self.limit / 100:
             return
+        Cache._untrimmed = 0
         entries = []
         with contextlib.suppress(OSError), os.scandir(self.folder) as listing:
             for entry in listing:

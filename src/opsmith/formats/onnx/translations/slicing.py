@@ -53,7 +53,7 @@ def split(node: SourceNode) -> Results:
     if len(lengths) != count or any(isinstance(length, int) and length < 0 for length in lengths):
         raise Error(complaint)
     edges: list[Dim] = list(itertools.accumulate(lengths, initial=0))
-    conditions.same(size, edges[-1], complaint)
+    conditions.require_equal(size, edges[-1], complaint)
     x = reshaped(x, replaced(x.shape, axis, edges[-1]))  # for a free size, this node checks the sum at run time
     return [_sliced(x, axis, start, stop) for start, stop in itertools.pairwise(edges)]
 
@@ -86,7 +86,7 @@ def pad(node: SourceNode) -> Results:
     pads: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     for axis, before, after in zip(axes, flat, flat[len(axes) :], strict=False):
         size = x.shape[axis]
-        conditions.at_least(before + size + after, 0, f"the pads cut more from axis {axis} than it has")
+        conditions.require_at_least(before + size + after, 0, f"the pads cut more from axis {axis} than it has")
         # A free amount that looks positive is taken to be, and `Pad` checks that at run time.
         first, last = (dims.maximum(-n, 0) if dims.typical(n) < 0 else 0 for n in (before, after))
         x = _sliced(x, axis, first, None if last == 0 else dims.maximum(size - last, 0))
