@@ -16,9 +16,9 @@ def test_what_is_certain_is_settled_at_once():
         conditions.require_at_least(n + 3, 2, "too small")
         conditions.require_at_least(3, 3, "too small")
         for require, left, right in (
-            (conditions.same, 2, 3),
-            (conditions.same, n, n + 1),
-            (conditions.at_least, n, n + 1),
+            (conditions.require_equal, 2, 3),
+            (conditions.require_equal, n, n + 1),
+            (conditions.require_at_least, n, n + 1),
         ):
             with pytest.raises(Error, match=r"^impossible$"):
                 require(left, right, "impossible")
