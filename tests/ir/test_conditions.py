@@ -27,7 +27,7 @@ def test_what_is_certain_is_settled_at_once():
 
 def test_the_rest_waits_for_the_sizes():
     with conditions.collecting() as deferred:
-        assert conditions.require_equal(n, 4, "unequal") == conditions.same(4, n, "unequal") == 4
+        assert conditions.require_equal(n, 4, "unequal") == conditions.require_equal(4, n, "unequal") == 4
         conditions.require_at_least(n, m, "too small")
     equal, _, ordered = deferred
     assert [equal.failure({"n": size}) for size in (3, 4, 5)] == ["unequal (3 is not 4)", None, "unequal (5 is not 4)"]

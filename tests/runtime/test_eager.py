@@ -76,7 +76,7 @@ def test_a_kernel_that_needs_constant_sizes_gets_them():
                 for i in range(x.shape[0]):
                     y[i] = x[x.shape[0] - 1 - i]
 
-    assert [Unrolled()(np.arange(size)).tolist() for size in (2, 3)] == [[1, 0], [2, 1, 0]]
+    assert [Unrolled()(np.arange(size, dtype=np.float32)).tolist() for size in (2, 3)] == [[1, 0], [2, 1, 0]]
 
 
 def test_a_tuned_kernel_that_arrives_later_is_used():

@@ -126,7 +126,7 @@ def _apply_in_squares(formula: Callable[..., values.Number], y: Buffer, xs: Sequ
                         if square:
                             square[column, Span(0, down.lanes)] = x[*outer, down, column + across.start]
                 for row in loop(down.lanes):
-                    place = (*outer, row + down.start, across)
+                    place: Place = (*outer, row + down.start, across)
                     pairs = zip(xs, squares, strict=True)
                     y[place] = formula(
                         *(square[Span(0, across.lanes), row] if square else x[place] for x, square in pairs)

@@ -45,7 +45,7 @@ class Signature:
         return cls(inputs, outputs, [(label, Condition(*fields)) for label, fields in conditions])
 
     def ordered(self, named: Mapping[str, Any]) -> list[Any]:
-        if not isinstance(named, Mapping):
+        if type(named) is not dict and not isinstance(named, Mapping):  # the second test alone is slow
             raise Error(f"expected a dict of arrays by name ({self.listing()}), but got {type(named).__name__}")
         if named.keys() != self.inputs.keys():
             faults = [f"{name!r} is missing" for name in self.inputs if name not in named]
