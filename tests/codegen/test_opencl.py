@@ -95,7 +95,7 @@ def test_gather_reports_a_bad_index(rng, device):
     x, indices = normal(rng, 5, 6), np.array([4, -5, 2])
     run = compiled(device, Gather(), x, indices)
     np.testing.assert_array_equal(run((3, 6), x, indices), x[indices])
-    with pytest.raises(Error, match="an index is out of range for an axis of size 5"):
+    with pytest.raises(Error, match="an index is out of range for axis 0, of size 5"):
         run((3, 6), x, indices + 1)
 
 

@@ -87,3 +87,17 @@ def test_free_sizes_in_attributes_are_found_and_filled_in():
     op = Sample(pads=[(0, n // 2)])
     filled = op.sized({"n": 7})
     assert (op.is_symbolic, filled.is_symbolic, filled) == (True, False, Sample(pads=[(0, 3)]))
+
+
+@pytest.mark.parametrize("annotation", [list[int], list, dict, np.ndarray, tuple, tuple[list, ...], int | list])
+def test_an_attribute_that_could_change_is_refused_with_its_class(annotation):
+    with pytest.raises(Error, match=r"Bad attribute 'sizes' cannot be .*tuple\[int, ...\]"):
+        type("Bad", (Operator,), {"__annotations__": {"sizes": annotation}, "sizes": [1]}, register=False)
+
+
+def test_an_attribute_needs_its_annotation():
+    class Bare(Operator, register=False):
+        alpha = 1.0
+
+    with pytest.raises(Error, match="no attribute 'alpha', since it has no type annotation"):
+        Bare(alpha=2)

@@ -93,6 +93,48 @@ def index_assigned_under_when(y, x):
         y[i] = x[source]  # here
 
 
+def counts_in_python(y, x):
+    for _ in lang.grid():
+        count = 0
+        for i in lang.loop(40):  # here
+            y[i] = x[count]
+            count += 1  # noqa: SIM113
+
+
+def remembers_the_previous(y, x):
+    for _ in lang.grid():
+        previous = x[0]
+        for i in lang.loop(40):  # here
+            y[i] = previous
+            previous = x[i]
+
+
+def sets_a_flag(y, x):
+    for (i,) in lang.grid(40):
+        sign = 1.0
+        with lang.when(x[i] > 3):  # here
+            sign = -1.0
+        y[i] = x[i] * sign
+
+
+def enumerates(y, x):
+    for _ in lang.grid():
+        for count, i in enumerate(lang.loop(40)):  # here
+            y[i] = count
+
+
+def if_when(y, x):
+    for (i,) in lang.grid(40):
+        if lang.when(x[i] > 3):  # here
+            y[i] = 0
+
+
+def if_variable(y, x):
+    for (i,) in lang.grid(40):
+        if lang.var(x[i] > 3):  # here
+            y[i] = 0
+
+
 def writes_its_input(y, x):
     for (i,) in lang.grid(40):
         x[i] = y[i] = 0  # here
@@ -127,6 +169,12 @@ def run(kernel):
         (assigned_under_when, "carry it in a `lang.var`"),
         (number_assigned_under_when, "`value` is assigned"),
         (index_assigned_under_when, "carry it in a `lang.var`"),
+        (counts_in_python, "`count` is assigned"),
+        (remembers_the_previous, "`previous` is assigned"),
+        (sets_a_flag, "`sign` is assigned"),
+        (enumerates, "`enumerate` fails"),
+        (if_when, "not with `if`"),
+        (if_variable, "not known to Python's `if`"),
         (writes_its_input, "can only be read"),
     ],
 )
@@ -164,3 +212,25 @@ def test_an_outer_position_serves_the_vectors_and_the_tail():
             y[39] = 0
 
     assert run(kernel).tolist() == [*X[1:], 0]
+
+
+def test_each_turn_may_start_its_own_sum():
+    def kernel(y, x):
+        for _ in lang.grid():
+            for half in (0, 20):
+                for i in lang.loop(half, half + 20):
+                    total = lang.constant(0.0)
+                    for _ in range(2):
+                        total = total + x[i]
+                    y[i] = total
+
+    assert run(kernel).tolist() == (2 * X).tolist()
+
+
+def test_a_kernel_must_store():
+    def kernel(y, x):
+        for (i,) in lang.grid(40):
+            y = x[i] + 1  # noqa: F841
+
+    with pytest.raises(opsmith.Error, match="stores into each output"):
+        run(kernel)

@@ -52,6 +52,7 @@ def test_the_checked_mode_allows_the_range_and_nothing_else(name, free):
 
     def body(y, x, position):
         for _ in lang.grid():
+            y[0, 0] = 0.0
             access(y, x, lang.index(position[()]))
 
     model = compiled(body, X, np.int64(0), free=free)

@@ -171,9 +171,13 @@ def zipped_loops(y, x):
             y[i, j] = 0
 
 
-@pytest.mark.parametrize("body", [break_from_a_loop, return_from_a_grid, zipped_loops])
+@pytest.mark.parametrize("body", [break_from_a_loop, return_from_a_grid])
 def test_leaving_a_loop_early(body):
     assert_refused(body, "left early")
+
+
+def test_loops_cannot_be_zipped():
+    assert_refused(zipped_loops, "`zip` fails")
 
 
 def value_after_its_loop(y, x):

@@ -132,6 +132,16 @@ def test_pytorch_tensors_are_not_copied(native_arrays):
     torch.testing.assert_close(out, torch.nn.functional.rms_norm(x, [9], weight, 1e-5))
 
 
+def test_any_dlpack_array_is_read_where_it_lies(rng, native_arrays):
+    x = normal(rng, 3, 4)
+
+    class Foreign:
+        __dlpack__, __dlpack_device__ = x.__dlpack__, x.__dlpack_device__
+
+    assert_close(ops.neg(Foreign()), -x)
+    assert np.shares_memory(native_arrays[0], x)
+
+
 def test_out_may_overlap_an_input_or_have_gaps(rng):
     x, wide = normal(rng, 40, 40), np.zeros((40, 80), np.float32)
     expected = x @ x
@@ -199,3 +209,40 @@ def test_an_element_wise_operator_needs_only_its_reference():
     with pytest.warns(opsmith.FallbackWarning, match="no kernel for Twice"):
         assert Twice()(1.5) == 3
     assert Native()(1.5) == 3
+
+
+def test_code_that_compares_a_size_is_used_only_where_it_was_right():
+    class Gate(opsmith.Operator, register=False):
+        def infer(self, x):
+            if x.shape == (7,):
+                raise opsmith.Error("not seven")
+            return x
+
+        def reference(self, x):
+            return x * (2 if len(x) == 4 else 3)
+
+        def compose(self, x):
+            return x * (2 if x.shape[0] == 4 else 3)
+
+    assert [Gate()(np.ones(size, np.float32))[0] for size in (4, 3, 4, 5)] == [2, 3, 2, 3]
+    with pytest.raises(opsmith.Error, match="not seven"):
+        Gate()(np.ones(7, np.float32))
+
+
+def test_a_free_size_works_as_a_number():
+    class Average(opsmith.Operator, register=False):
+        def infer(self, x):
+            return x.with_shape(())
+
+        def reference(self, x):
+            return x.mean()
+
+        def compose(self, x):
+            return ops.sum(x) / x.shape[0]
+
+    assert [Average()([1.0, 2.0, 6.0][:size]) for size in (2, 3)] == [1.5, 3]
+
+
+def test_a_pending_negation_is_not_lost():
+    torch = pytest.importorskip("torch")
+    assert ops.add(torch.tensor([1 + 2j]).conj().imag, 0).tolist() == [-2]

@@ -46,7 +46,8 @@ def compile(
     chosen, count = choose_backends(backends), choose_threads(threads)
     shortcut = None
     if isinstance(graph, str | os.PathLike):
-        if before is None and after is None and chosen[0].name == "cpu":
+        prefers_cpu = chosen[0].name == "cpu" and not isinstance(chosen[0], GuardedBackend | Unavailable)
+        if prefers_cpu and before is None and after is None:
             from opsmith.api.recall import Shortcut  # it imports LLVM
 
             shortcut = Shortcut(os.fsdecode(graph), chosen[0])

@@ -109,7 +109,7 @@ def _print_report(report: Report, briefly: bool) -> None:
         print_line(f"  No example that it accepts has {', '.join(report.untried_dtypes)}.")
     if (speed := report.speed) and speed.native:
         times = f"{duration(speed.native)} on one thread, NumPy {duration(speed.numpy)}"
-        print_line(f"  {speed.numpy / speed.native:.1f} times the speed of NumPy: {times}, for {speed.case}")
+        print_line(f"  {speed.numpy / speed.native:.3g} times the speed of NumPy: {times}, for {speed.case}")
     elif speed:
         print_line(f"  It runs in NumPy, not natively: {duration(speed.numpy)} for {speed.case}")
 

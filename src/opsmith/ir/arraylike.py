@@ -79,7 +79,7 @@ class ArrayLike:
 
     def reshape(self, *shape: Dim | Sequence[Dim]) -> Value:
         # A -1 is settled now, since it could not be worked out at run time from an empty batch.
-        stated: Any = registry.built_in["reshape"](shape=_unpacked(shape))  # type: ignore[call-arg]
+        stated: Any = registry.built_in["reshape"](shape=_unpacked(shape))
         return _apply("reshape", self, shape=stated.resolved(self.shape))
 
     def transpose(self, *order: int | Sequence[int]) -> Value:

@@ -6,7 +6,10 @@ import functools
 import hashlib
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -37,7 +40,13 @@ class Expr:
         return self
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expr) and self._digest == other._digest
+        if isinstance(other, Expr) and self._digest == other._digest:
+            return True
+        if (assumed := _assumed.get()) is not None and isinstance(other, Expr | Integral):
+            asker = sys._getframe(1).f_globals.get("__name__", "")
+            if not asker.startswith("opsmith.") and asker.partition(".")[0] not in sys.stdlib_module_names:
+                assumed.add(self - (other if isinstance(other, Expr) else int(other)))
+        return False
 
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, Expr | Integral):
@@ -113,6 +122,21 @@ Shape: TypeAlias = tuple[Dim, ...]
 Sizes: TypeAlias = Mapping[str, int] | Callable[[str], int]
 
 _LONGEST_TEXT = 1000  # a longer expression is shown only as a function of its symbols
+
+
+_assumed: ContextVar[set[Dim] | None] = ContextVar("assumed", default=None)
+
+
+@contextmanager
+def assumptions() -> Iterator[set[Dim]]:
+    """A free size is unequal to all but itself. This collects the differences that a user's code has thereby been
+    told are not zero, so that what it built is used only for sizes where that is true."""
+    found: set[Dim] = set()
+    token = _assumed.set(found)
+    try:
+        yield found
+    finally:
+        _assumed.reset(token)
 
 
 def symbol(name: str) -> Expr:

@@ -49,6 +49,8 @@ def _function(cls: type[Operator]) -> Callable[..., Any]:
             inputs, attributes = inputs[:count], extra | attributes
         if not attributes.keys() <= attribute_names:
             inputs += tuple(attributes.pop(name) for name in _leading(input_names[len(inputs) :], attributes))
+            if skipping := attributes.keys() & input_names[len(inputs) :]:
+                raise wrong_call(f"only the last inputs can be left out, and {min(skipping)!r} follows one that is")
             if unknown := attributes.keys() - attribute_names:
                 raise wrong_call(f"it got an unexpected {min(unknown)!r}")
         while inputs and inputs[-1] is None:
@@ -68,6 +70,7 @@ def _function(cls: type[Operator]) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = cls.function_name
     function.__module__, function.__doc__ = "opsmith.ops", cls.__doc__
     function.__signature__ = signature  # type: ignore[attr-defined]
+    function.operator = cls  # type: ignore[attr-defined]
     return function
 
 

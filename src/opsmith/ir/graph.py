@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from opsmith.ir import conditions
+from opsmith.ir import conditions, registry
 from opsmith.ir.arraylike import ArrayLike
-from opsmith.ir.dims import Dim
+from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error
 from opsmith.ir.printing import graph_text
 from opsmith.ir.types import FLOAT32, INT64, Array, DType, TensorType, is_float
@@ -106,9 +106,18 @@ def constant(data: Any, name: str = "") -> Value:
 def as_values(operands: Sequence[Any]) -> list[Value]:
     """Arrays and numbers become constants. A builder's are copies, since its user may change the arrays."""
     convert = np.array if any(isinstance(x, Value) and x.builder is not None for x in operands) else np.asarray
-    tensors = [x if isinstance(x, Value) or type(x) in (int, float) else constant(convert(x)) for x in operands]
+    if any(x is None for x in operands):
+        raise Error("only an operator's last inputs can be left out, but None comes before another")
+    tensors = [x if isinstance(x, Value | Expr) or type(x) in (int, float) else constant(convert(x)) for x in operands]
     dtypes = [x.dtype for x in tensors if isinstance(x, Value)]
-    return [x if isinstance(x, Value) else constant(number_beside(x, dtypes)) for x in tensors]
+
+    def number(x: float | Expr) -> Value:
+        if not isinstance(x, Expr):
+            return constant(number_beside(x, dtypes))
+        size = registry.built_in["reshape"](shape=())(registry.built_in["sizes"](values=(x,))())
+        return registry.built_in["cast"](dtype=number_beside(0, dtypes).dtype.name)(size)
+
+    return [x if isinstance(x, Value) else number(x) for x in tensors]
 
 
 def number_beside(number: float, dtypes: Sequence[DType]) -> Array:

@@ -67,17 +67,32 @@ class Operator:
         """`name` is that of the function in `opsmith.ops`. A base class for other operators says `register=False`."""
         cls.function_name = name or registry.snake_case(cls.__name__)
         if declared := inspect.get_annotations(cls):  # otherwise the inherited methods serve, and importing is quick
+            attributes.check_annotations(cls)
             dataclasses.dataclass(frozen=True, kw_only=True)(cls)
             if taken := [f.name for f in dataclasses.fields(cls) if f.name in declared and f.name in _RESERVED]:
                 raise Error(
                     f"{cls.__name__} cannot have an attribute called {taken[0]!r}: every operator uses that name"
                 )
+        if "reference" in vars(cls):
+            # A new meaning: what was written for an ancestor's reference would compute the wrong thing.
+            for form in _FORMS:
+                owner = next((base for base in cls.__mro__ if form in vars(base)), cls)
+                if owner is not cls and hasattr(owner, "reference"):
+                    setattr(cls, form, None)
         if register:
             if missing := [method for method in ("infer", "reference") if not hasattr(cls, method)]:
                 raise Error(f"the operator {cls.__name__} needs a method `{missing[0]}`")
             registry.add_operator(cls)
             for format, source_name in vars(cls).get("source_names", {}).items():
                 registry.translates(format, source_name)(cls._from_source)
+
+    def __new__(cls, /, *inputs: Any, **given: Any) -> Self:
+        if inputs:
+            raise Error(f"{cls.__name__}(...) takes attributes, by keyword; inputs go in a second call: op(x)")
+        if unknown := given.keys() - _annotations(cls).keys():
+            hint = ", since it has no type annotation" if hasattr(cls, min(unknown)) else ""
+            raise Error(f"{cls.__name__} has no attribute {min(unknown)!r}{hint}")
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         for name, annotation in _annotations(type(self)).items():
@@ -196,4 +211,5 @@ def _arity(method: Callable[..., Any]) -> tuple[int, int | None]:
     return sum(p.default is p.empty for p in named), len(named) if len(named) == len(_parameters(method)) else None
 
 
+_FORMS = ("compose", "formula", "kernel", "prepare", "view", "inverse_view", "parts")
 _RESERVED = frozenset({*dir(Operator), *inspect.get_annotations(Operator), "formula", "out"})

@@ -48,7 +48,10 @@ class TensorType:
     shape: Shape
 
     def __init__(self, dtype: DTypeLike, shape: Iterable[Dim | str]) -> None:
-        dtype = np.dtype(dtype)
+        try:
+            dtype = np.dtype(dtype)
+        except TypeError:
+            raise Error(f"{dtype!r} is not an element type") from None
         object.__setattr__(self, "dtype", dtype if dtype.isnative else dtype.newbyteorder("="))
         object.__setattr__(self, "shape", tuple(map(_dimension, shape)))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, NoReturn
 
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
@@ -49,16 +50,24 @@ def loop(start: Position, stop: Position | None = None, step: int = 1) -> Iterat
     outer.body.append(counter)
 
 
-@contextmanager
-def when(condition: Traced | bool) -> Iterator[None]:
-    """Run the body only if a scalar condition holds."""
-    tracer = current()
-    outer, test = tracer.innermost(), values.fitted(condition, BOOL, 1)
-    branch = tracer.make("if", BOOL, 1, (test,), None, outer)
-    with _scope(is_branch=True) as scope:
-        yield
-    branch.body = scope.body
-    outer.body.append(branch)
+class when:
+    """`with when(condition):` runs the body only if a scalar condition holds."""
+
+    def __init__(self, condition: Traced | bool) -> None:
+        tracer = current()
+        self._outer = tracer.innermost()
+        self._branch = tracer.make("if", BOOL, 1, (values.fitted(condition, BOOL, 1),), None, self._outer)
+        self._context = _scope(is_branch=True)
+
+    def __enter__(self) -> None:
+        self._branch.body = self._context.__enter__().body
+
+    def __exit__(self, *error: Any) -> None:
+        self._context.__exit__(*error)
+        self._outer.body.append(self._branch)
+
+    def __bool__(self) -> NoReturn:
+        raise KernelError("`lang.when` goes with `with`, not with `if`")
 
 
 def check(condition: Traced | bool, complaint: str) -> None:
@@ -85,6 +94,9 @@ class var:
             raise KernelError("a variable starts from a traced value, such as `lang.constant(0.0, lanes=4)`")
         self._slot = current().effect("variable", initial.dtype, initial.lanes)
         self.value = initial
+
+    def __bool__(self) -> NoReturn:
+        raise KernelError("a variable is not known to Python's `if`; use `with lang.when(variable.value)`")
 
     @property
     def value(self) -> Traced:

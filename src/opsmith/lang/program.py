@@ -60,7 +60,7 @@ class Packed:
 
     position: int
     type: TensorType
-    fill: Callable[[Array, Array], None]
+    fill: Callable[[Array, Array], object]
 
 
 @dataclass(frozen=True)

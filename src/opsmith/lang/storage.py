@@ -29,7 +29,7 @@ def operand(position: int, dtype: DType, layout: Layout, constant: bool = False,
     return Buffer.over(memory, dtype, layout)
 
 
-def packed(source: Buffer, shape: Sequence[int], fill: Callable[[Array, Array], None]) -> Buffer:
+def packed(source: Buffer, shape: Sequence[int], fill: Callable[[Array, Array], object]) -> Buffer:
     """A constant input rearranged for this kernel. `fill(original, result)` runs once, on a result of zeros."""
     if source.memory.constant is None:
         raise KernelError("only a constant input can be packed; test `is_constant` first")

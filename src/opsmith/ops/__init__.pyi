@@ -34,7 +34,7 @@ def average_pool(
     *,
     out: Any = None,
 ) -> Any:
-    """The mean of each window. Padding counts only if asked, and cells past the padding never do."""
+    """The mean of each window of (batch, *space, channels). Padding counts only if asked; cells past it never do."""
 
 def batch_norm(
     x: Any,
@@ -72,7 +72,7 @@ def conv(
     groups: int = 1,
     out: Any = None,
 ) -> Any:
-    """Convolution in any number of dimensions, grouped or depthwise, with an optional bias."""
+    """Convolution of (batch, *space, channels) by (outputs, *window, inputs per group), with an optional bias."""
 
 def conv_transpose(
     x: Any,
@@ -86,7 +86,7 @@ def conv_transpose(
     output_padding: int | Sequence[int] = (),
     out: Any = None,
 ) -> Any:
-    """Transposed convolution: each input cell adds a window to the output.
+    """Transposed convolution, in the layouts of `conv`: each input cell adds a window to the output.
 
     `pads` are cut from that output, and `output_padding` cells are added at the end of each axis.
     """
@@ -173,7 +173,7 @@ def max_pool(
     *,
     out: Any = None,
 ) -> Any:
-    """The largest value in each window. Padding never wins."""
+    """The largest value in each window of (batch, *space, channels). Padding never wins."""
 
 def maximum(a: Any, b: Any, *, out: Any = None) -> Any:
     """The larger of two; NaN if either is."""

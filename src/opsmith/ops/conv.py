@@ -47,7 +47,7 @@ class Convolution(Windowed, register=False):
 
 
 class Conv(Convolution):
-    """Convolution in any number of dimensions, grouped or depthwise, with an optional bias."""
+    """Convolution of (batch, *space, channels) by (outputs, *window, inputs per group), with an optional bias."""
 
     examples = [
         Example(("b", "h", "w", 13), (19, 3, 2, 13), (19,), pads=((1, 1), (0, 1)), strides=(1, 2)),
@@ -70,7 +70,7 @@ class Conv(Convolution):
 
 
 class ConvTranspose(Convolution):
-    """Transposed convolution: each input cell adds a window to the output.
+    """Transposed convolution, in the layouts of `conv`: each input cell adds a window to the output.
 
     `pads` are cut from that output, and `output_padding` cells are added at the end of each axis.
     """

@@ -19,9 +19,9 @@ class Elementwise(Operator, register=False):
     formula: ClassVar[Callable[..., Any]]
 
     def __init_subclass__(cls, **options: Any) -> None:
-        if cls.kernel in (None, Elementwise.kernel):  # the kernel is only as good as its formula
-            cls.kernel = Elementwise.kernel if hasattr(cls, "formula") else None  # type: ignore[method-assign, assignment]
         super().__init_subclass__(**options)
+        if cls.kernel in (None, Elementwise.kernel):  # the kernel is only as good as its formula
+            cls.kernel = Elementwise.kernel if getattr(cls, "formula", None) else None  # type: ignore[method-assign, assignment]
 
     def infer(self, *inputs: TensorType) -> TensorType:
         return TensorType(common_dtype(*inputs), conditions.broadcast(*(x.shape for x in inputs)))

@@ -47,12 +47,14 @@ class Gather(Operator):
 
     def kernel(self, y: lang.Buffer, x: lang.Buffer, indices: lang.Buffer) -> None:
         axis = self.axis % x.rank
-        end = axis + indices.rank
+        end, size = axis + indices.rank, x.shape[axis]
 
         def element(place: lang.Place) -> lang.Traced:
             given = lang.index(indices[place[axis:end]])
-            position = lang.index(lang.where(given < 0, (given + x.shape[axis]).value(), given.value()))
-            lang.check(position.within(x.shape[axis]), f"{OUT_OF_RANGE} for an axis of size {x.shape[axis]}")
+            position = lang.index(lang.where(given < 0, (given + size).value(), given.value()))
+            lang.check(
+                position.within(size), f"{OUT_OF_RANGE} for axis {axis}" + f", of size {size}" * isinstance(size, int)
+            )
             return x[(*place[:axis], position, *place[end:])]
 
         for place in lang.elements(y.shape, lang.vector_axis(y)):

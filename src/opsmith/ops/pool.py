@@ -29,7 +29,7 @@ class Pool(Windowed, register=False):
 
 
 class MaxPool(Pool):
-    """The largest value in each window. Padding never wins."""
+    """The largest value in each window of (batch, *space, channels). Padding never wins."""
 
     dtypes = NUMBERS
     examples = [
@@ -49,7 +49,7 @@ class MaxPool(Pool):
 
 
 class AveragePool(Pool):
-    """The mean of each window. Padding counts only if asked, and cells past the padding never do."""
+    """The mean of each window of (batch, *space, channels). Padding counts only if asked; cells past it never do."""
 
     count_include_pad: bool = False
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from opsmith.ir.dims import Dim
+from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph, Node, Origin, Value
 from opsmith.ir.layout import Layout
 from opsmith.ir.types import Array, DType, unbroadcast
@@ -42,9 +43,12 @@ class Call:
     origins: tuple[Origin, ...]
 
 
-def schedule(graph: Graph, wants_rows: Callable[[Node], Container[int]]) -> list[Call]:
-    """`wants_rows` names the inputs that a node's kernel needs contiguous along their last axis."""
-    return _reuse_in_place(_Scheduler(graph, wants_rows).calls)
+def schedule(
+    graph: Graph, wants_rows: Callable[[Node], Container[int]], is_in_place: Callable[[Node], bool]
+) -> list[Call]:
+    """The two functions describe a node's kernel: the inputs that it needs contiguous along their last axis, and
+    whether its output may overwrite them."""
+    return _reuse_in_place(_Scheduler(graph, wants_rows).calls, is_in_place)
 
 
 def _dense(value: Value, kind: Literal["input", "output", "arena"] = "arena", position: int = 0) -> Placed:
@@ -99,7 +103,9 @@ class _Scheduler:
             self.places[output] = self.homes[output]
         else:
             dense = self._copy(value, _dense(value), node.origins)
-            self.places[output] = dense.seen_as(node.op.view(dense.layout))
+            if (layout := node.op.view(dense.layout)) is None:
+                raise Error(f"{node.label}: {node.op.kind}.view must return a layout for a dense input")
+            self.places[output] = dense.seen_as(layout)
 
     def _compute(self, node: Node, wants_rows: Container[int]) -> None:
         inputs = [self._place(value) for value in node.inputs]
@@ -127,7 +133,7 @@ class _Scheduler:
         return self.places[value]
 
 
-def _reuse_in_place(calls: list[Call]) -> list[Call]:
+def _reuse_in_place(calls: list[Call], is_in_place: Callable[[Node], bool]) -> list[Call]:
     """Let a result take over the memory of an operand that is read element for element, and never again."""
     first: dict[Storage, int] = {}
     last: dict[Storage, int] = {}
@@ -139,7 +145,7 @@ def _reuse_in_place(calls: list[Call]) -> list[Call]:
     taken_over: dict[Storage, Storage] = {}
     for number, call in enumerate(calls):
         result = call.outputs[0].storage
-        for operand in _overwritable(call) if first[result] == number else ():
+        for operand in _overwritable(call, is_in_place) if first[result] == number else ():
             if last[operand] == number:
                 taken_over[result] = taken_over.get(operand, operand)
                 break
@@ -150,12 +156,12 @@ def _reuse_in_place(calls: list[Call]) -> list[Call]:
     return [replace(call, inputs=moved(call.inputs), outputs=moved(call.outputs)) for call in calls]
 
 
-def _overwritable(call: Call) -> list[Storage]:
+def _overwritable(call: Call, is_in_place: Callable[[Node], bool]) -> list[Storage]:
     """The arena blocks that a call reads only at the very element that it is about to write."""
     if call.node is None or len(call.outputs) > 1:
         return []
     op, result = call.node.op, call.outputs[0]
-    protected = op.head_inputs if isinstance(op, Fused) else 0 if op.in_place else len(call.inputs)
+    protected = op.head_inputs if isinstance(op, Fused) else 0 if is_in_place(call.node) else len(call.inputs)
     whole = ("arena", call.node.outputs[0].type.nbytes, result.layout, result.dtype.itemsize)
 
     def matches(placed: Placed) -> bool:

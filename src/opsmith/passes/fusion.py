@@ -60,9 +60,9 @@ class _Group:
     leaders: set[Value] = dataclasses.field(default_factory=set)  # operands whose kernel could become the head
 
 
-def fuse(graph: Graph, is_formula: Callable[[Node], bool]) -> Graph:
-    """`is_formula` tells which element-wise nodes the backend computes by their formula."""
-    groups = _groups(graph, is_formula)
+def fuse(graph: Graph, is_formula: Callable[[Node], bool], takes_epilogue: Callable[[Node], bool]) -> Graph:
+    """The two functions tell which nodes the backend computes by their formula, and whose kernels can be a head."""
+    groups = _groups(graph, is_formula, set(filter(takes_epilogue, graph.nodes)))
     members = {group: [*([group.head] if group.head else []), *group.steps[::-1]] for group in set(groups.values())}
 
     def merged(nodes: Sequence[Node]) -> tuple[Fused, list[Value]]:
@@ -74,7 +74,7 @@ def fuse(graph: Graph, is_formula: Callable[[Node], bool]) -> Graph:
     return merge_groups(graph, {node: members[group] for node, group in groups.items()}, merged)
 
 
-def _groups(graph: Graph, is_formula: Callable[[Node], bool]) -> dict[Node, _Group]:
+def _groups(graph: Graph, is_formula: Callable[[Node], bool], heads: set[Node]) -> dict[Node, _Group]:
     """Working backwards, a node joins a group when that group's steps are its only readers."""
     formulas = set(filter(is_formula, graph.nodes))
     pinned = {
@@ -85,7 +85,7 @@ def _groups(graph: Graph, is_formula: Callable[[Node], bool]) -> dict[Node, _Gro
     read_by: defaultdict[Value, set[_Group]] = defaultdict(set)
 
     def may_lead(value: Value, result: Value) -> bool:
-        return bool(value.node and value.node.op.takes_epilogue) and value not in pinned and value.type == result.type
+        return value.node in heads and value not in pinned and value.type == result.type
 
     for node in reversed(graph.nodes):
         result = node.outputs[0]

@@ -14,6 +14,7 @@ from opsmith import backends
 from opsmith.backends import tuned
 from opsmith.backends.interface import Runner
 from opsmith.ir import dims
+from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, locate
 from opsmith.ir.graph import Graph, number_beside
 from opsmith.ir.layout import inverse
@@ -37,8 +38,8 @@ def call(op: Operator, inputs: Sequence[Any], out: Any) -> Any:
     arrays = [item if type(item) is np.ndarray else _operand(item, inputs) for item in inputs]
     try:
         destinations = [] if out is None else _destinations(out)
-        if op.view:
-            results = _copied_view(op, arrays)
+        if op.view or not arrays:
+            results = _by_reference(op, arrays)
         else:
             kinds = []
             for position, array in enumerate(arrays):
@@ -73,15 +74,15 @@ def _in_memory_order(array: Array) -> tuple[Array, Order]:
     return (dense, inverse(order)) if dense.flags.c_contiguous else (np.ascontiguousarray(array), None)
 
 
-def _copied_view(op: Operator, arrays: list[Array]) -> list[Array]:
-    """A view computes nothing, so it needs no kernel for each new shape in its attributes."""
-    _check_view(op, tuple([(array.dtype, array.shape) for array in arrays]))
-    return [np.array(op.reference(*arrays), order="C")]
+def _by_reference(op: Operator, arrays: list[Array]) -> list[Array]:
+    """A view, or an operator with no inputs, has its shape in its attributes: a kernel for each would not pay."""
+    types = _output_types(op, tuple([(array.dtype, array.shape) for array in arrays]))
+    return [np.array(result, order="C") for result in op.evaluate(arrays, types)]
 
 
 @functools.lru_cache(_MOST_OPERATORS)
-def _check_view(op: Operator, types: tuple[tuple[DType, tuple[int, ...]], ...]) -> None:
-    op.output_types([TensorType(*type) for type in types])
+def _output_types(op: Operator, types: tuple[tuple[DType, tuple[int, ...]], ...]) -> tuple[TensorType, ...]:
+    return op.output_types([TensorType(*type) for type in types])
 
 
 def _destinations(out: Any) -> list[Array]:
@@ -108,7 +109,8 @@ def _deliver(results: list[Array], destinations: list[Array]) -> None:
 class _Variant:
     """One compiled graph."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, nonzero: set[Dim]) -> None:
+        self.nonzero = nonzero  # what the operator's own code took for granted about the free sizes
         self.signature = Signature.of(graph)
         chosen = [backends.named("cpu"), backends.named("ref")]
         assignments = placement.assign(graph, chosen)
@@ -116,7 +118,11 @@ class _Variant:
         backend = chosen[any(assignment.refusals for assignment in assignments.values())]
         self.program = backend.prepare(graph, usable_cores())
         weakref.finalize(self, self.program.close).atexit = False
-        self.outputs = [value.type for value in graph.outputs.values()]
+
+    def sizes(self, shapes: Shapes) -> dict[str, int] | None:
+        """The free sizes, if this code is right for these shapes."""
+        sizes = _fit(self.signature, shapes)
+        return sizes if sizes is not None and all(dims.evaluate(dim, sizes) for dim in self.nonzero) else None
 
 
 class _Session(NamedTuple):
@@ -153,17 +159,19 @@ class _Compiled:
                 oldest = self.idle.popitem(last=False)[1]
         runner = oldest.runner if oldest and oldest.variant is variant else variant.program.runner()
         runner.resize(sizes)
-        return _Session(variant, runner, [(type.dtype, type.sized(sizes)) for type in variant.outputs])
+        return _Session(
+            variant, runner, [(type.dtype, type.sized(sizes)) for type in variant.signature.outputs.values()]
+        )
 
     def _variant(self, arrays: list[Array], shapes: Shapes) -> tuple[_Variant, dict[str, int]]:
         for variant in self.variants:
-            if (sizes := _fit(variant.signature, shapes)) is not None:
+            if (sizes := variant.sizes(shapes)) is not None:
                 return variant, sizes
         # Wrong inputs are refused here, in terms of their own sizes.
         given = (x.transpose(order) if order else x for x, order in zip(arrays, self.orders, strict=True))
         self.op.output_types([TensorType.of(x) for x in given])
         for graph in generic_graphs(self.op, [TensorType.of(array) for array in arrays], self.orders):
-            if (sizes := _fit(Signature.of(graph), shapes)) is not None and (built := _built(graph)):
+            if (built := _built(graph, shapes)) and (sizes := built.sizes(shapes)) is not None:
                 self.variants = [*self.variants[1 - _MOST_VARIANTS :], built]
                 return built, sizes
         raise AssertionError("the last graph has these very shapes")
@@ -173,10 +181,15 @@ _compiled = functools.lru_cache(_MOST_OPERATORS)(_Compiled)
 tuned.on_change.append(_compiled.cache_clear)
 
 
-def _built(graph: Graph) -> _Variant | None:
-    """None if the operator's code cannot take free sizes."""
+def _built(graph: Graph, shapes: Shapes) -> _Variant | None:
+    """None if the graph does not fit the shapes, or the operator's code cannot take its free sizes."""
+    if _fit(Signature.of(graph), shapes) is None:
+        return None
     try:
-        return _Variant(graph)
+        with dims.assumptions() as nonzero:
+            for node in graph.nodes:
+                node.with_inputs(node.inputs)  # so that `infer` is heard too
+            return _Variant(graph, nonzero)
     except Error:
         if any(dims.symbols(size) for value in graph.inputs.values() for size in value.shape):
             return None

@@ -107,7 +107,7 @@ class WrongWhenFree(Double, register=False):
         lang.apply(lambda value: value * (2 if isinstance(x.shape[1], int) else 3), y, x)
 
 
-@caught("cpu", "def kernel", "differs")
+@caught("cpu", "def kernel", "never written")
 class WrongWhenEmpty(Double, register=False):
     def infer(self, x):
         return x.with_shape(super().infer(x).shape[:1])

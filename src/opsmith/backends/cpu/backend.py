@@ -89,18 +89,24 @@ class CpuBackend(Backend):
         graph = expand(graph, keep=self._is_native)
         graph = fold_channel_arithmetic(cancel_transposes(graph))
         graph = fuse_rows(graph, lambda node: self._kernel(node) in (Elementwise.kernel, Reduction.kernel))
-        return fuse(graph, lambda node: self._kernel(node) is Elementwise.kernel)
+        return fuse(graph, lambda node: self._kernel(node) is Elementwise.kernel, self._takes_epilogue)
 
     def lower(self, graph: Graph) -> Lowered:
-        return lower(self.optimize(graph), self.target, self.checked)
+        with blamed(refusals_pass=True):  # passes call operators' own methods
+            return lower(self.optimize(graph), self.target, self.checked)
 
     def _is_native(self, node: Node) -> bool:
         return bool(node.op.view or node.op.parts or self._kernel(node))
 
-    def _kernel(self, node: Node) -> Callable[..., None] | None:
+    def _takes_epilogue(self, node: Node) -> bool:
+        return (found := self._implementation(node)) is not None and found.takes_epilogue
+
+    def _kernel(self, node: Node) -> Callable[..., object] | None:
+        return found.kernel if (found := self._implementation(node)) else None
+
+    def _implementation(self, node: Node) -> tuned.Implementation | None:
         with located(node.label), blamed():
-            found = tuned.implementation(self.name, self.target, node.op, node.inputs)
-        return found.kernel if found else None
+            return tuned.implementation(self.name, self.target, node.op, node.inputs)
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from opsmith.backends.cpu.lowering import Lowered, Weight
 from opsmith.backends.cpu.plan import Plan
 from opsmith.codegen import llvm
 from opsmith.ir.blame import blamed
+from opsmith.ir.errors import KernelError
 from opsmith.ir.types import Array
 from opsmith.lang.targets import Target
 
@@ -68,4 +69,7 @@ def _pack(weights: Iterable[Weight], memory: Array) -> None:
     for weight in weights:
         room = memory[weight.offset : weight.offset + weight.type.nbytes]
         with blamed():
-            weight.fill(weight.source, room.view(weight.type.dtype).reshape(weight.type.sized({})))
+            result = room.view(weight.type.dtype).reshape(weight.type.sized({}))
+            returned: object = weight.fill(weight.source, result)
+        if returned is not None and returned is not result:
+            raise KernelError("the `fill` of `lang.packed` writes into its second argument, and returns nothing")

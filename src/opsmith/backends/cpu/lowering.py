@@ -12,9 +12,9 @@ from opsmith.backends.cpu.cache import digest
 from opsmith.backends.cpu.plan import ARENA, FIRST_INPUT, NO_BASE, WEIGHTS, Argument, Launch, Plan
 from opsmith.codegen import llvm_ir
 from opsmith.ir import dims
-from opsmith.ir.blame import blamed
+from opsmith.ir.blame import Line, at, blamed
 from opsmith.ir.dims import Dim
-from opsmith.ir.errors import located
+from opsmith.ir.errors import KernelError, located
 from opsmith.ir.graph import Graph, Node, listed
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import Array, DType, TensorType
@@ -34,7 +34,7 @@ class Weight:
     offset: int
     type: TensorType
     source: Array
-    fill: Callable[[Array, Array], None]
+    fill: Callable[[Array, Array], object]
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,11 @@ def lower(graph: Graph, target: Target, checked: bool) -> Lowered:
         found, op, count = _implementation(node, target)
         return found.rows(op, *node.inputs[:count])
 
+    def is_in_place(node: Node) -> bool:
+        return _implementation(node, target)[0].in_place
+
     state = _Lowering(target, checked, FIRST_INPUT + len(graph.inputs))
-    for call in schedule(graph, wants_rows):
+    for call in schedule(graph, wants_rows, is_in_place):
         state.add(call)
     slots = plan_arena(state.blocks, lambda size: dims.evaluate(size, _planning_size))
     return Lowered(
@@ -130,7 +133,9 @@ class _Lowering:
                 if op is not call.node.op and isinstance(call.node.op, Fused):
                     outputs = [call.node.op.attach(outputs[0], inputs[count:])]
                 kind = type(op).__name__ if found.kernel.__name__ == "kernel" else found.kernel.__name__
-                found.kernel(op, outputs[0] if len(outputs) == 1 else tuple(outputs), *inputs[:count])
+                returned = found.kernel(op, outputs[0] if len(outputs) == 1 else tuple(outputs), *inputs[:count])
+        if call.node is not None:
+            _require_stores(call, kernel, found.kernel, returned)
         text = llvm_ir.module(kernel, "{name}", self.target)
         name = f"{re.sub('[^a-z_]', '', kind.lower()).strip('_') or 'kernel'}_{digest(text)[:16]}"
         self.modules[name] = text.replace("{name}", name)
@@ -160,7 +165,7 @@ class _Lowering:
         self.blocks[number] = replace(self.blocks[number], last=now)
         return Argument(ARENA, offset, number)
 
-    def _weight(self, key: Hashable, type: TensorType, source: Array, fill: Callable[[Array, Array], None]) -> int:
+    def _weight(self, key: Hashable, type: TensorType, source: Array, fill: Callable[[Array, Array], object]) -> int:
         if key not in self.weights:
             self.weights[key] = Weight(self.weight_bytes, type, source, fill)
             self.weight_bytes += aligned(dims.evaluate(type.nbytes, {}))
@@ -169,6 +174,16 @@ class _Lowering:
     def _cycles(self, call: Call) -> Dim:
         traffic = sum(dims.product(p.layout.shape) * p.dtype.itemsize for p in (*call.inputs, *call.outputs))
         return traffic // _BYTES_PER_CYCLE + (call.node.flops if call.node else 0) // (2 * self.target.lanes)
+
+
+def _require_stores(call: Call, kernel: program.Kernel, function: Callable[..., object], returned: object) -> None:
+    outputs = enumerate(call.outputs, len(call.inputs))
+    untouched = any(program.Operand(n) not in kernel.parameters and 0 not in y.layout.shape for n, y in outputs)
+    if untouched or returned is not None:
+        code = getattr(function, "__code__", None)
+        line = code and Line(code.co_filename, code.co_firstlineno)
+        fault = "an output is never written" if untouched else "a kernel returns nothing"
+        raise KernelError(at(line, f"{fault}; it stores into each output: `y[place] = value`"))
 
 
 def _copy(source: Array, destination: Array) -> None:

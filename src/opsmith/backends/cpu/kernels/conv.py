@@ -28,7 +28,7 @@ def _rows(op: Conv, x: Value, weight: Value, bias: Value | None = None) -> tuple
     return (0,) if dims.typical(x.shape[-1]) >= NARROW else ()
 
 
-@tuned("cpu", Conv, applies=lambda op, x, *_: x.dtype == FLOAT32, rows=_rows)
+@tuned("cpu", Conv, applies=lambda op, x, *_: x.dtype == FLOAT32, rows=_rows, takes_epilogue=True)
 def conv(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = None) -> None:
     axes = op.window_axes(x.shape, weight.shape[1:-1])
     window, depth, columns = tuple(axis.taps for axis in axes), weight.shape[-1], weight.shape[0] // op.groups

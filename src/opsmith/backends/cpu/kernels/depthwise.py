@@ -19,7 +19,7 @@ def _applies(op: Conv, x: Value, weight: Value, bias: Value | None = None) -> bo
     return x.dtype == FLOAT32 and op.groups == weight.shape[0] > 1 and weight.shape[-1] == 1  # type: ignore[operator]
 
 
-@tuned("cpu", Conv, applies=_applies, rows=lambda *_: (0,))
+@tuned("cpu", Conv, applies=_applies, rows=lambda *_: (0,), takes_epilogue=True)
 def depthwise(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = None) -> None:
     axes, lanes = op.window_axes(x.shape, weight.shape[1:-1]), lang.target().lanes
 

@@ -15,7 +15,7 @@ def _rows(op: MatMul, a: Value, b: Value) -> tuple[int, ...]:
     return (1,) if b.data is None and b.rank > 1 else ()
 
 
-@tuned("cpu", MatMul, applies=lambda op, a, b: a.dtype == FLOAT32, rows=_rows)
+@tuned("cpu", MatMul, applies=lambda op, a, b: a.dtype == FLOAT32, rows=_rows, takes_epilogue=True)
 def matmul(op: MatMul, y: Buffer, a: Buffer, b: Buffer) -> None:
     has_rows, has_columns = int(a.rank > 1), int(b.rank > 1)
     batch = y.shape[: y.rank - has_rows - has_columns]

@@ -109,7 +109,7 @@ def _applies(op: Conv, x: Value, weight: Value, bias: Value | None = None) -> bo
     return suitable and _best_scheme(op, x, weight) is not None
 
 
-@tuned("cpu", Conv, applies=_applies, rows=lambda *_: (0,))
+@tuned("cpu", Conv, applies=_applies, rows=lambda *_: (0,), takes_epilogue=True)
 def winograd(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = None) -> None:
     scheme = _best_scheme(op, x, weight)
     assert scheme
