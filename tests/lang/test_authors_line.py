@@ -234,3 +234,11 @@ def test_a_kernel_must_store():
 
     with pytest.raises(opsmith.Error, match="stores into each output"):
         run(kernel)
+
+
+def test_a_negative_index_divides_as_in_python():
+    def kernel(y, x):
+        for (i,) in lang.grid(40):
+            y[i] = x[(i - 3) % 40] + ((i - 20) // 7).astype("float32")
+
+    assert run(kernel).tolist() == (np.roll(X, 3) + (np.arange(40) - 20) // 7).tolist()

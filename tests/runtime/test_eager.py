@@ -246,3 +246,7 @@ def test_a_free_size_works_as_a_number():
 def test_a_pending_negation_is_not_lost():
     torch = pytest.importorskip("torch")
     assert ops.add(torch.tensor([1 + 2j]).conj().imag, 0).tolist() == [-2]
+
+
+def test_the_two_zeros_are_different_attributes():
+    assert [np.signbit(ops.leaky_relu(-1.0, alpha=alpha)) for alpha in (0.0, -0.0, 0.0)] == [True, False, True]

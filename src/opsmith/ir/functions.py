@@ -56,7 +56,9 @@ def _function(cls: type[Operator]) -> Callable[..., Any]:
         while inputs and inputs[-1] is None:
             inputs = inputs[:-1]
         try:
-            op = remembered(**attributes)
+            # To a cache, -0.0 is 0.0.
+            is_minus_zero = any(type(value) is float and repr(value) == "-0.0" for value in attributes.values())
+            op = (cls if is_minus_zero else remembered)(**attributes)
         except TypeError:  # a list or an array, which cannot be a key; or an attribute is missing
             try:
                 op = cls(**attributes)

@@ -132,6 +132,11 @@ class Operator:
     def kind(self) -> str:
         return type(self).__name__
 
+    @functools.cached_property
+    def _key(self) -> tuple[type, str]:
+        """For caches: unlike `==`, it tells 0.0 from -0.0."""
+        return type(self), repr(self)
+
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 

@@ -23,7 +23,7 @@ from opsmith.lang.values import Traced
 
 
 class Index:
-    """A 64-bit integer. `//` and `%` are for values that are not negative."""
+    """A 64-bit integer. `//` and `%` round down as in Python, and take a positive divisor."""
 
     __slots__ = ("constant", "terms")
     __array_ufunc__ = None
@@ -66,9 +66,20 @@ class Index:
         divisor = 0 if other.terms else other.constant
         if divisor < 0:
             raise KernelError(f"an index cannot be divided by {divisor}; negate the quotient instead")
+        if divisor < 0:
+            raise KernelError(f"an index is divided by a positive size, not by {divisor}")
         if divisor > 0 and all(factor % divisor == 0 for factor in self.terms.values()):
             return Index({term: factor // divisor for term, factor in self.terms.items()}, self.constant // divisor)
-        return Index({current().pure("udiv", INT64, 1, (self.value().instruction, other.value().instruction)): 1})
+        # Unsigned division is the cheap one. Flipping a negative dividend's bits, and then the quotient's, floors it.
+        dividend = self.value()
+        sign = None if self._is_nonnegative() else dividend >> 63
+        operands = (dividend if sign is None else dividend ^ sign).instruction, other.value().instruction
+        quotient = Traced(current().pure("udiv", INT64, 1, operands))
+        return index(quotient if sign is None else quotient ^ sign)
+
+    def _is_nonnegative(self) -> bool:
+        counters = (factor > 0 and term.op in ("loop", "task", "udiv") for term, factor in self.terms.items())
+        return self.constant >= 0 and all(counters)
 
     def __mod__(self, other: Position) -> Index:
         return self - self // other * other

@@ -47,7 +47,7 @@ def call(op: Operator, inputs: Sequence[Any], out: Any) -> Any:
                 if not (array.flags.c_contiguous and array.dtype.isnative):
                     arrays[position], order = _in_memory_order(array)
                 kinds.append((arrays[position].dtype, array.ndim, order))
-            results = _compiled(op, tuple(kinds)).run(arrays, destinations)
+            results = _compiled(op, op._key, tuple(kinds)).run(arrays, destinations)
         if out is not None:
             _deliver(results, destinations)
             return out
@@ -136,7 +136,7 @@ class _Session(NamedTuple):
 class _Compiled:
     """All the code for one operator on inputs of given element types, ranks and orders."""
 
-    def __init__(self, op: Operator, kinds: tuple[tuple[DType, int, Order], ...]) -> None:
+    def __init__(self, op: Operator, _key: object, kinds: tuple[tuple[DType, int, Order], ...]) -> None:
         self.op, self.orders = op, [order for _, _, order in kinds]
         self.variants: list[_Variant] = []
         self.idle: OrderedDict[Shapes, _Session] = OrderedDict()  # the least recently used first

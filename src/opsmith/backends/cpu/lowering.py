@@ -98,8 +98,8 @@ class _Lowering:
         operands = (*call.inputs, *call.outputs)
         # Equal layers share one trace. Offsets are arguments, so they are no part of it.
         layouts = tuple((p.dtype, p.layout.shape, p.layout.strides, p.data is not None) for p in operands)
-        node = call.node  # its repr tells 0.0 from -0.0, which compare equal
-        key = (layouts, None if node is None else (node.op, repr(node.op), _implementation(node, self.target)[0]))
+        node = call.node
+        key = (layouts, None if node is None else (node.op, node.op._key, _implementation(node, self.target)[0]))
         if key not in self.traces:
             with located(listed(call.origins)), blamed():
                 self.traces[key] = self._trace(call)
