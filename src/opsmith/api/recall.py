@@ -34,10 +34,12 @@ class Shortcut:
 
     def remember(self, graph: Graph) -> None:
         """Only if all of the graph is native code, and the file did not change while it was read."""
+        if self.key is None or not graph.is_self_contained:
+            return
         values = (*graph.inputs.values(), *graph.outputs.values())
         # NumPy does not know every other type by name until a reader has imported it.
         is_native = all(v.dtype.name in DTYPES for v in values) and not any(map(self.backend.refusal, graph.nodes))
-        if self.key and graph.is_self_contained and is_native and self._key() == self.key:
+        if is_native and self._key() == self.key:
             Cache().write(self.key, f"{self.backend.plan_key(graph)}\n{Signature.of(graph).to_json()}".encode())
 
     def _key(self) -> str | None:

@@ -6,6 +6,7 @@ import numpy as np
 import xxhash
 
 from opsmith.ir.graph import Graph, Value
+from opsmith.ir.layout import memory_order
 from opsmith.ir.types import Array, unbroadcast
 
 
@@ -31,6 +32,6 @@ def fingerprint(graph: Graph) -> str:
 def _contents(array: Array) -> tuple[tuple[int, ...], list[int], str]:
     # Hashed in memory order, so that a transposed or broadcast weight is not copied.
     array = unbroadcast(array)
-    order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    order = memory_order(array.strides)
     data = np.ascontiguousarray(array.transpose(order)).reshape(-1).view(np.uint8)
     return array.shape, order, xxhash.xxh3_128_hexdigest(data.data)

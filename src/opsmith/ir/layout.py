@@ -1,6 +1,6 @@
 """Where a tensor's elements lie in memory. Reshapes, slices and transposes change this and move nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from opsmith.ir import dims
@@ -86,3 +86,9 @@ def replaced(shape: Sequence[Dim], axis: int, size: Dim) -> Shape:
 def inverse(order: Sequence[int]) -> tuple[int, ...]:
     """The permutation that undoes `order`."""
     return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def memory_order(strides: Iterable[Dim]) -> list[int]:
+    """The axes from the outermost in memory to the innermost."""
+    distances = [abs(dims.typical(stride)) for stride in strides]
+    return sorted(range(len(distances)), key=lambda axis: -distances[axis])

@@ -12,7 +12,7 @@ from typing import NoReturn, TypeAlias
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.errors import KernelError
-from opsmith.ir.layout import Layout
+from opsmith.ir.layout import Layout, memory_order
 from opsmith.ir.types import BOOL, DType
 from opsmith.lang import values
 from opsmith.lang.control import check
@@ -81,6 +81,9 @@ class Buffer:
     def stride(self, axis: int) -> Dim | None:
         """Elements between neighbours along `axis`; None where that varies."""
         return self.axes[axis][0][1] if len(self.axes[axis]) == 1 else None
+
+    def memory_order(self) -> list[int]:
+        return memory_order(self.stride(axis) or 0 for axis in range(self.rank))
 
     def is_cheap_to_store(self, axis: int) -> bool:
         """Whether storing a vector along `axis` takes only a few instructions, epilogue included."""

@@ -93,7 +93,7 @@ def lanewise(place: Place, axes: Container[int], element: Callable[[Place], Trac
 def apply(formula: Callable[..., values.Number], y: Buffer, *xs: Buffer) -> None:
     """y = formula(*xs) for every element, broadcasting as NumPy does."""
     buffers = [y, *(x.broadcast(y.shape) for x in xs)]
-    order = sorted(range(y.rank), key=lambda axis: -abs(dims.typical(y.stride(axis) or 0)))
+    order = y.memory_order()
     y, *inputs = buffers = _coalesced([buffer.permuted(order) for buffer in buffers])
     along = vector_axis(*buffers)
     if (across := next((axis for x in inputs if (axis := _turned_axis(x, along)) is not None), None)) is not None:

@@ -17,7 +17,7 @@ from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, locate
 from opsmith.ir.graph import Graph, number_beside
-from opsmith.ir.layout import inverse
+from opsmith.ir.layout import inverse, memory_order
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import FLOAT32, Array, DType, TensorType
 from opsmith.runtime import placement
@@ -69,7 +69,7 @@ def _operand(item: Any, inputs: Sequence[Any]) -> Array:
 def _in_memory_order(array: Array) -> tuple[Array, Order]:
     """A transposed array is read where it lies. Only one with gaps or repeats is copied."""
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
-    order = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    order = memory_order(array.strides)
     dense = array.transpose(order)
     return (dense, inverse(order)) if dense.flags.c_contiguous else (np.ascontiguousarray(array), None)
 

@@ -65,8 +65,10 @@ def _planning_size(name: str) -> int:
     return 2 if name == storage.WORKERS.name else dims.typical(dims.symbol(name))
 
 
-def _implementation(node: Node, target: Target) -> tuple[tuned.Implementation, Operator, int]:
+def _implementation(node: Node | None, target: Target) -> tuple[tuned.Implementation, Operator | None, int]:
     """The kernel that runs a node, the operator to give it, and how many of the node's inputs are its own."""
+    if node is None:
+        return tuned.Implementation(_copy), None, 1
     op, count = node.op, len(node.inputs)
     if isinstance(op, Fused):
         if op.head is None:
@@ -75,6 +77,10 @@ def _implementation(node: Node, target: Target) -> tuple[tuned.Implementation, O
     found = tuned.implementation("cpu", target, op, node.inputs[:count])
     assert found, "the backend accepted this node"
     return found, op, count
+
+
+def _copy(_: None, y: lang.Buffer, x: lang.Buffer) -> None:
+    lang.copy(y, x)
 
 
 def _elementwise(op: Fused, y: lang.Buffer, *inputs: lang.Buffer) -> None:
@@ -113,6 +119,7 @@ class _Lowering:
             # A copy only moves bits, so it serves types that kernels cannot compute with.
             return placed.dtype if placed.dtype.name in DTYPES else np.dtype(f"u{placed.dtype.itemsize}")
 
+        found, op, count = _implementation(call.node, self.target)
         with tracing(self.target, self.checked) as kernel:
             buffers = [
                 storage.operand(
@@ -125,17 +132,11 @@ class _Lowering:
                 for position, placed in enumerate((*call.inputs, *call.outputs))
             ]
             inputs, outputs = buffers[: len(call.inputs)], buffers[len(call.inputs) :]
-            if call.node is None:
-                kind = "copy"
-                lang.copy(outputs[0], inputs[0])
-            else:
-                found, op, count = _implementation(call.node, self.target)
-                if op is not call.node.op and isinstance(call.node.op, Fused):
-                    outputs = [call.node.op.attach(outputs[0], inputs[count:])]
-                kind = type(op).__name__ if found.kernel.__name__ == "kernel" else found.kernel.__name__
-                returned = found.kernel(op, outputs[0] if len(outputs) == 1 else tuple(outputs), *inputs[:count])
-        if call.node is not None:
-            _require_stores(call, kernel, found.kernel, returned)
+            if call.node and isinstance(call.node.op, Fused) and call.node.op.head:
+                outputs = [call.node.op.attach(outputs[0], inputs[count:])]
+            returned = found.kernel(op, outputs[0] if len(outputs) == 1 else tuple(outputs), *inputs[:count])
+        _require_stores(call, kernel, found.kernel, returned)
+        kind = type(op).__name__ if found.kernel.__name__ == "kernel" else found.kernel.__name__
         text = llvm_ir.module(kernel, "{name}", self.target)
         name = f"{re.sub('[^a-z_]', '', kind.lower()).strip('_') or 'kernel'}_{digest(text)[:16]}"
         self.modules[name] = text.replace("{name}", name)
@@ -156,7 +157,7 @@ class _Lowering:
         placed = operands[parameter.position]
         memory, offset = placed.storage, placed.layout.offset * placed.dtype.itemsize
         if memory.data is not None:
-            return Argument(WEIGHTS, self._weight(memory, TensorType.of(memory.data), memory.data, _copy) + offset)
+            return Argument(WEIGHTS, self._weight(memory, TensorType.of(memory.data), memory.data, _unchanged) + offset)
         if memory.kind != "arena":
             return Argument((FIRST_INPUT if memory.kind == "input" else self.first_output) + memory.position, offset)
         number = self.block_numbers.setdefault(memory, len(self.blocks))
@@ -186,5 +187,5 @@ def _require_stores(call: Call, kernel: program.Kernel, function: Callable[..., 
         raise KernelError(at(line, f"{fault}; it stores into each output: `y[place] = value`"))
 
 
-def _copy(source: Array, destination: Array) -> None:
+def _unchanged(source: Array, destination: Array) -> None:
     np.copyto(destination, source)

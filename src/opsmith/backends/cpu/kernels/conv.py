@@ -81,7 +81,7 @@ def _panels(product: Product, weight: Buffer, groups: int) -> Buffer:
 def _padded(x: Buffer, axes: Sequence[Axis]) -> Buffer:
     """A copy of `x` with its zeros around it, with its axes in the same order in memory."""
     shape = (x.shape[0], *(axis.before + axis.size + axis.after for axis in axes), x.shape[-1])
-    order = sorted(range(x.rank), key=lambda axis: -abs(dims.typical(x.stride(axis) or 0)))
+    order = x.memory_order()
     padded = inside = lang.scratch([shape[axis] for axis in order]).permuted(inverse(order))
     for number, axis in enumerate(axes, 1):
         for start, size in (0, axis.before), (axis.before + axis.size, axis.after):
