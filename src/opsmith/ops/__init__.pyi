@@ -23,6 +23,30 @@ def argmax(x: Any, axis: int = 0, keepdims: bool = True, select_last_index: bool
 def argmin(x: Any, axis: int = 0, keepdims: bool = True, select_last_index: bool = False, *, out: Any = None) -> Any:
     """The position of the smallest element along one axis."""
 
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any = None,
+    *,
+    scale: float | None = None,
+    causal: bool = False,
+    offset: int | Expr = 0,
+    before: int | None = None,
+    after: int | None = None,
+    softcap: float = 0.0,
+    masked_rows: Literal['zeros', 'nan'] = 'zeros',
+    out: Any = None,
+) -> Any:
+    """softmax(scale * q @ k.T + mask) @ v for each head.
+
+    q is (..., heads, queries, size), k is (..., shared heads, keys, size) and v is (..., shared heads, keys, any size).
+    Neighbouring heads of q share one of k and v. The mask broadcasts to (..., heads, queries, keys).
+    Query i stands at key i + `offset`. It sees `before` keys before that one and `after` keys after it, or all if None;
+    `causal` hides all after it. With a `softcap` c, a score s becomes c * tanh(s / c) before the mask is added.
+    A query whose every score is hidden or -inf gives `masked_rows`.
+    """
+
 def average_pool(
     x: Any,
     window: int | Sequence[int],
