@@ -6,7 +6,7 @@ import click
 
 from benchmarks import cases, latency, operators, overhead, report, startup
 from benchmarks.engines import MismatchError
-from benchmarks.networks import HubError
+from benchmarks.store import HubError
 
 SECTIONS = ("latency", "startup", "overhead", "operators")
 STARTUP_ROUNDS = 3

@@ -6,14 +6,12 @@ MobileNetV2 has seeded random weights: its speed and arithmetic are real, but it
 
 from __future__ import annotations
 
-import hashlib
-import os
-import tempfile
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from benchmarks import store
 
 if TYPE_CHECKING:
     from torch import nn
@@ -23,11 +21,7 @@ INPUT, OUTPUT = "image", "logits"
 SIZE = 224
 
 
-class HubError(Exception):
-    """Trained weights could not be downloaded."""
-
-
-def photos(count: int) -> np.ndarray:
+def photos(count: int, mean=(0.485, 0.456, 0.406), deviation=(0.229, 0.224, 0.225)) -> np.ndarray:
     """Normalised NCHW crops of scikit-learn's two photos: a pagoda at even indices, a flower at odd ones."""
     from sklearn.datasets import load_sample_images
 
@@ -36,7 +30,7 @@ def photos(count: int) -> np.ndarray:
     crops = np.stack(
         [images[index % 2][top : top + SIZE, left : left + SIZE] for index, (top, left) in enumerate(corners)]
     )
-    normalised = (crops / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    normalised = (crops / 255 - mean) / deviation
     return np.ascontiguousarray(normalised.transpose(0, 3, 1, 2), np.float32)
 
 
@@ -56,10 +50,12 @@ def build(name: str) -> nn.Module:
 
 def export(name: str, *, dynamo: bool = True, free_batch: bool = False) -> Path:
     """The network as one ONNX file, made once for each user. `dynamo=False` takes the TorchScript exporter."""
-    path = _cache_folder() / f"{name}{'' if dynamo else '_torchscript'}{'_batch' if free_batch else ''}.onnx"
-    if path.exists():
-        return path
+    folder = store.recipe(("architectures", "networks"), ("torch", "onnxscript"))
+    file = f"{folder}/{name}{'' if dynamo else '_torchscript'}{'_batch' if free_batch else ''}.onnx"
+    return store.kept(file, lambda path: _write(build(name), path, dynamo, free_batch))
 
+
+def _write(network: nn.Module, path: Path, dynamo: bool, free_batch: bool) -> None:
     import torch
 
     options = {}
@@ -69,40 +65,23 @@ def export(name: str, *, dynamo: bool = True, free_batch: bool = False) -> Path:
         options["dynamic_axes"] = {INPUT: {0: "batch"}, OUTPUT: {0: "batch"}}
     # Tracing takes a batch of one for a constant.
     example = torch.zeros(2 if free_batch else 1, 3, SIZE, SIZE)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-        unfinished = Path(scratch) / path.name
-        torch.onnx.export(
-            build(name),
-            (example,),
-            unfinished,
-            input_names=[INPUT],
-            output_names=[OUTPUT],
-            dynamo=dynamo,
-            external_data=False,
-            verbose=False,
-            **options,
-        )
-        unfinished.replace(path)
-    return path
-
-
-def _cache_folder() -> Path:
-    """Named after all that shapes an export, so that a stale file is never found."""
-    sources = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("architectures.py", "networks.py"))
-    digest = hashlib.sha256(sources + f"{version('torch')} {version('onnxscript')}".encode()).hexdigest()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opsmith-benchmarks" / digest[:12]
+    torch.onnx.export(
+        network,
+        (example,),
+        path,
+        input_names=[INPUT],
+        output_names=[OUTPUT],
+        dynamo=dynamo,
+        external_data=False,
+        verbose=False,
+        **options,
+    )
 
 
 def _trained(network: nn.Module, repository: str) -> nn.Module:
-    from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 
-    try:
-        path = hf_hub_download(repository, "model.safetensors")
-    except OSError as error:  # The hub's HTTP errors and its offline error all derive from this.
-        raise HubError(f"hub refused {repository}: {error}") from error
-    network.load_state_dict(load_file(path))
+    network.load_state_dict(load_file(store.from_hub(repository, "model.safetensors")))
     return network.eval()
 
 

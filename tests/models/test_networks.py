@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import opsmith
-from benchmarks import networks
+from benchmarks import networks, store
 
 torch = pytest.importorskip("torch", reason="exporting the networks needs PyTorch")
 for module in ("huggingface_hub", "onnxscript", "safetensors", "sklearn"):
@@ -23,7 +23,7 @@ PALACE = 698  # The nearest that ImageNet has to a pagoda.
 def pytorch_logits(name):
     try:
         network = networks.build(name)
-    except networks.HubError as error:
+    except store.HubError as error:
         pytest.skip(str(error))
     with torch.no_grad():
         return network(torch.from_numpy(networks.photos(5))).numpy()
