@@ -148,6 +148,25 @@ def greater(a: Any, b: Any, *, out: Any = None) -> Any:
 def greater_or_equal(a: Any, b: Any, *, out: Any = None) -> Any:
     """a >= b."""
 
+def gru(
+    x: Any,
+    weight: Any,
+    bias: Any,
+    hidden: Any,
+    lengths: Any = None,
+    *,
+    direction: Literal['forward', 'reverse', 'bidirectional'] = 'forward',
+    clip: float | None = None,
+    activations: Sequence[Literal['sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus'] | Sequence[Any]] = ('sigmoid', 'tanh'),  # noqa: E501
+    reset_after: bool = False,
+    out: Any = None,
+) -> Any:
+    """A gated recurrent unit over a projected input. The gates come in the order update, reset, candidate.
+
+    The reset gate scales the state before the candidate's product, or with `reset_after` the product itself.
+    `bias`, (directions, units), is added to that product.
+    """
+
 def hard_sigmoid(x: Any, alpha: float = 0.2, beta: float = 0.5, *, out: Any = None) -> Any:
     """alpha * x + beta, clipped to 0..1."""
 
@@ -180,6 +199,25 @@ def logical_or(a: Any, b: Any, *, out: Any = None) -> Any:
 
 def logical_xor(a: Any, b: Any, *, out: Any = None) -> Any:
     """a or b, but not both."""
+
+def lstm(
+    x: Any,
+    weight: Any,
+    hidden: Any,
+    cell: Any,
+    lengths: Any = None,
+    peepholes: Any = None,
+    *,
+    direction: Literal['forward', 'reverse', 'bidirectional'] = 'forward',
+    clip: float | None = None,
+    activations: Sequence[Literal['sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus'] | Sequence[Any]] = ('sigmoid', 'tanh', 'tanh'),  # noqa: E501
+    coupled: bool = False,
+    out: Any = None,
+) -> Any:
+    """A long short-term memory over a projected input. The gates come in the order input, output, forget, candidate.
+
+    `peepholes`, (directions, 3 * units), let the first three see the cell. If `coupled`, forget is 1 - input.
+    """
 
 def matmul(a: Any, b: Any, *, out: Any = None) -> Any:
     """a @ b, as in NumPy: leading axes broadcast, and a vector is a row on the left or a column on the right."""
@@ -268,6 +306,19 @@ def resize(
 
 def rms_norm(x: Any, weight: Any, epsilon: float = 1e-05, *, out: Any = None) -> Any:
     """Scale each row of the last axis by the inverse of its root mean square, and then by `weight`."""
+
+def rnn(
+    x: Any,
+    weight: Any,
+    hidden: Any,
+    lengths: Any = None,
+    *,
+    direction: Literal['forward', 'reverse', 'bidirectional'] = 'forward',
+    clip: float | None = None,
+    activation: Literal['sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus'] | Sequence[Any] = 'tanh',  # noqa: E501
+    out: Any = None,
+) -> Any:
+    """A plain recurrent layer over a projected input: h = activation(x + h @ weight)."""
 
 def round(x: Any, *, out: Any = None) -> Any:
     """Round to the nearest whole number, ties to even."""
