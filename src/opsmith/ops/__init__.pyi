@@ -115,6 +115,12 @@ def conv_transpose(
     `pads` are cut from that output, and `output_padding` cells are added at the end of each axis.
     """
 
+def cumprod(x: Any, axis: int = 0, exclusive: bool = False, reverse: bool = False, *, out: Any = None) -> Any:
+    """The product so far along one axis: without the element itself if `exclusive`, and from the end if `reverse`."""
+
+def cumsum(x: Any, axis: int = 0, exclusive: bool = False, reverse: bool = False, *, out: Any = None) -> Any:
+    """The sum so far along one axis: without the element itself if `exclusive`, and from the end if `reverse`."""
+
 def div(a: Any, b: Any, *, out: Any = None) -> Any:
     """a / b. Integers round towards zero, and give 0 for a zero divisor."""
 
@@ -138,6 +144,12 @@ def floor(x: Any, *, out: Any = None) -> Any:
 
 def gather(x: Any, indices: Any, axis: int = 0, *, out: Any = None) -> Any:
     """Replace one axis by the entries that `indices` name. Negative indices count from the end."""
+
+def gather_elements(x: Any, indices: Any, axis: int = 0, *, out: Any = None) -> Any:
+    """For each index, the element at the index's own position, but with the index along `axis`."""
+
+def gather_nd(x: Any, indices: Any, batch_dims: int = 0, *, out: Any = None) -> Any:
+    """What lies at each row of `indices`: a position on the axes of `x` after the batch axes, which both share."""
 
 def gelu(x: Any, approximate: Literal['none', 'tanh'] = 'none', *, out: Any = None) -> Any:
     """x times the standard normal distribution function, exactly or by its tanh approximation."""
@@ -325,6 +337,27 @@ def round(x: Any, *, out: Any = None) -> Any:
 
 def rsqrt(x: Any, *, out: Any = None) -> Any:
     """1 / sqrt(x)."""
+
+def scatter_elements(
+    x: Any,
+    indices: Any,
+    updates: Any,
+    reduction: Literal['none', 'add', 'mul', 'max', 'min'] = 'none',
+    axis: int = 0,
+    *,
+    out: Any = None,
+) -> Any:
+    """`x` with each update at its own position, but with its index along `axis`. Repeats apply in order."""
+
+def scatter_nd(
+    x: Any,
+    indices: Any,
+    updates: Any,
+    reduction: Literal['none', 'add', 'mul', 'max', 'min'] = 'none',
+    *,
+    out: Any = None,
+) -> Any:
+    """`x` with an update for each row of `indices`, which is a position on its first axes. Repeats apply in order."""
 
 def sigmoid(x: Any, *, out: Any = None) -> Any:
     """1 / (1 + exp(-x))."""

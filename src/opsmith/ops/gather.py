@@ -3,7 +3,7 @@
 import functools
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Self, TypeVar
 
 import numpy as np
@@ -16,8 +16,17 @@ from opsmith.ir.example import Example
 from opsmith.ir.layout import replaced
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import ALL_DTYPES, INT32, INT64, Array, TensorType, is_float, normalize_axes, widened
+from opsmith.ops.indices import (
+    element_key,
+    in_range,
+    position,
+    require_aligned,
+    require_indices,
+    row_key,
+    row_length,
+    row_position,
+)
 
-OUT_OF_RANGE = "an index is out of range"
 T = TypeVar("T")
 
 
@@ -35,30 +44,99 @@ class Gather(Operator):
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         axis = x.axis(self.axis)
-        if indices.dtype not in (INT32, INT64):
-            raise Error(f"indices must be int32 or int64, not {indices}")
+        require_indices(indices)
         return x.with_shape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
     def reference(self, x: Array, indices: Array) -> Array:
-        size = x.shape[self.axis]
-        if (wrong := indices[(indices < -size) | (indices >= size)]).size:
-            raise Error(f"{OUT_OF_RANGE}: {wrong[0]}, for an axis of size {size}")
-        return np.take(x, indices, self.axis)
+        return np.take(x, in_range(indices, x.shape[self.axis]), self.axis)
 
     def kernel(self, y: lang.Buffer, x: lang.Buffer, indices: lang.Buffer) -> None:
         axis = self.axis % x.rank
-        end, size = axis + indices.rank, x.shape[axis]
+        end = axis + indices.rank
+        _look_up(y, x, range(axis, end), range(axis, end), lambda at: [position(indices[at[axis:end]], x, axis)])
 
-        def element(place: lang.Place) -> lang.Traced:
-            given = lang.index(indices[place[axis:end]])
-            position = lang.index(lang.where(given < 0, (given + size).value(), given.value()))
-            lang.check(
-                position.within(size), f"{OUT_OF_RANGE} for axis {axis}" + f", of size {size}" * isinstance(size, int)
-            )
-            return x[(*place[:axis], position, *place[end:])]
 
-        for place in lang.elements(y.shape, lang.vector_axis(y)):
-            y[place] = lang.lanewise(place, range(axis, end), element)
+class GatherElements(Operator):
+    """For each index, the element at the index's own position, but with the index along `axis`."""
+
+    axis: int = 0
+
+    dtypes = ALL_DTYPES
+    source_names = {"onnx": "GatherElements"}
+    takes_epilogue = True
+    examples = [
+        Example((300, "n"), TensorType(INT64, ("m", "n"))),
+        Example(("m", "n"), np.array([[1, -2, 0], [0, 0, -1]], np.int32), axis=-1),
+    ]
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        require_aligned(x, indices, self.axis)
+        return x.with_shape(indices.shape)
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        return x[element_key(x, indices, self.axis)]
+
+    def kernel(self, y: lang.Buffer, x: lang.Buffer, indices: lang.Buffer) -> None:
+        axis = self.axis % x.rank
+        varying = [other for other in range(x.rank) if other == axis or indices.stride(other) != 0]
+        _look_up(y, x, range(axis, axis + 1), varying, lambda at: [position(indices[at], x, axis)])
+
+
+class GatherND(Operator, name="gather_nd"):
+    """What lies at each row of `indices`: a position on the axes of `x` after the batch axes, which both share."""
+
+    batch_dims: int = 0
+
+    dtypes = ALL_DTYPES
+    source_names = {"onnx": "GatherND"}
+    takes_epilogue = True
+    examples = [
+        Example(("m", 3, "n"), np.array([[0, -1], [1, 2], [-2, 0]])),
+        Example(("m", 300), TensorType(INT32, ("m", "n", 1)), batch_dims=1),
+    ]
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        batch = self.batch_dims
+        if not 0 <= batch < min(x.rank, indices.rank):
+            raise Error(f"{x} and {indices} must have more axes than batch_dims, which is {batch}")
+        for sizes in zip(x.shape[:batch], indices.shape, strict=False):
+            conditions.require_equal(*sizes, f"{x} and {indices} must agree on the batch axes")
+        return x.with_shape((*indices.shape[:-1], *x.shape[batch + row_length(indices, x.rank - batch) :]))
+
+    def reference(self, x: Array, indices: Array) -> Array:
+        batches = np.indices(indices.shape[:-1], sparse=True)[: self.batch_dims]
+        found = x[(*batches, *row_key(x.shape[self.batch_dims :], indices))]
+        return np.broadcast_to(found, indices.shape[:-1] + x.shape[self.batch_dims + indices.shape[-1] :])
+
+    def kernel(self, y: lang.Buffer, x: lang.Buffer, indices: lang.Buffer) -> None:
+        batch, end = self.batch_dims, indices.rank - 1
+        _look_up(y, x, range(batch, end), range(end), lambda at: row_position(indices.at(*at[:end]), x, batch))
+
+
+def _look_up(
+    y: lang.Buffer,
+    x: lang.Buffer,
+    axes: range,
+    varying: Container[int],
+    find: Callable[[lang.Place], Sequence[lang.Index]],
+) -> None:
+    """Fill each place of `y` from the same place of `x`, but with `find(place)`, which depends only on the `varying`
+    axes, in place of `axes`."""
+
+    def element(place: lang.Place, found: Sequence[lang.Index]) -> lang.Traced:
+        return x[(*place[: axes.start], *found, *place[axes.stop :])]
+
+    along = lang.vector_axis(y)
+    if along in varying or not y.rank:
+        for place in lang.elements(y.shape, along):
+            y[place] = lang.lanewise(place, varying, lambda lane: element(lane, find(lane)))
+        return
+    length = 256 * lang.target().lanes
+    for *outer, piece in lang.grid(*y.shape[:along], *y.shape[along + 1 :], dims.ceil_divide(y.shape[along], length)):
+        found = find((*outer[:along], 0, *outer[along:]))
+        for span in lang.spans(y.shape[along], part=(piece, length)):
+            place = (*outer[:along], span, *outer[along:])
+            y[place] = element(place, found)
 
 
 class Resample(Operator):

@@ -12,7 +12,8 @@ from opsmith.ir.layout import replaced
 from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import normalize_axes
-from opsmith.ops.gather import OUT_OF_RANGE, Gather
+from opsmith.ops.gather import Gather
+from opsmith.ops.indices import OUT_OF_RANGE
 from opsmith.ops.pad import Pad
 from opsmith.ops.views import Slice
 
