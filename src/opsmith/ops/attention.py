@@ -72,21 +72,28 @@ class Attention(Operator):
         return q.with_shape((*q.shape[:-1], v.shape[-1]))
 
     def reference(self, q: Array, k: Array, v: Array, mask: Array | None = None) -> Array:
-        k, v = (np.repeat(widened(x), sharing(q.shape[-3], x.shape[-3]), -3) for x in (k, v))  # type: ignore[arg-type]
-        scores = widened(q) @ k.swapaxes(-1, -2) * (max(q.shape[-1], 1) ** -0.5 if self.scale is None else self.scale)
-        if self.softcap:
-            scores = self.softcap * np.tanh(scores / self.softcap)
-        if mask is not None:
-            scores = scores + widened(mask)
-        distance = np.arange(k.shape[-2]) - np.arange(q.shape[-2])[:, None] - dims.evaluate(self.offset, {})
+        scores = self.scores(q, k)
+        return self.weights(scores if mask is None else scores + widened(mask)) @ self.repeated(v, q)
+
+    def scores(self, q: Array, k: Array) -> Array:
+        scale = max(q.shape[-1], 1) ** -0.5 if self.scale is None else self.scale
+        scores: Array = widened(q) @ self.repeated(k, q).swapaxes(-1, -2) * scale
+        return self.softcap * np.tanh(scores / self.softcap) if self.softcap else scores
+
+    def weights(self, scores: Array) -> Array:
+        queries, keys = scores.shape[-2:]
+        distance = np.arange(keys) - np.arange(queries)[:, None] - dims.evaluate(self.offset, {})
         if self.ahead is not None:
             scores = np.where(distance > self.ahead, -np.inf, scores)
         if self.before is not None:
             scores = np.where(distance < -self.before, -np.inf, scores)
         weights = Softmax().reference(scores)
-        if self.masked_rows == "zeros":
-            weights = np.where(np.all(scores == -np.inf, -1, keepdims=True), 0, weights)
-        return weights @ v
+        is_masked = np.all(scores == -np.inf, -1, keepdims=True)
+        return np.where(is_masked, 0, weights) if self.masked_rows == "zeros" else weights
+
+    @staticmethod
+    def repeated(shared: Array, q: Array) -> Array:
+        return np.repeat(widened(shared), q.shape[-3] // max(shared.shape[-3], 1), -3)
 
     def compose(self, q: Value, k: Value, v: Value, mask: Value | None = None) -> Value:
         if q.dtype.itemsize < FLOAT32.itemsize:

@@ -5,7 +5,7 @@ pair. Convolution, Winograd and matrix products differ only in where they find t
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from opsmith import lang
@@ -30,11 +30,6 @@ def choose_tile(rows: Dim, columns: Dim, scattered: bool = False) -> TileShape:
     target = lang.target()
     across = -(-dims.typical(columns) // target.lanes)
 
-    def fits(height: int, vectors: int) -> bool:
-        # Rows that are multiplied by lane each hold a register; so does a broadcast that is used only once.
-        factors = height if target.lane_multiply or vectors == 1 else 1 if target.fused_multiply else 2
-        return height * vectors + vectors + factors <= target.registers
-
     def step_cycles(height: int, vectors: int) -> float:
         # Two multiply-adds and two loads a cycle, and each load also takes a little from the multiply-adds.
         loads = vectors + height / (4 if target.lane_multiply else 1)
@@ -47,9 +42,21 @@ def choose_tile(rows: Dim, columns: Dim, scattered: bool = False) -> TileShape:
         return total / sum(h * m for h, m in down)
 
     heights = range(1, (_MOST_SCATTERED_ROWS if scattered else _MOST_ROWS) + 1)
-    candidates = [(h, vectors) for vectors, h in itertools.product(range(1, 9), heights) if fits(h, vectors)]
+    candidates = [(h, vectors) for vectors, h in itertools.product(range(1, 9), heights) if _fits(h, vectors)]
     height, vectors = min(candidates, key=lambda shape: cycles_per_row(*shape))
     return TileShape(height, vectors * target.lanes)
+
+
+def tallest(columns: int) -> int:
+    """The most rows, each with an address of its own, that a tile of this width has room for."""
+    return max(h for h in range(1, _MOST_SCATTERED_ROWS + 1) if _fits(h, columns // lang.target().lanes))
+
+
+def _fits(height: int, vectors: int) -> bool:
+    target = lang.target()
+    # Rows that are multiplied by lane each hold a register; so does a broadcast that is used only once.
+    factors = height if target.lane_multiply or vectors == 1 else 1 if target.fused_multiply else 2
+    return height * vectors + vectors + factors <= target.registers
 
 
 def _pieces(size: int, width: int) -> list[tuple[int, int]]:
@@ -73,27 +80,31 @@ class Tile:
     def accumulate(self, left: Callable[[Index], Buffer], right: Buffer, meanwhile: Callable[[Span], None]) -> None:
         """Add `left(row)`, a vector, times `right`, a matrix. `meanwhile` is told of each run of steps."""
         lefts = [left(lang.index(self.rows.start) + row) for row in range(self.rows.lanes)]
-        depth, by_lane = right.shape[0], lang.target().lane_multiply and lefts[0].stride(0) == 1
-        unrolled = depth if isinstance(depth, int) and 0 < depth <= 4 else 4 if by_lane else 2
+        depth = right.shape[0]
+        unrolled = depth if isinstance(depth, int) and 0 < depth <= 4 else 4 if _is_by_lane(lefts) else 2
         for steps in lang.spans(depth, unrolled):
             meanwhile(steps)
-            runs = [row[steps] for row in lefts] if by_lane else []
-            for step in range(steps.lanes):
-                if step:
-                    keep_order()
-                position = lang.index(steps.start) + step
-                weights = [right[position, vector] for vector in self.vectors]
-                for row, sums in enumerate(self.sums):
-                    factor = runs[row].lane(step) if by_lane else lefts[row][position]
-                    for weight, total in zip(weights, sums, strict=True):
-                        total.value = lang.fma(factor, weight, total.value)
+            self.advance(lefts, right, steps)
+
+    def advance(self, lefts: Sequence[Buffer], right: Buffer, steps: Span) -> None:
+        """Take a run of steps along the depth. `lefts` has a vector for each row."""
+        runs = [row[steps] for row in lefts] if _is_by_lane(lefts) else []
+        for step in range(steps.lanes):
+            if step:
+                keep_order()
+            position = lang.index(steps.start) + step
+            weights = [right[position, vector] for vector in self.vectors]
+            for row, sums in enumerate(self.sums):
+                factor = runs[row].lane(step) if runs else lefts[row][position]
+                for weight, total in zip(weights, sums, strict=True):
+                    total.value = lang.fma(factor, weight, total.value)
 
     def save(self, buffer: Buffer, first_row: Position) -> None:
-        for place, total in self._places(first_row):
+        for place, total in self.places(first_row):
             buffer[place] = total.value
 
     def restore(self, buffer: Buffer, first_row: Position) -> None:
-        for place, total in self._places(first_row):
+        for place, total in self.places(first_row):
             total.value = buffer[place]
 
     def store(self, result: Buffer) -> None:
@@ -110,7 +121,11 @@ class Tile:
             for wanted in self.wanted:
                 result[top + number, wanted + left] = parked[number, wanted]
 
-    def _places(self, first_row: Position) -> Iterator[tuple[tuple[Index, Span], lang.var]]:
+    def places(self, first_row: Position) -> Iterator[tuple[tuple[Index, Span], lang.var]]:
         for row, sums in enumerate(self.sums):
             for vector, total in zip(self.vectors, sums, strict=True):
                 yield (lang.index(first_row) + row, vector), total
+
+
+def _is_by_lane(lefts: Sequence[Buffer]) -> bool:
+    return lang.target().lane_multiply and lefts[0].stride(0) == 1

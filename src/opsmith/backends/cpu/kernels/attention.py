@@ -1,0 +1,230 @@
+"""Attention, a block of keys at a time, so that no task holds more than a block of scores.
+
+Each query keeps its largest score so far, the sum of its weights, and the weighted sum of the values; a larger score
+scales the sums down. The rows of a shared head are the queries of all the heads that read it.
+
+With many rows, each has a lane. The softmax then never crosses lanes, and keys and values are the broadcast operand
+of the product tile, so they need no packing and may have any strides. With few rows, lanes run along a head instead.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opsmith import lang
+from opsmith.backends.cpu.kernels.tile import Tile, tallest
+from opsmith.backends.tuned import tuned
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim
+from opsmith.ir.types import FLOAT32, INT32
+from opsmith.lang import Buffer, Index, Span, Traced
+from opsmith.ops.attention import Attention, sharing
+from opsmith.passes.merging import through
+from opsmith.passes.scores import FusedAttention
+
+_KEYS = 96  # in a block, about
+_FEW_ROWS = 4  # share a task, and so a block of keys while it is in the cache
+_LOWEST = float(np.finfo(np.float32).min)  # the first peak: -inf would make NaN of a block that is all masked
+_POWER_OF_TWO = (1.0, 0.693146974, 0.240222412, 0.0555073458, 0.00967156617, 0.00132646592)  # from -0.5 to 0.5
+_ROUNDER = 1.5 * 2**23 + 127  # adding this leaves the nearest integer in the low bits, biased as an exponent
+
+
+@tuned("cpu", Attention, applies=lambda op, q, *_: q.dtype == FLOAT32)
+def attention(op: Attention, y: Buffer, *inputs: Buffer) -> None:
+    _attend(FusedAttention.like(op, has_mask=len(inputs) > 3), y, *inputs)
+
+
+@tuned("cpu", FusedAttention)
+def fusedattention(op: FusedAttention, y: Buffer, *inputs: Buffer) -> None:
+    _attend(op, y.permuted([*range(y.rank - 3), y.rank - 2, y.rank - 3, y.rank - 1]), *inputs)
+
+
+def _attend(op: FusedAttention, y: Buffer, q: Buffer, k: Buffer, v: Buffer, *operands: Buffer) -> None:
+    *batch, heads, queries, _ = q.shape
+    group = sharing(heads, k.shape[-3])
+    operands = tuple(operand.broadcast((*batch, heads, queries, k.shape[-2])) for operand in operands)
+    rows, width = group * queries, 2 * lang.target().lanes
+    # Free sizes get both grids, and the one that does not suit them has no tasks.
+    many = dims.minimum(rows // (width // 4 + 1), 1)
+    for method, length, used in (_many_rows, width, many), (_few_rows, _FEW_ROWS, 1 - many):
+        for *place, shared, block in lang.grid(*batch, k.shape[-3], used * dims.ceil_divide(rows, length)):
+            own = [buffer.at(*place).sliced(0, shared * group, group) for buffer in (y, q, *operands)]
+            first = block * length
+            rest = (lang.index(rows) - first).min(length)
+            method(_Task(op, own[0], own[1], k.at(*place, shared), v.at(*place, shared), own[2:], first, rest), length)
+
+
+@dataclass(frozen=True)
+class _Task:
+    """`count` rows of one shared head, from row `first` on."""
+
+    op: FusedAttention
+    y: Buffer  # (heads, queries, size), like q
+    q: Buffer
+    k: Buffer  # (keys, size), like v
+    v: Buffer
+    operands: Sequence[Buffer]  # (heads, queries, keys)
+    first: Index
+    count: Index
+
+    def place(self, row: Index | int) -> tuple[Index, Index]:
+        """The head and the query of a row. Rows past the last repeat it."""
+        query, head = lang.unravel(self.first + (self.count - 1).min(row), self.q.shape[1::-1])
+        return head, query
+
+    def scale(self) -> Traced | float:
+        size = lang.index(self.q.shape[-1]).max(1).astype(FLOAT32)
+        return 1 / lang.sqrt(size) if self.op.scale is None else self.op.scale
+
+    def keys(self) -> tuple[Index, Index]:
+        """The range of keys that any of the rows sees."""
+        op, start, stop = self.op, lang.index(0), lang.index(self.k.shape[0])
+        if op.before is not None:
+            start = start.max(self.place(0)[1] + op.offset - op.before)
+        if op.ahead is not None:
+            stop = stop.min(self.place(self.count)[1] + op.offset + op.ahead + 1)
+        return start, stop
+
+    def scorer(self, rows: Sequence[Index | int]) -> Callable[[Traced, Index], Traced]:
+        """Gives the function from a key's products with these rows, one to a lane, to its scores."""
+        op, places = self.op, [self.place(row) for row in rows]
+
+        def elements(operand: Buffer, key: Index | int) -> Traced:
+            is_uniform = operand.stride(0) == operand.stride(1) == 0
+            return lang.pack([operand[*place, key] for place in (places[:1] if is_uniform else places)])
+
+        fixed = [elements(x, 0) if x.stride(2) == 0 else None for x in self.operands]
+        lead = places[0][1]
+        later = lang.pack([(query - lead).astype(INT32) for _, query in places])
+
+        def beyond(key: Index, distance: Dim) -> Traced:
+            """How far a key lies past the one at `distance` from the first row's, clamped to fit a narrow lane."""
+            return (key - lead - op.offset - distance).max(-1).min(len(rows)).astype(INT32)
+
+        def score(product: Traced, key: Index) -> Traced:
+            capped = op.softcap * lang.tanh(product * (1 / op.softcap)) if op.softcap else product
+            given = [elements(x, key) if known is None else known for x, known in zip(self.operands, fixed, strict=True)]
+            result = through(op.steps, [capped, *given], lambda step, values: step.formula(*values))[-1]
+            if op.ahead is not None:
+                result = lang.where(beyond(key, op.ahead) > later, -math.inf, result)
+            if op.before is not None:
+                result = lang.where(beyond(key, -op.before) < later, -math.inf, result)
+            return result  # type: ignore[no-any-return]
+
+        return score
+
+    def normalised(self, sums: Traced, total: Traced) -> Traced:
+        is_kept = self.op.masked_rows == "nan" and not self.op.guarded and self.k.shape[0] != 0
+        is_empty = (total == 0) & (lang.index(self.k.shape[0]) == 0) if is_kept else total == 0
+        result = sums * lang.where(is_empty, 0.0, 1 / total)
+        return lang.where(total != total, 0.0, result) if self.op.guarded else result
+
+
+def _many_rows(task: _Task, width: int) -> None:
+    size, value_size, everyone = task.q.shape[-1], task.v.shape[-1], Span(0, width)
+    height = tallest(width)
+    length = _KEYS // height * height
+    queries, sums = (lang.scratch((depth, width), private=True) for depth in (size, value_size))
+    scores, values = lang.local((length, width)), task.v.permuted((1, 0))
+
+    for row in lang.loop(width):
+        for span in lang.spans(size):
+            queries[span, row] = task.q[*task.place(row), span] * task.scale()
+    for position in lang.loop(value_size):
+        sums[position, everyone] = 0.0
+    peak, total = (lang.var(lang.constant(start, lanes=width)) for start in (_LOWEST, 0.0))
+    first, last = task.keys()
+    for start in lang.loop(first, last, length):
+        count, earlier = (last - start).min(length), peak.value
+        for top in lang.loop(0, count, height):
+            tile = Tile(Span(start + top, height), everyone, width, None)
+            tile.accumulate(lambda key: task.k.at(key.min(last - 1)), queries, lambda _: None)
+            tile.save(scores, top)
+        score = task.scorer(range(width))
+        for key in lang.loop(count):
+            scores[key, everyone] = found = score(scores[key, everyone], start + key)
+            peak.value = _larger(peak.value, found)
+        highest = peak.value
+        decay, subtotal = _weight(earlier, highest), lang.var(lang.constant(0.0, lanes=width))
+        for key in lang.loop(count):
+            scores[key, everyone] = weight = _weight(scores[key, everyone], highest)
+            subtotal.value += weight
+        total.value = lang.fma(total.value, decay, subtotal.value)
+        for part in lang.spans(value_size, height):
+            tile = Tile(part, everyone, width, None)
+            block = values.sliced(1, start, length)
+            lefts = [block.at(lang.index(part.start) + row) for row in range(part.lanes)]
+            for key in lang.loop(count):
+                tile.advance(lefts, scores, Span(key, 1))
+            for (position, vector), added in tile.places(part.start):
+                factor = decay.take(range(vector.start, vector.start + vector.lanes))
+                sums[position, vector] = lang.fma(sums[position, vector], factor, added.value)
+
+    divisor = total.value
+    for position in lang.loop(value_size):
+        sums[position, everyone] = task.normalised(sums[position, everyone], divisor)
+    for row in lang.loop(task.count):
+        for span in lang.spans(value_size):
+            task.y[*task.place(row), span] = sums[span, row]
+
+
+def _few_rows(task: _Task, most: int) -> None:
+    size, value_size, lanes = task.q.shape[-1], task.v.shape[-1], lang.target().lanes
+    queries, sums = (lang.scratch((most, depth), private=True) for depth in (size, value_size))
+    scores, peaks, totals = lang.local((_KEYS + lanes,)), lang.local((most,)), lang.local((most,))
+    # Long vectors keep several sums in flight.
+    along, across = (lanes * (min(-(-n // lanes), 8) if isinstance(n, int) and n else 1) for n in (size, value_size))
+
+    for row in lang.loop(task.count):
+        peaks[row], totals[row] = _LOWEST, 0.0
+        for span in lang.spans(size):
+            queries[row, span] = task.q[*task.place(row), span] * task.scale()
+        for span in lang.spans(value_size):
+            sums[row, span] = 0.0
+    first, last = task.keys()
+    for start in lang.loop(first, last, _KEYS):
+        count = (last - start).min(_KEYS)
+        for row in lang.loop(task.count):
+            peak, score = lang.var(peaks[row]), task.scorer([row])
+            for key in lang.loop(count):
+                product = lang.var(lang.constant(0.0, lanes=along))
+                for span in lang.spans(size, along):
+                    product.value += (queries[row, span] * task.k[start + key, span]).take(range(along))
+                scores[key] = found = score(product.value.fold(operator.add), start + key)
+                peak.value = _larger(peak.value, found)
+            scores[Span(count, lanes)] = -math.inf
+            highest = peak.value
+            decay, subtotal = _weight(peaks[row], highest), lang.var(lang.constant(0.0, lanes=lanes))
+            for key in lang.loop(0, count, lanes):
+                scores[Span(key, lanes)] = weight = _weight(scores[Span(key, lanes)], highest)
+                subtotal.value += weight
+            peaks[row], totals[row] = highest, lang.fma(totals[row], decay, subtotal.value.fold(operator.add))
+            for span in lang.spans(value_size, across):
+                added = lang.var(lang.constant(0.0, lanes=span.lanes))
+                for key in lang.loop(count):
+                    added.value = lang.fma(scores[key], task.v[start + key, span], added.value)
+                sums[row, span] = lang.fma(sums[row, span], decay, added.value)
+
+    for row in lang.loop(task.count):
+        divisor = totals[row]
+        for span in lang.spans(value_size):
+            task.y[*task.place(row), span] = task.normalised(sums[row, span], divisor)
+
+
+def _larger(peak: Traced, score: Traced) -> Traced:
+    """One instruction, which ignores a score of NaN. That reaches the result through its weight."""
+    return lang.where(score > peak, score, peak)
+
+
+def _weight(score: Traced, peak: Traced) -> Traced:
+    """exp(score - peak). It cannot overflow, which makes it half the work of `lang.exp`; far down, it is exactly 0."""
+    exponent = lang.maximum((score - peak) * math.log2(math.e), -127.0)
+    shifted = exponent + _ROUNDER
+    fraction = exponent - (shifted - _ROUNDER)
+    power = lang.constant(_POWER_OF_TWO[-1])
+    for coefficient in _POWER_OF_TWO[-2::-1]:
+        power = lang.fma(power, fraction, coefficient)
+    return power * (shifted.view(INT32) << 23).view(FLOAT32)
