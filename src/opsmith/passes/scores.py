@@ -1,12 +1,10 @@
 """Attention as a backend runs it: with any element-wise work on the scores, such as a model's own masking."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
-from opsmith.ir.graph import Value
 from opsmith.ir.types import Array, TensorType
 from opsmith.ops.arithmetic import Add
 from opsmith.ops.attention import Attention
@@ -23,7 +21,7 @@ class FusedAttention(Attention, register=False):
     guarded: bool = False  # weights that would be NaN for any reason are zeros
 
     @classmethod
-    def like(cls, op: Attention, has_mask: bool) -> Self:
+    def like(cls, op: Attention, has_mask: bool = False) -> Self:
         return cls(**dataclasses.asdict(op), steps=((Add(), (0, 1)),) if has_mask else ())
 
     def infer(self, q: TensorType, k: TensorType, v: TensorType, *operands: TensorType) -> TensorType:  # type: ignore[override]
@@ -35,8 +33,3 @@ class FusedAttention(Attention, register=False):
         weights = self.weights(Merged(steps=self.steps).reference(scores, *operands))
         weights = np.where(np.isnan(weights), 0, weights) if self.guarded else weights
         return (weights @ self.repeated(v, q)).swapaxes(-2, -3)
-
-    def unmerged(self, inputs: Sequence[Value]) -> Value:
-        """The result with its axes as `Attention` has them."""
-        merged: Value = self(*inputs)
-        return merged.swapaxes(-2, -3)

@@ -9,6 +9,7 @@ import opsmith.backends.cpu.kernels  # noqa: F401  (they register themselves)
 from opsmith.backends import tuned
 from opsmith.backends.cpu import compiler
 from opsmith.backends.cpu.cache import Cache, digest
+from opsmith.backends.cpu.kernels.attention import attention
 from opsmith.backends.cpu.lowering import Lowered, lower
 from opsmith.backends.cpu.program import NativeProgram
 from opsmith.backends.interface import Backend
@@ -27,6 +28,7 @@ from opsmith.passes.composition import composition, expand
 from opsmith.passes.constants import fold_constants
 from opsmith.passes.convolutions import fold_channel_arithmetic, fold_pads
 from opsmith.passes.fusion import fuse
+from opsmith.passes.patterns import recognise
 from opsmith.passes.rows import fuse_rows
 from opsmith.passes.transposes import cancel_transposes
 
@@ -87,9 +89,10 @@ class CpuBackend(Backend):
     def optimize(self, graph: Graph) -> Graph:
         graph = fold_pads(fold_constants(graph))
         graph = expand(graph, keep=self._is_native)
+        graph = recognise(graph, self._is_formula, lambda node: self._kernel(node) is attention)
         graph = fold_channel_arithmetic(cancel_transposes(graph))
         graph = fuse_rows(graph, lambda node: self._kernel(node) in (Elementwise.kernel, Reduction.kernel))
-        return fuse(graph, lambda node: self._kernel(node) is Elementwise.kernel, self._takes_epilogue)
+        return fuse(graph, self._is_formula, self._takes_epilogue)
 
     def lower(self, graph: Graph) -> Lowered:
         with blamed(refusals_pass=True):  # passes call operators' own methods
@@ -97,6 +100,9 @@ class CpuBackend(Backend):
 
     def _is_native(self, node: Node) -> bool:
         return bool(node.op.view or node.op.parts or self._kernel(node))
+
+    def _is_formula(self, node: Node) -> bool:
+        return self._kernel(node) is Elementwise.kernel
 
     def _takes_epilogue(self, node: Node) -> bool:
         return (found := self._implementation(node)) is not None and found.takes_epilogue

@@ -106,7 +106,9 @@ class _Task:
 
         def score(product: Traced, key: Index) -> Traced:
             capped = op.softcap * lang.tanh(product * (1 / op.softcap)) if op.softcap else product
-            given = [elements(x, key) if known is None else known for x, known in zip(self.operands, fixed, strict=True)]
+            given = [
+                elements(x, key) if known is None else known for x, known in zip(self.operands, fixed, strict=True)
+            ]
             result = through(op.steps, [capped, *given], lambda step, values: step.formula(*values))[-1]
             if op.ahead is not None:
                 result = lang.where(beyond(key, op.ahead) > later, -math.inf, result)

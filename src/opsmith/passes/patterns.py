@@ -1,0 +1,66 @@
+"""Respells what exporters write, so that it fuses and runs fast. Results change by rounding at most."""
+
+from collections import Counter
+from collections.abc import Callable
+
+from opsmith.ir.graph import Graph, Node, Value, originating
+from opsmith.ir.types import FLOAT32
+from opsmith.ops.arithmetic import Add, Div
+from opsmith.ops.functions import Erf, Rsqrt, Sqrt
+from opsmith.ops.matmul import MatMul
+from opsmith.ops.views import Reshape
+from opsmith.passes.attention import fuse_attention
+from opsmith.passes.matching import inputs_of, number_in, reshaped, scaling
+from opsmith.passes.rewriting import rewrite
+
+
+def recognise(graph: Graph, is_formula: Callable[[Node], bool], is_tuned: Callable[[Node], bool]) -> Graph:
+    """The functions tell which nodes the backend computes by their formula, and which by its attention kernel."""
+
+    def rule(node: Node, readers: Counter[Value]) -> Value | None:
+        found = _RULES.get(type(node.op))
+        return found(node, readers) if found else None
+
+    return rewrite(fuse_attention(graph, is_formula, is_tuned), rule)
+
+
+def _reshape(node: Node, readers: Counter[Value]) -> Value:
+    """Exporters flatten the rows around a linear layer, which would come between the product and its epilogue."""
+    (source,), shape = node.inputs, node.outputs[0].shape
+    terms = inputs_of(source, Add) or (source,)
+    product, *bias = sorted(terms, key=lambda term: -term.rank)
+    factors = inputs_of(product, MatMul)
+    is_linear = factors and factors[1].rank == 2 and product.type == source.type and all(x.rank <= 1 for x in bias)
+    if not (is_linear and readers[source] == readers[product] == 1 and source.shape[-1:] == shape[-1:]):
+        return reshaped(source, shape)
+    with originating(*(product.node or node).origins):
+        product = reshaped(factors[0], (*shape[:-1], factors[0].shape[-1])) @ factors[1]
+    with originating(*(source.node or node).origins, *node.origins):
+        return product + bias[0] if bias else product
+
+
+def _norm(node: Node, _: object) -> Value | None:
+    """x / sqrt(variance + epsilon) needs only one division for each row."""
+    x, divisor = node.inputs
+    root = inputs_of(divisor, Sqrt)
+    terms = inputs_of(root[0], Add) if root else ()
+    if x.dtype != FLOAT32 or divisor.shape == node.outputs[0].shape or not any(map(number_in, terms)):
+        return None
+    with originating(*(divisor.node or node).origins):
+        inverse: Value = Rsqrt()(*root)
+    return x * inverse
+
+
+def _gelu(node: Node, readers: Counter[Value]) -> Value | None:
+    """erf(x / c) has a division of its own to wait for."""
+    (argument,) = node.inputs
+    if not (
+        argument.node and inputs_of(argument, Div) and readers[argument] == 1 and (scaled := scaling(argument.node))
+    ):
+        return None
+    with originating(*argument.node.origins, *node.origins):
+        result: Value = node.op(scaled[0] * scaled[1])
+    return result
+
+
+_RULES = {Reshape: _reshape, Div: _norm, Erf: _gelu}
