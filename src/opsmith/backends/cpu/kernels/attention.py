@@ -7,6 +7,7 @@ With many rows, each has a lane. The softmax then never crosses lanes, and keys 
 of the product tile, so they need no packing and may have any strides. With few rows, lanes run along a head instead.
 """
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -114,7 +115,7 @@ class _Task:
                 result = lang.where(beyond(key, op.ahead) > later, -math.inf, result)
             if op.before is not None:
                 result = lang.where(beyond(key, -op.before) < later, -math.inf, result)
-            return result  # type: ignore[no-any-return]
+            return result
 
         return score
 
@@ -155,14 +156,14 @@ def _many_rows(task: _Task, width: int) -> None:
             scores[key, everyone] = weight = _weight(scores[key, everyone], highest)
             subtotal.value += weight
         total.value = lang.fma(total.value, decay, subtotal.value)
+        decays = [decay.take(range(width // 2)), decay.take(range(width // 2, width))]
         for part in lang.spans(value_size, height):
             tile = Tile(part, everyone, width, None)
             block = values.sliced(1, start, length)
             lefts = [block.at(lang.index(part.start) + row) for row in range(part.lanes)]
             for key in lang.loop(count):
                 tile.advance(lefts, scores, Span(key, 1))
-            for (position, vector), added in tile.places(part.start):
-                factor = decay.take(range(vector.start, vector.start + vector.lanes))
+            for ((position, vector), added), factor in zip(tile.places(part.start), itertools.cycle(decays)):
                 sums[position, vector] = lang.fma(sums[position, vector], factor, added.value)
 
     divisor = total.value
