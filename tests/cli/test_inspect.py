@@ -3,6 +3,8 @@ import json
 import onnx
 import pytest
 
+from opsmith import ops
+
 NETWORK = """<ir_version: 8, opset_import: ["" : 17]>
 network (float[batch, 2] x) => (float[batch, 3] y, double[batch, 3] z) <float[2, 3] w = {1, 2, 3, 4, 5, 6}> {
     [dense] product = MatMul(x, w)
@@ -13,7 +15,8 @@ network (float[batch, 2] x) => (float[batch, 3] y, double[batch, 3] z) <float[2,
 
 
 @pytest.fixture
-def inspect(command):
+def inspect(command, monkeypatch):
+    monkeypatch.setattr(ops.cast.operator, "kernel", None)  # so that one node is left to `ref`
     onnx.save(onnx.parser.parse_model(NETWORK), "network.onnx")
     return lambda options, exit_code=0: command(f"inspect network.onnx {options}", exit_code)
 
@@ -33,7 +36,7 @@ def test_report(inspect):
         ("normalise", ["cpu"], [1]),
         ("widen", ["ref"], []),
     ]
-    assert report["nodes"][3]["refusals"] == ["cpu: it has no float64 kernels"]
+    assert report["nodes"][3]["refusals"] == ["cpu: it has no kernel for Cast on float32[100, 3]"]
 
 
 def test_free_dimensions_stay_symbolic(inspect):

@@ -58,7 +58,7 @@ def test_a_new_operator_passes_its_check(command, kind):
     output = command("op check row_thing.py").output
     assert "RowThing passes" in output
     assert "times the speed of NumPy" in output
-    assert ("refuses float16" in output) == (kind == "elementwise")
+    assert "refuses" not in output
 
 
 def test_new_never_overwrites(command):

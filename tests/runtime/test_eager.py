@@ -184,8 +184,9 @@ def test_wrong_calls(call, message):
         call()
 
 
-def test_a_fallback_warns_once(compilations):
-    with pytest.warns(opsmith.FallbackWarning, match="no float64 kernels") as warnings:
+def test_a_fallback_warns_once(compilations, monkeypatch):
+    monkeypatch.setattr(ops.sqrt.operator, "kernel", None)
+    with pytest.warns(opsmith.FallbackWarning, match="no kernel for Sqrt") as warnings:
         results = [ops.sqrt(np.full(size, 4.0)).tolist() for size in (1, 2, 2)]
     assert (len(warnings), results) == (1, [[2], [2, 2], [2, 2]])
 

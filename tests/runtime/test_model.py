@@ -7,7 +7,6 @@ import pytest
 
 import opsmith
 from opsmith.ir.graph import Origin, constant, originating
-from opsmith.ops.arithmetic import Cast
 from opsmith.ops.conv import Conv
 from opsmith.ops.functions import Sqrt
 from opsmith.ops.matmul import MatMul
@@ -141,23 +140,27 @@ def test_a_model_keeps_no_copy_of_the_graphs_weights(rng):
     np.testing.assert_array_equal(model(np.eye(64, dtype=np.float32)), expected)
 
 
-def through_float64(x):
+class SlowSqrt(Sqrt, register=False):
+    kernel = None
+
+
+def through_numpy(x):
     y = x + 1
     with originating(Origin("root", "Sqrt")):
-        z = Cast(dtype="float32")(Sqrt()(Cast(dtype="float64")(y)))
+        z = SlowSqrt()(y)
     return z * y, y, x, y
 
 
 def test_a_fallback_is_announced_and_right():
-    with pytest.warns(opsmith.FallbackWarning, match=r"Sqrt 'root' \(cpu: it has no float64 kernels\)"):
-        model = opsmith.compile(graph_of(through_float64, TABLE))
+    with pytest.warns(opsmith.FallbackWarning, match=r"Sqrt 'root' \(cpu: it has no kernel for SlowSqrt"):
+        model = opsmith.compile(graph_of(through_numpy, TABLE))
     outputs = model(np.array([[0, 3, 8]], np.float32))
     assert [y.tolist() for y in outputs] == [[[1, 8, 27]], [[1, 4, 9]], [[0, 3, 8]], [[1, 4, 9]]]
 
 
 def test_cpu_alone_means_native_code_or_an_error():
-    with pytest.raises(opsmith.Error, match=r"no backend can run these nodes:\n  Sqrt 'root' \(cpu: it has no float64"):
-        opsmith.compile(graph_of(through_float64, TABLE), backends=["cpu"])
+    with pytest.raises(opsmith.Error, match=r"no backend can run these nodes:\n  Sqrt 'root' \(cpu: it has no kernel"):
+        opsmith.compile(graph_of(through_numpy, TABLE), backends=["cpu"])
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,9 @@ A vector is kept in a type with a power-of-two lane count. The spare lanes never
 import struct
 from collections.abc import Callable, Sequence
 
-from opsmith.ir.types import BOOL, DType
+import numpy as np
+
+from opsmith.ir.types import BOOL, FLOAT32, FLOAT64, DType, working_type
 from opsmith.lang.program import Instruction, Kernel, Stage
 from opsmith.lang.targets import Target
 
@@ -30,6 +32,7 @@ _BINARY = {
     "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
     "ne": ("fcmp une", "icmp ne", "icmp ne"),
 }
+_FLOATS = {FLOAT32: "float", FLOAT64: "double"}  # shorter ones are held as their bits
 _INTRINSICS = {"fma": "fmuladd", "abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "round": "rint"}
 
 
@@ -51,8 +54,8 @@ def _width(lanes: int) -> int:
 
 
 def _element(dtype: DType, in_memory: bool = False) -> str:
-    if dtype.kind == "f":
-        return "float"
+    if dtype in _FLOATS:
+        return _FLOATS[dtype]
     return "i1" if dtype == BOOL and not in_memory else f"i{8 * dtype.itemsize}"
 
 
@@ -65,11 +68,13 @@ def _type(instruction: Instruction) -> str:
 
 
 def _mangled(element: str, lanes: int) -> str:
-    return ("" if lanes == 1 else f"v{lanes}") + ("f32" if element == "float" else element)
+    return ("" if lanes == 1 else f"v{lanes}") + {"float": "f32", "double": "f64"}.get(element, element)
 
 
 def _literal(dtype: DType, lanes: int, number: float) -> str:
-    text = f"0x{struct.pack('>d', number).hex().upper()}" if dtype.kind == "f" else str(int(number))
+    if working_type(dtype) != dtype:
+        number = np.array(number, dtype).view(f"u{dtype.itemsize}").item()
+    text = f"0x{struct.pack('>d', number).hex().upper()}" if dtype in _FLOATS else str(int(number))
     return text if lanes == 1 else f"splat ({_element(dtype)} {text})"
 
 
@@ -123,7 +128,7 @@ class _Function:
             mnemonic = _BINARY[op][{"f": 0, "i": 1}.get(a.dtype.kind, 2)]
             name: str | None = self._emit(f"{mnemonic} {self._typed(a)}, {self._name(b)}")
         elif op in _INTRINSICS:
-            suffix = _mangled("float", _width(instruction.lanes))
+            suffix = _mangled(_element(instruction.dtype), _width(instruction.lanes))
             name = self._call(
                 result, f"{_INTRINSICS[op]}.{suffix}", *((result, self._name(a)) for a in instruction.args)
             )
@@ -166,6 +171,11 @@ class _Function:
     def _print_neg(self, it: Instruction, a: Instruction) -> str:
         return self._emit(f"fneg {self._typed(a)}")
 
+    def _print_call(self, it: Instruction, *args: Instruction) -> str:
+        function = f"{_type(it)} @{it.detail}{'f' if it.dtype == FLOAT32 else ''}"
+        self.declarations[f"declare {function}({', '.join(map(_type, args))}) nounwind willreturn memory(none)"] = None
+        return self._emit(f"call {function}({', '.join(map(self._typed, args))})")
+
     def _print_select(self, it: Instruction, *args: Instruction) -> str:
         return self._emit(f"select {', '.join(map(self._typed, args))}")
 
@@ -203,6 +213,13 @@ class _Function:
 
     def _print_convert(self, it: Instruction, a: Instruction) -> str:
         source, result = a.dtype, it.dtype
+        half = _vector("half", _width(it.lanes))
+        if source == np.float16:
+            return self._emit(f"fpext {half} {self._emit(f'bitcast {self._typed(a)} to {half}')} to {_type(it)}")
+        if result == np.float16:
+            return self._emit(f"bitcast {half} {self._emit(f'fptrunc {self._typed(a)} to {half}')} to {_type(it)}")
+        if source.kind == result.kind == "f":
+            return self._emit(f"{'fpext' if result == FLOAT64 else 'fptrunc'} {self._typed(a)} to {_type(it)}")
         if source.kind == "f":
             # Out of range, the result is arbitrary but stays an ordinary value.
             converted = self._emit(f"fpto{'s' if result.kind == 'i' else 'u'}i {self._typed(a)} to {_type(it)}")

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 
 from opsmith.codegen.llvm_ir import stage_name
 from opsmith.ir.errors import Error, UnsupportedError
-from opsmith.ir.types import BOOL, FLOAT32, DType
+from opsmith.ir.types import BOOL, FLOAT32, FLOAT64, DType
 from opsmith.lang.program import Instruction, Kernel, Size, Stage
 
 # These mean in C what they mean in a kernel, but for the integer arithmetic that `_formula` makes wrap.
@@ -50,23 +50,27 @@ def _type(dtype: DType, in_memory: bool = False) -> str:
         return "uchar" if in_memory else "bool"
     if dtype.kind in "iu":
         return ("u" if dtype.kind == "u" else "") + _INTEGERS[dtype.itemsize]
-    if dtype == FLOAT32:
-        return "float"
+    if dtype in (FLOAT32, FLOAT64):
+        return "float" if dtype == FLOAT32 else "double"
     raise UnsupportedError(f"{dtype} cannot be printed as OpenCL C")
 
 
 def _literal(dtype: DType, number: float) -> str:
     if dtype.kind != "f":
         return "LONG_MIN" if number == -(2**63) else f"{int(number)}{'UL' if number >= 2**63 else ''}"
-    return f"{number!r}f" if math.isfinite(number) else repr(number).replace("inf", "INFINITY").replace("nan", "NAN")
+    if not math.isfinite(number):
+        return repr(number).replace("inf", "INFINITY").replace("nan", "NAN")
+    return f"{number!r}{'f' if dtype == FLOAT32 else ''}"
 
 
 def _formula(it: Instruction) -> str | None:
     """One lane of the result, with {n} for that lane of each argument. None if lanes do not map one to one."""
     if it.op == "bitcast":
         return f"as_{_type(it.dtype)}({{0}})"
+    if it.op == "call":
+        return f"{it.detail}({', '.join(f'{{{n}}}' for n in range(len(it.args)))})"
     if it.dtype.kind not in "iu":
-        return "(float){0}" if it.op == "convert" else _FORMULAS.get(it.op)
+        return f"({_type(it.dtype)}){{0}}" if it.op == "convert" else _FORMULAS.get(it.op)
 
     # Signed overflow is undefined in C, and narrow operands are promoted to `int`. So the work is done unsigned.
     type, wide = _type(it.dtype), "ulong" if it.dtype.itemsize == 8 else "uint"

@@ -1,24 +1,20 @@
 """Tensor types as users write them by hand, for inputs and parameters."""
 
-import importlib
 from collections.abc import Sequence
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
-from opsmith.ir.types import ALL_DTYPES, TensorType
+from opsmith.ir.types import ALL_DTYPES, STORABLE, TensorType, element_type
 
 
 def checked_type(dtype: DTypeLike, shape: Sequence[Dim | str]) -> TensorType:
-    if isinstance(dtype, str) and dtype == "bfloat16":
-        importlib.import_module("ml_dtypes")  # it teaches NumPy the name
     try:
-        name = None if dtype is None else np.dtype(dtype).name
+        name = None if dtype is None else element_type(dtype).name
     except (TypeError, ValueError, SyntaxError):
         name = None
-    if name not in ALL_DTYPES:
+    if name not in STORABLE:
         raise Error(f"the element type must be one of {', '.join(ALL_DTYPES)}, not {name or dtype!r}")
     if not isinstance(shape, tuple | list):
         raise Error(f"a shape is a tuple such as ('batch', 3), not {shape!r}")

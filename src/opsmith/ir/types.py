@@ -1,5 +1,6 @@
 """What is known about a tensor before it has any data."""
 
+import importlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ BOOL = np.dtype(np.bool_)
 INT32 = np.dtype(np.int32)
 INT64 = np.dtype(np.int64)
 FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
 
 # Families of element types, by name, so that bfloat16 needs no import until a model has one.
 FLOATS: tuple[str, ...] = ("float32", "float16", "bfloat16", "float64")
@@ -25,9 +27,43 @@ INTEGERS: tuple[str, ...] = ("int32", "int64", "int8", "int16", "uint8", "uint16
 NUMBERS: tuple[str, ...] = FLOATS + INTEGERS
 ALL_DTYPES: tuple[str, ...] = (*NUMBERS, "bool")
 
+# Types that are only converted and moved, with their bits. Each element takes a byte, as in `ml_dtypes`.
+NARROW: Mapping[str, int] = {
+    "float8_e4m3fn": 8, "float8_e4m3fnuz": 8, "float8_e5m2": 8, "float8_e5m2fnuz": 8, "float8_e8m0fnu": 8,
+    "float6_e2m3fn": 6, "float6_e3m2fn": 6, "float4_e2m1fn": 4, "int4": 4, "uint4": 4, "int2": 2, "uint2": 2,
+}  # fmt: skip
+STORABLE: tuple[str, ...] = (*ALL_DTYPES, *NARROW)
+
 
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype.name in FLOATS
+    return dtype.kind == "f" or (dtype.kind not in "iub" and "float" in dtype.name)
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.itemsize == 2 and is_float(dtype)
+
+
+def bit_width(dtype: DType) -> int:
+    return NARROW.get(dtype.name, 8 * dtype.itemsize)
+
+
+def working_type(dtype: DType) -> DType:
+    """What arithmetic on this type is done in."""
+    if dtype.itemsize >= 4 or dtype.kind in "iub":
+        return dtype
+    return FLOAT32 if is_float(dtype) else np.dtype("uint8" if dtype.name.startswith("u") else "int8")
+
+
+def float_limits(dtype: DType) -> Any:
+    """`np.finfo`, for the types that NumPy lacks too."""
+    return importlib.import_module("ml_dtypes").finfo(dtype)
+
+
+def element_type(dtype: DTypeLike) -> DType:
+    """`np.dtype`, for the names that NumPy lacks too."""
+    if isinstance(dtype, str) and (dtype == "bfloat16" or dtype in NARROW):
+        importlib.import_module("ml_dtypes")  # it teaches NumPy the names
+    return np.dtype(dtype)
 
 
 def widened(array: Array) -> Array:
@@ -49,7 +85,7 @@ class TensorType:
 
     def __init__(self, dtype: DTypeLike, shape: Iterable[Dim | str]) -> None:
         try:
-            dtype = np.dtype(dtype)
+            dtype = element_type(dtype)
         except TypeError:
             raise Error(f"{dtype!r} is not an element type") from None
         object.__setattr__(self, "dtype", dtype if dtype.isnative else dtype.newbyteorder("="))

@@ -4,7 +4,28 @@ from opsmith.lang.buffer import Buffer
 from opsmith.lang.control import check, grid, loop, var, when
 from opsmith.lang.indices import Index, Span, index, unravel
 from opsmith.lang.loops import Place, apply, copy, elements, lanewise, nested, rows, spans, vector_axis
-from opsmith.lang.maths import clip, erf, exp, log, log1p, power, sigmoid, tanh
+from opsmith.lang.maths import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atanh,
+    clip,
+    cos,
+    cosh,
+    erf,
+    exp,
+    expm1,
+    log,
+    log1p,
+    power,
+    sigmoid,
+    sin,
+    sinh,
+    tan,
+    tanh,
+)
 from opsmith.lang.storage import local, packed, scratch
 from opsmith.lang.tracer import target
 from opsmith.lang.values import (
@@ -25,8 +46,9 @@ from opsmith.lang.values import (
 
 __all__ = [
     "Buffer", "Index", "Place", "Span", "Traced",
-    "apply", "ceil", "check", "clip", "constant", "copy", "elements", "erf", "exp", "floor", "fma", "grid", "index",
-    "lanewise", "local", "log", "log1p", "loop", "maximum", "minimum", "nested", "pack", "packed", "power", "quotient",
-    "remainder", "rint", "rows", "scratch", "sigmoid", "spans", "sqrt", "tanh", "target", "unravel", "var",
-    "vector_axis", "when", "where",
+    "acos", "acosh", "apply", "asin", "asinh", "atan", "atanh", "ceil", "check", "clip", "constant", "copy", "cos",
+    "cosh", "elements", "erf", "exp", "expm1", "floor", "fma", "grid", "index", "lanewise", "local", "log", "log1p",
+    "loop", "maximum", "minimum", "nested", "pack", "packed", "power", "quotient", "remainder", "rint", "rows",
+    "scratch", "sigmoid", "sin", "sinh", "spans", "sqrt", "tan", "tanh", "target", "unravel", "var", "vector_axis",
+    "when", "where",
 ]  # fmt: skip

@@ -1,15 +1,21 @@
-"""Float32 functions written in the kernel language, because LLVM's own become one library call for each lane.
+"""Functions of floats. The common ones are written in the kernel language for float32, so that they work on whole
+vectors. The others, and all of them in float64, call the C library for each lane.
 
-The error bounds hold with or without a fused multiply-add. Kernels flush denormals, so an argument or a result below
-1.2e-38 counts as zero.
+The error bounds are for float32, and hold with or without a fused multiply-add. Kernels flush denormals, so an
+argument or a result below 1.2e-38 counts as zero.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from opsmith.lang.values import Number, Traced, floor, fma, maximum, minimum, where
+from opsmith.ir.types import FLOAT32, FLOAT64
+from opsmith.lang.values import Number, Traced, constant, floor, fma, library, maximum, minimum, rint, where, widened
+
+Function = TypeVar("Function", bound=Callable[..., Traced])
 
 # Coefficients go from the lowest power up.
 _EXP = (1.0, 0.999999702, 0.499991477, 0.166676387, 0.0418981612, 0.00829027221)
@@ -18,14 +24,39 @@ _TANH_BOTTOM = (1.0, 0.467465699, 0.0260227583, 3.34886747e-4, 8.14513783e-7)
 _ERF_TOP = (1.12837911, 0.18966724, 0.0526681431, 3.73836467e-3, 2.85062793e-4, 2.06647246e-6)
 _ERF_BOTTOM = (1.0, 0.501420975, 0.11381913, 0.0149143143, 1.15738099e-3, 3.82700455e-5)
 _ATANH = (2.0, 2 / 3, 2 / 5, 2 / 7, 2 / 9)
+_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 7))
+_TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410  # 2**192 / (2 pi)
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4  # the first times any exponent is exact
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
+
+
+def _in_float64(name: str) -> Callable[[Function], Function]:
+    """The decorated function serves float32 and halves, and the library's function of this name serves float64."""
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def either(*operands: Any) -> Traced:
+            is_double = any(isinstance(x, Traced) and x.dtype == FLOAT64 for x in operands)
+            return library(name, *operands) if is_double else function(*map(widened, operands))
+
+        return cast(Function, either)
+
+    return decorate
+
+
+def _from_library(name: str) -> Callable[[Traced], Traced]:
+    return lambda x: library(name, x)
+
+
+tan, asin, acos, atan = map(_from_library, ("tan", "asin", "acos", "atan"))
+sinh, cosh, asinh, acosh, atanh, expm1 = map(_from_library, ("sinh", "cosh", "asinh", "acosh", "atanh", "expm1"))
 
 
 def clip(x: Traced, low: Number, high: Number) -> Traced:
     return minimum(maximum(x, low), high)
 
 
+@_in_float64("exp")
 def exp(x: Traced) -> Traced:
     """Within 3 units in the last place."""
     x = clip(x, -104.0, 89.0)
@@ -38,6 +69,7 @@ def exp(x: Traced) -> Traced:
     return _polynomial(rest, _EXP) * _power_of_two(half) * _power_of_two(power - half)
 
 
+@_in_float64("log")
 def log(x: Traced) -> Traced:
     """Within 3 units in the last place."""
     # x is m * 2**e with m between sqrt(1/2) and sqrt(2), and log m is 2 atanh((m - 1) / (m + 1)).
@@ -45,15 +77,17 @@ def log(x: Traced) -> Traced:
     mantissa = (x.view(np.int32) - (exponent << 23)).view(np.float32)
     s, e = (mantissa - 1) / (mantissa + 1), exponent.astype(np.float32)
     result = fma(e, _LN2_HIGH, fma(s, _polynomial(s * s, _ATANH), e * _LN2_LOW))
-    return where(x > 0, where(x == math.inf, x, result), where(x == 0, -math.inf, math.nan))
+    return where(x > 0, where(x == math.inf, x, result), where(x == 0, -math.inf, constant(math.nan, FLOAT32)))
 
 
+@_in_float64("log1p")
 def log1p(x: Traced) -> Traced:
     """log(1 + x) within 5 units in the last place, near zero too: the quotient cancels the rounding of the sum."""
     total = 1 + x
     return where((total == 1) | (x == math.inf), x, log(total) * (x / (total - 1)))
 
 
+@_in_float64("pow")
 def power(x: Traced, y: Traced) -> Traced:
     """The relative error is below 4e-7 * (1 + |y log x|)."""
     whole, odd = floor(y) == y, floor(y * 0.5) != y * 0.5
@@ -68,14 +102,41 @@ def sigmoid(x: Traced) -> Traced:
     return where(x > 0, 1.0, small) / (1 + small)
 
 
+@_in_float64("tanh")
 def tanh(x: Traced) -> Traced:
     """Within 7 units in the last place."""
     return _odd_ratio(clip(x, -8.5, 8.5), _TANH_TOP, _TANH_BOTTOM)
 
 
+@_in_float64("erf")
 def erf(x: Traced) -> Traced:
     """Within 8 units in the last place, and exactly 1 or -1 far from zero."""
-    return where(abs(x) > 3.9, where(x > 0, 1.0, -1.0), _odd_ratio(x, _ERF_TOP, _ERF_BOTTOM))
+    return where(abs(x) > 3.9, where(x > 0, 1.0, constant(-1.0, FLOAT32)), _odd_ratio(x, _ERF_TOP, _ERF_BOTTOM))
+
+
+@_in_float64("sin")
+def sin(x: Traced) -> Traced:
+    """Within 3 units in the last place, however large the angle; next to a root, within 1e-14."""
+    return where(abs(x) < 1e-4, x, _wave(x, 0.0))
+
+
+@_in_float64("cos")
+def cos(x: Traced) -> Traced:
+    """Within 3 units in the last place, however large the angle; next to a root, within 1e-14."""
+    return _wave(x, 0.5)
+
+
+def _wave(x: Traced, phase: float) -> Traced:
+    """sin(x + phase * pi)."""
+    # In float64 a float32 times 29 bits of 1 / (2 pi) is exact, so whole turns drop out with no error.
+    pieces = [math.ldexp((_TURNS_PER_RADIAN >> (192 - bits)) % 2**29, -bits) for bits in range(29, 146, 29)]
+    wide = x.astype(FLOAT64)
+    first, *others = (product - rint(product) for product in (wide * piece for piece in pieces))
+    half_turns = 2 * fma(wide, math.ldexp(_TURNS_PER_RADIAN % 2 ** (192 - 145), -192), sum(others, first))
+    count = rint(half_turns + phase)
+    angle = ((half_turns - (count - phase)) * math.pi).astype(FLOAT32)
+    sine = clip(fma(angle * angle * angle, _polynomial(angle * angle, _SINE), angle), -1.0, 1.0)
+    return where(count.astype(np.int32) & 1 == 1, -sine, sine)
 
 
 def _odd_ratio(x: Traced, top: Sequence[float], bottom: Sequence[float]) -> Traced:

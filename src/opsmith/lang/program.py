@@ -5,6 +5,7 @@ Every instruction has an element type and a lane count. Its `detail` is given af
   constant: number               parameter: position            task, worker
   add sub mul div rem            and or xor shl shr             lt le eq ne
   udiv                           neg abs sqrt floor ceil round  fma(a, b, c)   select(condition, a, b)
+  call(*scalars): name           a function of the C maths library
   convert   bitcast              pack(*scalars)                 shuffle(a, b): lane numbers into a, then b
   address(memory, offset)        or_zeros(memory, valid): size  local: size
   load(memory): offset           store(memory, value): offset   prefetch(memory): offset
@@ -14,6 +15,7 @@ Every instruction has an element type and a lane count. Its `detail` is given af
 
 Offsets and sizes count elements.
 Integer `div` and `rem` round towards zero and, like `udiv`, give 0 for a zero divisor.
+A type that is not its own `working_type` is only moved and bitcast, or converted if the target `converts_float16`.
 An instruction that stands for memory has no lanes.
 """
 

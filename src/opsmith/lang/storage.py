@@ -10,7 +10,7 @@ from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import KernelError
 from opsmith.ir.layout import Layout
-from opsmith.ir.types import FLOAT32, INT64, Array, DType, TensorType
+from opsmith.ir.types import FLOAT64, INT64, Array, DType, TensorType
 from opsmith.lang.buffer import Buffer, Memory
 from opsmith.lang.indices import Index, require_sizes
 from opsmith.lang.program import Instruction, Operand, Packed, Scratch
@@ -24,6 +24,8 @@ _LOCAL_BYTES = 32 * 1024  # a thread's stack may be small
 
 def operand(position: int, dtype: DType, layout: Layout, constant: bool = False, writable: bool = True) -> Buffer:
     """The `position`-th buffer that the kernel is called with. It is passed as the address of its first element."""
+    if dtype == FLOAT64:
+        current().default_float = FLOAT64
     locate = functools.partial(current().parameter, Operand(position), supported(dtype), 0)
     memory = Memory(locate, layout.reach(), position if constant else None, writable and not constant)
     return Buffer.over(memory, dtype, layout)
@@ -37,7 +39,7 @@ def packed(source: Buffer, shape: Sequence[int], fill: Callable[[Array, Array], 
     return _dense(lambda: current().parameter(parameter, source.dtype, 0), source.dtype, shape, writable=False)
 
 
-def scratch(shape: Sequence[Dim], dtype: DTypeLike = FLOAT32, *, private: bool = False) -> Buffer:
+def scratch(shape: Sequence[Dim], dtype: DTypeLike | None = None, *, private: bool = False) -> Buffer:
     """Uninitialised room in the arena. All tasks and grids share it; a `private` one lasts for one task only."""
     require_sizes(shape, "a scratch buffer's")
     tracer, type = current(), TensorType(supported(dtype), shape)
@@ -55,7 +57,7 @@ def scratch(shape: Sequence[Dim], dtype: DTypeLike = FLOAT32, *, private: bool =
     return _dense(locate, type.dtype, shape)
 
 
-def local(shape: Sequence[int], dtype: DTypeLike = FLOAT32) -> Buffer:
+def local(shape: Sequence[int], dtype: DTypeLike | None = None) -> Buffer:
     """A small uninitialised array on the task's stack."""
     require_sizes(shape, "a local array's")
     element = supported(dtype)

@@ -8,7 +8,7 @@ from typing import Any
 from opsmith.ir.blame import at
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import KernelError
-from opsmith.ir.types import INT64, DType
+from opsmith.ir.types import FLOAT32, INT64, DType
 from opsmith.lang.program import Instruction, Kernel, Parameter, Scope, Size
 from opsmith.lang.targets import Target
 
@@ -19,6 +19,7 @@ class Tracer:
     def __init__(self, target: Target, checked: bool) -> None:
         self.target = target
         self.checked = checked
+        self.default_float = FLOAT32  # float64, in a kernel that is given a buffer of it
         self.kernel = Kernel()
         self.scopes = [Scope(0)]
         self._count = 0

@@ -10,11 +10,23 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from opsmith.ir.errors import KernelError
-from opsmith.ir.types import BOOL, FLOAT32, INT64, INTEGERS, DType
+from opsmith.ir.types import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    INTEGERS,
+    STORABLE,
+    DType,
+    element_type,
+    is_float,
+    working_type,
+)
+from opsmith.lang import encodings
 from opsmith.lang.program import Instruction
 from opsmith.lang.tracer import current
 
-DTYPES = ("float32", *INTEGERS, "bool")
+DTYPES = STORABLE
 Number: TypeAlias = "Traced | float"
 
 _MOST_LANES = 1024  # far more than any register file holds; LLVM aborts on huge vectors
@@ -69,10 +81,10 @@ class Traced:
     __index__ = _refused("a traced value is not known to Python's `math`, `float` or `range`; use `lang`")
 
     def __neg__(self) -> Traced:
-        return _apply("neg", "f", (self,)) if self.dtype.kind == "f" else 0 - self
+        return _apply("neg", "f", (self,)) if is_float(self.dtype) else 0 - self
 
     def __abs__(self) -> Traced:
-        return _apply("abs", "f", (self,)) if self.dtype.kind == "f" else where(self < 0, -self, self)
+        return _apply("abs", "f", (self,)) if is_float(self.dtype) else where(self < 0, -self, self)
 
     def __invert__(self) -> Traced:
         return self ^ np.array(-1).astype(self.dtype)
@@ -89,7 +101,9 @@ class Traced:
             return self
         if dtype == BOOL:
             return self != 0
-        return Traced(current().pure("convert", dtype, self.lanes, (self.instruction,)))
+        if working_type(self.dtype) != self.dtype:
+            return encodings.decoded(self).astype(dtype)
+        return converted(self, dtype) if working_type(dtype) == dtype else encodings.encoded(self, dtype)
 
     def view(self, dtype: DTypeLike) -> Traced:
         """The same bits as another type of the same width."""
@@ -132,7 +146,8 @@ class Traced:
         return combine(folded, self.lane(self.lanes - 1)) if self.lanes % 2 else folded
 
 
-def constant(number: Any, dtype: DTypeLike = FLOAT32, lanes: int = 1) -> Traced:
+def constant(number: Any, dtype: DTypeLike | None = None, lanes: int = 1) -> Traced:
+    """By default float32, or float64 in a kernel that works on it."""
     dtype = supported(dtype)
     if type(number) is int and dtype == INT64 and abs(number) < 2**63:  # nearly all: the terms of addresses
         return Traced(current().pure("constant", dtype, lane_count(lanes), (), number))
@@ -144,7 +159,7 @@ def constant(number: Any, dtype: DTypeLike = FLOAT32, lanes: int = 1) -> Traced:
             exact = np.array(number, dtype).item()
     except (OverflowError, ValueError):
         exact = None
-    if exact is None or (dtype.kind != "f" and exact != number):
+    if exact is None or (not is_float(dtype) and exact != number):
         raise KernelError(f"{number!r} does not fit {dtype}; convert the other operand with `.astype`")
     return Traced(current().pure("constant", dtype, lane_count(lanes), (), exact))
 
@@ -152,9 +167,27 @@ def constant(number: Any, dtype: DTypeLike = FLOAT32, lanes: int = 1) -> Traced:
 def fitted(value: Number, dtype: DType, lanes: int) -> Instruction:
     """`value` for a place that holds `lanes` of `dtype`."""
     traced = value if isinstance(value, Traced) else constant(value, dtype)
-    if traced.dtype != dtype:
+    if traced.dtype != dtype and not (is_float(dtype) and is_float(traced.dtype)):
         raise KernelError(f"{traced.dtype} is used where {dtype} is needed; convert it with `.astype`")
-    return traced.spread(lanes).instruction
+    return traced.astype(dtype).spread(lanes).instruction
+
+
+def converted(x: Traced, dtype: DType) -> Traced:
+    return Traced(current().pure("convert", dtype, x.lanes, (x.instruction,)))
+
+
+def widened(x: Any) -> Any:
+    """A traced value in its working type. Anything else is unchanged."""
+    if not isinstance(x, Traced) or working_type(x.dtype) == x.dtype:
+        return x
+    return encodings.decoded(x)
+
+
+def library(name: str, *operands: Number) -> Traced:
+    """A function of the C maths library, called for each lane."""
+    arguments = [Traced(argument) for argument in _checked(name, "f", operands)]
+    calls = (tuple(x.lane(lane).instruction for x in arguments) for lane in range(arguments[0].lanes))
+    return pack([Traced(current().pure("call", arguments[0].dtype, 1, scalars, name)) for scalars in calls])
 
 
 def pack(scalars: Sequence[Number]) -> Traced:
@@ -198,8 +231,8 @@ def quotient(a: Number, b: Number) -> Traced:
 
 
 def remainder(a: Number, b: Number) -> Traced:
-    """What the integer `quotient` leaves; 0 for a zero divisor."""
-    return _apply("rem", "iu", (a, b))
+    """What is left of `a` after a whole number of `b`, with the sign of `a`. Integers give 0 for a zero divisor."""
+    return library("fmod", a, b) if is_float(_unify((a, b))[0].dtype) else _apply("rem", "iu", (a, b))
 
 
 def sqrt(x: Traced) -> Traced:
@@ -221,7 +254,7 @@ def rint(x: Traced) -> Traced:
 
 def _may_be_nan(value: Number) -> bool:
     if isinstance(value, Traced) and value.instruction.op != "constant":
-        return value.dtype.kind == "f"
+        return is_float(value.dtype)
     return bool(np.isnan(value.instruction.detail if isinstance(value, Traced) else value))
 
 
@@ -231,14 +264,16 @@ def lane_count(lanes: int) -> int:
     return lanes
 
 
-def supported(dtype: DTypeLike) -> DType:
+def supported(dtype: DTypeLike | None) -> DType:
+    if dtype is None:
+        return current().default_float
     with contextlib.suppress(TypeError):
-        if (dtype := np.dtype(dtype)) in _DTYPES:
+        if (dtype := element_type(dtype)) in _COMMON or dtype.name in DTYPES:
             return dtype
     raise KernelError(f"kernels have no {dtype}; they have {', '.join(DTYPES)}")
 
 
-_DTYPES = frozenset(map(np.dtype, DTYPES))
+_COMMON = frozenset(map(np.dtype, ("float32", "bool", *INTEGERS)))  # since asking for a name is slow
 
 
 def _unify(operands: Sequence[Any]) -> tuple[Instruction, ...]:
@@ -247,17 +282,25 @@ def _unify(operands: Sequence[Any]) -> tuple[Instruction, ...]:
         dtype, lanes = traced[0].dtype, max(instruction.lanes for instruction in traced)
     else:
         kinds = {np.asarray(operand).dtype.kind for operand in operands}
-        dtype, lanes = FLOAT32 if "f" in kinds else BOOL if kinds == {"b"} else INT64, 1
+        dtype, lanes = supported(None) if "f" in kinds else BOOL if kinds == {"b"} else INT64, 1
     for instruction in traced:
         if instruction.dtype != dtype:
-            raise KernelError(f"{dtype} and {instruction.dtype} are mixed; convert one with `.astype`")
+            if not all(is_float(other.dtype) for other in traced):
+                raise KernelError(f"{dtype} and {instruction.dtype} are mixed; convert one with `.astype`")
+            wide = FLOAT64 if any(other.dtype == FLOAT64 for other in traced) else FLOAT32
+            return _unify([v.astype(wide) if isinstance(v, Traced) else v for v in operands])
     unified = (v.spread(lanes) if isinstance(v, Traced) else constant(v, dtype, lanes) for v in operands)
     return tuple(value.instruction for value in unified)
 
 
+def _checked(op: str, kinds: str, operands: Sequence[Any]) -> tuple[Instruction, ...]:
+    arguments = _unify([widened(operand) for operand in operands])
+    if arguments[0].dtype.kind not in kinds:
+        raise KernelError(f"`{op}` works on {_KINDS[kinds]}, not on {arguments[0].dtype}")
+    return arguments
+
+
 def _apply(op: str, kinds: str, operands: Sequence[Any], result: DType | None = None) -> Traced:
-    arguments = _unify(operands)
+    arguments = _checked(op, kinds, operands)
     dtype = arguments[0].dtype
-    if dtype.kind not in kinds:
-        raise KernelError(f"`{op}` works on {_KINDS[kinds]}, not on {dtype}")
     return Traced(current().pure(op, dtype if result is None else result, arguments[0].lanes, arguments))

@@ -11,6 +11,12 @@ def __getattr__(name: str) -> Callable[..., Any]: ...  # users' operators
 def abs(x: Any, *, out: Any = None) -> Any:
     """|x|."""
 
+def acos(x: Any, *, out: Any = None) -> Any:
+    """The inverse cosine."""
+
+def acosh(x: Any, *, out: Any = None) -> Any:
+    """The inverse hyperbolic cosine."""
+
 def add(a: Any, b: Any, *, out: Any = None) -> Any:
     """a + b."""
 
@@ -22,6 +28,18 @@ def argmax(x: Any, axis: int = 0, keepdims: bool = True, select_last_index: bool
 
 def argmin(x: Any, axis: int = 0, keepdims: bool = True, select_last_index: bool = False, *, out: Any = None) -> Any:
     """The position of the smallest element along one axis."""
+
+def asin(x: Any, *, out: Any = None) -> Any:
+    """The inverse sine."""
+
+def asinh(x: Any, *, out: Any = None) -> Any:
+    """The inverse hyperbolic sine."""
+
+def atan(x: Any, *, out: Any = None) -> Any:
+    """The inverse tangent."""
+
+def atanh(x: Any, *, out: Any = None) -> Any:
+    """The inverse hyperbolic tangent."""
 
 def attention(
     q: Any,
@@ -73,6 +91,21 @@ def batch_norm(
 ) -> Any:
     """(x - mean) / sqrt(variance + epsilon) * scale + bias, with one of each for every position along `axis`."""
 
+def bit_cast(x: Any, dtype: str, *, out: Any = None) -> Any:
+    """The same bits as another element type of the same width."""
+
+def bitwise_and(a: Any, b: Any, *, out: Any = None) -> Any:
+    """The bits that are set in both."""
+
+def bitwise_not(x: Any, *, out: Any = None) -> Any:
+    """Every bit flipped."""
+
+def bitwise_or(a: Any, b: Any, *, out: Any = None) -> Any:
+    """The bits that are set in either."""
+
+def bitwise_xor(a: Any, b: Any, *, out: Any = None) -> Any:
+    """The bits that differ."""
+
 def cast(x: Any, dtype: str, *, out: Any = None) -> Any:
     """Convert to another element type. Floats lose their fraction."""
 
@@ -115,6 +148,12 @@ def conv_transpose(
     `pads` are cut from that output, and `output_padding` cells are added at the end of each axis.
     """
 
+def cos(x: Any, *, out: Any = None) -> Any:
+    """The cosine."""
+
+def cosh(x: Any, *, out: Any = None) -> Any:
+    """The hyperbolic cosine."""
+
 def cumprod(x: Any, axis: int = 0, exclusive: bool = False, reverse: bool = False, *, out: Any = None) -> Any:
     """The product so far along one axis: without the element itself if `exclusive`, and from the end if `reverse`."""
 
@@ -138,6 +177,9 @@ def exp(x: Any, *, out: Any = None) -> Any:
 
 def expand(x: Any, shape: int | Sequence[int | Expr], *, out: Any = None) -> Any:
     """Repeat a tensor by broadcasting it against a shape."""
+
+def expm1(x: Any, *, out: Any = None) -> Any:
+    """exp(x) - 1, accurate near zero."""
 
 def floor(x: Any, *, out: Any = None) -> Any:
     """Round down."""
@@ -188,6 +230,9 @@ def hard_swish(x: Any, *, out: Any = None) -> Any:
 def leaky_relu(x: Any, alpha: float = 0.01, *, out: Any = None) -> Any:
     """x, times alpha where it is negative."""
 
+def left_shift(x: Any, count: Any, *, out: Any = None) -> Any:
+    """x << count. A negative count, or one past the width, leaves 0."""
+
 def less(a: Any, b: Any, *, out: Any = None) -> Any:
     """a < b."""
 
@@ -196,6 +241,9 @@ def less_or_equal(a: Any, b: Any, *, out: Any = None) -> Any:
 
 def log(x: Any, *, out: Any = None) -> Any:
     """The natural logarithm."""
+
+def log1p(x: Any, *, out: Any = None) -> Any:
+    """log(1 + x), accurate near zero."""
 
 def log_softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
     """The logarithm of softmax, computed without leaving the logarithms."""
@@ -261,6 +309,9 @@ def min(x: Any, axes: int | Sequence[int] | None = None, keepdims: bool = False,
 def minimum(a: Any, b: Any, *, out: Any = None) -> Any:
     """The smaller of two; NaN if either is."""
 
+def mod(a: Any, b: Any, fmod: bool = False, *, out: Any = None) -> Any:
+    """The remainder of a / b, with the sign of b; with `fmod`, that of a. Integers give 0 for a zero divisor."""
+
 def mul(a: Any, b: Any, *, out: Any = None) -> Any:
     """a * b."""
 
@@ -278,7 +329,7 @@ def pad(
     """Add cells around a tensor: a (before, after) pair for each axis. Constant cells hold `value`, or zero."""
 
 def pow(a: Any, b: Any, *, out: Any = None) -> Any:
-    """a to the power b."""
+    """a to the power b. Integers wrap, and their negative powers round towards zero."""
 
 def prelu(x: Any, slope: Any, *, out: Any = None) -> Any:
     """x, times a learned slope where it is negative."""
@@ -315,6 +366,9 @@ def resize(
     out: Any = None,
 ) -> Any:
     """Resize to `shape`. `scales` place the samples where they are not exactly the ratios of the sizes."""
+
+def right_shift(x: Any, count: Any, *, out: Any = None) -> Any:
+    """x >> count, keeping the sign. A negative count, or one past the width, leaves only the sign."""
 
 def rms_norm(x: Any, weight: Any, epsilon: float = 1e-05, *, out: Any = None) -> Any:
     """Scale each row of the last axis by the inverse of its root mean square, and then by `weight`."""
@@ -365,6 +419,12 @@ def sigmoid(x: Any, *, out: Any = None) -> Any:
 def sign(x: Any, *, out: Any = None) -> Any:
     """-1, 0 or 1."""
 
+def sin(x: Any, *, out: Any = None) -> Any:
+    """The sine."""
+
+def sinh(x: Any, *, out: Any = None) -> Any:
+    """The hyperbolic sine."""
+
 def sizes(values: int | Sequence[int | Expr], *, out: Any = None) -> Any:
     """A vector of int64 that holds these dimensions."""
 
@@ -396,6 +456,9 @@ def sub(a: Any, b: Any, *, out: Any = None) -> Any:
 
 def sum(x: Any, axes: int | Sequence[int] | None = None, keepdims: bool = False, *, out: Any = None) -> Any:
     """The sum; 0 for no elements."""
+
+def tan(x: Any, *, out: Any = None) -> Any:
+    """The tangent."""
 
 def tanh(x: Any, *, out: Any = None) -> Any:
     """The hyperbolic tangent."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from opsmith import lang
 from opsmith.ir.example import Example
-from opsmith.ir.types import ALL_DTYPES, NUMBERS, Array, TensorType, is_float
+from opsmith.ir.types import NUMBERS, STORABLE, Array, TensorType, is_float, widened, working_type
 from opsmith.lang import Traced
 from opsmith.ops.elementwise import Elementwise
 
@@ -63,6 +63,25 @@ class Div(Arithmetic):
 
     def formula(self, a: Traced, b: Traced) -> Traced:
         return lang.quotient(a, b)
+
+
+class Mod(Arithmetic):
+    """The remainder of a / b, with the sign of b; with `fmod`, that of a. Integers give 0 for a zero divisor."""
+
+    fmod: bool = False
+
+    source_names = {"onnx": "Mod"}
+    cheap = False
+
+    def reference(self, a: Array, b: Array) -> Array:
+        return (np.fmod if self.fmod else np.mod)(widened(a), widened(b))
+
+    def formula(self, a: Traced, b: Traced) -> Traced:
+        rest = lang.remainder(a, b)
+        if self.fmod:
+            return rest
+        size = abs(rest)
+        return lang.where(rest == 0, lang.where(b < 0, -size, size), lang.where((rest < 0) != (b < 0), rest + b, rest))
 
 
 class Neg(Arithmetic):
@@ -127,18 +146,20 @@ class Cast(Arithmetic):
 
     dtype: str
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
     examples = [
         Example(("m", "n"), dtype="float32"),
         Example(("m", "n"), dtype="int64"),
         Example(("m", "n"), dtype="bool"),
+        Example(("m", "n"), dtype="float16"),
     ]
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(self.dtype, x.shape)
 
     def reference(self, x: Array) -> Array:
-        return x.astype(self.dtype)
+        # NumPy has no conversions between some of the narrow types.
+        return x if x.dtype == self.dtype else x.astype(working_type(x.dtype), copy=False).astype(self.dtype)
 
     def formula(self, x: Traced) -> Traced:
         return x.astype(self.dtype)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opsmith import lang
-from opsmith.ir.types import Array
+from opsmith.ir.types import NUMBERS, Array, is_float
 from opsmith.lang import Traced
 from opsmith.ops.elementwise import Elementwise
 
@@ -73,14 +73,49 @@ class Log(Elementwise):
         return lang.log(x)
 
 
+class Expm1(Elementwise):
+    """exp(x) - 1, accurate near zero."""
+
+    source_names = {"onnx": "Expm1"}
+
+    def reference(self, x: Array) -> Array:
+        return np.expm1(x)
+
+    def formula(self, x: Traced) -> Traced:
+        return lang.expm1(x)
+
+
+class Log1p(Elementwise):
+    """log(1 + x), accurate near zero."""
+
+    source_names = {"onnx": "Log1p"}
+
+    def reference(self, x: Array) -> Array:
+        return np.log1p(x)
+
+    def formula(self, x: Traced) -> Traced:
+        return lang.log1p(x)
+
+
 class Pow(Elementwise):
-    """a to the power b."""
+    """a to the power b. Integers wrap, and their negative powers round towards zero."""
+
+    dtypes = NUMBERS
 
     def reference(self, a: Array, b: Array) -> Array:
-        return np.power(a, b)
+        if is_float(a.dtype):
+            return np.power(a, b)
+        return np.where(b >= 0, np.power(a, np.maximum(b, 0)), np.where(abs(a) == 1, np.power(a, b & 1), 0))
 
     def formula(self, a: Traced, b: Traced) -> Traced:
-        return lang.power(a, b)
+        if is_float(a.dtype):
+            return lang.power(a, b)
+        lanes = max(a.lanes, b.lanes)
+        total, square = lang.var(lang.constant(1, a.dtype, lanes)), lang.var(a)
+        for bit in lang.loop(8 * a.dtype.itemsize):
+            total.value = lang.where((b >> bit.astype(b.dtype)) & 1 == 1, total.value * square.value, total.value)
+            square.value *= square.value
+        return lang.where((b >= 0) | (abs(a) == 1), total.value, 0)
 
 
 class Erf(Elementwise):

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opsmith import lang
 from opsmith.ir import conditions
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import NUMBERS, Array, TensorType, common_dtype, widened
+from opsmith.ir.types import NUMBERS, Array, TensorType, common_dtype, widened, working_type
 
 
 class MatMul(Operator, name="matmul"):
@@ -30,6 +31,20 @@ class MatMul(Operator, name="matmul"):
 
     def reference(self, a: Array, b: Array) -> Array:
         return np.matmul(widened(a), widened(b))
+
+    def kernel(self, y: lang.Buffer, a: lang.Buffer, b: lang.Buffer) -> None:
+        """A plain one, for the element types that no tuned kernel takes."""
+        if b.rank == 1:
+            b, y = b.grouped(1, 0), y.grouped(*[1] * y.rank, 0)
+        if a.rank == 1:
+            a, y = a.grouped(0, 1), y.grouped(*[1] * (y.rank - 1), 0, 1)
+        a, b = (x.broadcast((*y.shape[:-2], *x.shape[-2:])) for x in (a, b))
+        for *batch, row in lang.grid(*y.shape[:-1]):
+            for span in lang.spans(y.shape[-1], 2 * lang.target().lanes):
+                total = lang.var(lang.constant(0, working_type(y.dtype), span.lanes))
+                for step in lang.loop(a.shape[-1]):
+                    total.value += a[*batch, row, step] * b[*batch, step, span]
+                y[*batch, row, span] = total.value
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return 2 * outputs[0].size * inputs[0].shape[-1]

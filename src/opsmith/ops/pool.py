@@ -78,6 +78,6 @@ class AveragePool(Pool):
                 low, high = (-axis.before, axis.size + axis.after) if self.count_include_pad else (0, axis.size)
                 first, end = axis.taps_within(position, low, high)
                 count *= end - first
-            return total * (1 / count.astype(np.float32))
+            return total * (1 / count.astype(total.dtype))
 
         slide(y, x, axes, lambda channels: lang.constant(0.0, lanes=channels.lanes), lambda *_: operator.add, average)

@@ -28,6 +28,7 @@ from opsmith.passes.composition import composition, expand
 from opsmith.passes.constants import fold_constants
 from opsmith.passes.convolutions import fold_channel_arithmetic, fold_pads
 from opsmith.passes.fusion import fuse
+from opsmith.passes.halves import in_float32, widen_halves
 from opsmith.passes.patterns import recognise
 from opsmith.passes.rows import fuse_rows
 from opsmith.passes.transposes import cancel_transposes
@@ -50,11 +51,14 @@ class CpuBackend(Backend):
         for value in (*node.inputs, *node.outputs):
             if value.dtype.name not in DTYPES:
                 return f"it has no {value.dtype.name} kernels"
-        if self._is_native(node):
+        wide = in_float32(node) or node
+        if self._is_native(wide):
             return None
-        if node.op.compose:
-            return next(filter(None, map(self.refusal, expand(composition(node), self._is_native).nodes)), None)
-        return f"it has no kernel for {node.op.kind} on {', '.join(str(value.type) for value in node.inputs)}"
+        parts = expand(composition(wide), self._is_native).nodes if node.op.compose else [node]
+        for part in parts:
+            if part is node or not self._is_native(part):
+                return f"it has no kernel for {part.op.kind} on {', '.join(str(value.type) for value in part.inputs)}"
+        return None
 
     def prepare(self, graph: Graph, threads: int) -> NativeProgram:
         if self.target not in llvm.host_targets():
@@ -88,7 +92,7 @@ class CpuBackend(Backend):
 
     def optimize(self, graph: Graph) -> Graph:
         graph = fold_pads(fold_constants(graph))
-        graph = expand(graph, keep=self._is_native)
+        graph = expand(widen_halves(graph), keep=self._is_native)
         graph = recognise(graph, self._is_formula, lambda node: self._kernel(node) is attention)
         graph = fold_channel_arithmetic(cancel_transposes(graph))
         graph = fuse_rows(graph, lambda node: self._kernel(node) in (Elementwise.kernel, Reduction.kernel))

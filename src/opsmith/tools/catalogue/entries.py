@@ -11,7 +11,7 @@ from opsmith import backends
 from opsmith.backends.interface import BUILT_IN, Backend
 from opsmith.ir import attributes, registry
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import ALL_DTYPES, FLOATS, INTEGERS
+from opsmith.ir.types import ALL_DTYPES, FLOATS, INTEGERS, STORABLE
 from opsmith.tools.catalogue.sources import Sources, sources
 from opsmith.tools.checker.cases import Template, sized
 from opsmith.tools.checker.examples import derived
@@ -56,6 +56,8 @@ def entries(*, built_in_only: bool = False) -> list[Entry]:
 
 
 def in_words(dtypes: Sequence[str]) -> str:
+    if set(dtypes) == set(STORABLE):
+        return "all, narrow"
     if set(dtypes) == set(ALL_DTYPES):
         return "all"
     words = list(dtypes)

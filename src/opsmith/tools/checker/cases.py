@@ -175,7 +175,7 @@ def _random(type: TensorType, values: str, seed: tuple[int, int]) -> Array:
     numbers = np.random.default_rng(seed).standard_normal(type.sized({}))
     if type.dtype.kind == "b":
         return np.asarray(numbers > {"positive": -2, "tiny": 2}.get(values, 0))
-    if values == "positive" or type.dtype.kind == "u":
+    if values == "positive" or type.dtype.name.startswith("uint") or type.dtype.name.endswith("fnu"):  # no sign
         numbers = abs(numbers) + 0.2
     if not is_float(type.dtype):
         numbers = np.clip(np.rint(numbers * {"ties": 1, "tiny": 0.5, "large": 60}.get(values, 4)), -127, 127)

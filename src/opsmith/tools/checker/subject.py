@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from opsmith.ir.example import Example
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import ALL_DTYPES
-from opsmith.tools.checker.cases import Case, Template, sized
+from opsmith.ir.types import ALL_DTYPES, STORABLE
+from opsmith.tools.checker.cases import Case, Template, is_refused, sized
 from opsmith.tools.checker.examples import derived, loosened, preferred_dtypes
 from opsmith.tools.checker.trials import Fault, calling
 
@@ -44,7 +44,11 @@ def subject_of(operator: type[Operator], seed: int, quick: bool) -> Subject:
             if is_stated:
                 raise Fault(f"{example} cannot be used: {fault}", fault.line) from None
             continue
-        families = [family for template in templates if (family := list(sized(template, seed)))]
+        families: list[Family] = []
+        for template in templates:
+            # Searching for sizes is slow, and in vain if it is the element type that is refused.
+            hopeless = families and all(is_refused(case.but(template=template)) for case in families[0])
+            families += [family] if not hopeless and (family := list(sized(template, seed))) else []
         if is_stated and not families and (refusal := _refusal(operator, example)):
             raise Fault(f"{example} is refused: {refusal}", refusal.line)
         main += families[:1]
@@ -73,7 +77,7 @@ def _refusal(operator: type[Operator], example: Example) -> Fault | None:
 
 def _examples(operator: type[Operator]) -> Iterator[tuple[Example, bool]]:
     stated, dtypes = operator.examples, operator.dtypes
-    if not isinstance(dtypes, list | tuple) or not dtypes or not all(dtype in ALL_DTYPES for dtype in dtypes):
+    if not isinstance(dtypes, list | tuple) or not dtypes or not all(dtype in STORABLE for dtype in dtypes):
         raise Fault(f"`dtypes` must be a tuple of names from {', '.join(ALL_DTYPES)}; not {dtypes!r}", operator)
     if not isinstance(stated, list | tuple) or not all(isinstance(example, Example) for example in stated):
         raise Fault(f"`examples` must be a list of opsmith.Example, not {stated!r}", operator)

@@ -1,21 +1,22 @@
 """Element-wise arithmetic, casts and Gemm."""
 
 import functools
+import math
 import operator
-
-import numpy as np
 
 from opsmith.formats.building import cast, power, reshaped, transposed, widened
 from opsmith.formats.onnx import names
-from opsmith.formats.onnx.operands import with_rank
+from opsmith.formats.onnx.operands import choice, with_rank
 from opsmith.ir import conditions
-from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
 from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode
-from opsmith.ir.types import is_float
+from opsmith.ir.types import FLOAT64, INT64, is_float
 from opsmith.ops.arithmetic import Maximum, Minimum
+from opsmith.ops.bits import BitCast, LeftShift, RightShift
 from opsmith.ops.functions import Pow
+from opsmith.ops.logic import Equal
 from opsmith.ops.matmul import MatMul
 
 
@@ -36,9 +37,37 @@ def pow_(node: SourceNode) -> Value:
         if is_float(x.dtype) or (number >= 1 and float(number).is_integer()):
             return reshaped(cast(power(widened(x), number), x.dtype), conditions.broadcast(x.shape, exponent.shape))
     if not is_float(x.dtype) and not is_float(exponent.dtype):
-        raise UnsupportedError("an integer base and an integer exponent that is not one positive constant")
-    base = widened(x) if is_float(x.dtype) else cast(x, np.dtype(np.float64))
+        wide = x.dtype if x.dtype == exponent.dtype else INT64
+        return cast(Pow()(cast(x, wide), cast(exponent, wide)), x.dtype)
+    base = widened(x) if is_float(x.dtype) else cast(x, FLOAT64)
     return cast(Pow()(base, cast(exponent, base.dtype)), x.dtype)
+
+
+@translates("onnx", "BitShift")
+def bit_shift(node: SourceNode) -> Value:
+    node.attribute("direction")  # it has no default
+    shift = LeftShift() if choice(node, "direction", ("LEFT", "RIGHT")) == "LEFT" else RightShift()
+    return shift(node.input(0), node.input(1))
+
+
+@translates("onnx", "BitCast")
+def bit_cast(node: SourceNode) -> Value:
+    return BitCast(dtype=names.dtype(node.attribute("to")).name)(node.input(0))
+
+
+@translates("onnx", "IsNaN")
+def is_nan(node: SourceNode) -> Value:
+    x = widened(node.input(0))
+    return ~Equal()(x, x)
+
+
+@translates("onnx", "IsInf")
+def is_inf(node: SourceNode) -> Value:
+    x = widened(node.input(0))
+    # Nothing equals NaN.
+    high = math.inf if node.attribute("detect_positive", 1) else math.nan
+    low = -math.inf if node.attribute("detect_negative", 1) else math.nan
+    return Equal()(x, high) | Equal()(x, low)
 
 
 @translates("onnx", "Cast", "CastLike")
