@@ -141,7 +141,8 @@ def test_a_model_keeps_no_copy_of_the_graphs_weights(rng):
 
 
 class SlowSqrt(Sqrt, register=False):
-    kernel = None
+    def reference(self, x):
+        return np.sqrt(x)
 
 
 def through_numpy(x):
