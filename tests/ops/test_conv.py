@@ -74,6 +74,22 @@ def test_each_winograd_schedule(rng, seed, size, channels):
     assert "winograd" in kernel_kinds(graph, TARGETS[seed % len(TARGETS)])
 
 
+@pytest.mark.seeds(3)
+@pytest.mark.parametrize("taps", range(2, 8))
+def test_winograd_along_one_axis(rng, seed, taps):
+    inputs, outputs, dilation = pick(rng, [96, 101]), pick(rng, [96, 117]), pick(rng, [1, 2, 12])
+    length, pads = int(rng.integers(300, 1200)), integers(rng, 0, 9, 2)
+    # The long axis alone, before a short one, and after it.
+    axes = [(length, taps, dilation, pads), (2, 1, 1, (0, 0))]
+    space, window, dilations, pads = zip(*[axes[:1], axes, axes[::-1]][seed % 3], strict=True)
+    weight, bias = normal(rng, outputs, *window, inputs), normal(rng, outputs)
+    op, free = Conv(dilations=dilations, pads=pads), free_axes(rng, range(len(space) + 1))
+    graph = check(
+        lambda x: with_epilogue(rng, op(x, weight, bias)), normal(rng, 2, *space, inputs), seed=seed, free=free
+    )
+    assert kernel_kinds(graph, "avx2") == ["winograd_line"]
+
+
 @pytest.mark.seeds(4)
 @pytest.mark.parametrize(("window", "inputs"), [((1, 1), 4100), ((3, 3), 700), ((2, 1), 2309)])
 def test_long_sums_take_several_passes(rng, seed, window, inputs):

@@ -1,7 +1,7 @@
 """What the cells of recurrent layers share: their activations, and the product of a state with the weights."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -87,8 +87,8 @@ class Weights:
             panel, offset = lang.index(columns.start) // self.width, lang.index(columns.start) % self.width
             matrix = self.panels.at(direction, panel).sliced(1, offset, columns.lanes)
             vectors = [Span(start, min(lanes, columns.lanes - start)) for start in range(0, columns.lanes, lanes)]
-            for tile in lang.spans(batch, tile_rows(), block):
-                rows = [-block[0] * block[1] + tile.start + row for row in range(tile.lanes)]
+            for tile in _row_tiles(batch, block):
+                rows = [lang.index(tile.start) + row for row in range(tile.lanes)]
                 totals = [[lang.var(lang.constant(0, sums.dtype, v.lanes)) for v in vectors] for _ in rows]
                 for units in lang.spans(matrix.shape[0], 4 if tile.lanes == 1 else 1):
                     for unit in (lang.index(units.start) + step for step in range(units.lanes)):
@@ -100,6 +100,18 @@ class Weights:
                 for row, own in zip(rows, totals, strict=True):
                     for vector, total in zip(vectors, own, strict=True):
                         sums[row, vector + columns.start + self.first] = total.value
+
+
+def _row_tiles(batch: Dim, block: tuple[Index, int]) -> Iterator[Span]:
+    """Cover a block's rows. Small batches are the usual ones, so a remainder goes in pairs and not row by row."""
+    if isinstance(batch, int) and batch <= block[1]:
+        yield from lang.spans(batch, tile_rows())
+        return
+    done, count = lang.index(0), (-block[0] * block[1] + batch).min(block[1])
+    for height in tile_rows(), 2, 1:
+        end = done + (count - done) // height * height
+        yield from (Span(start, height) for start in lang.loop(done, end, height))
+        done = end
 
 
 @dataclass(frozen=True)

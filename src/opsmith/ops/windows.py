@@ -2,8 +2,9 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -122,7 +123,7 @@ def slide(
     for batch, *outer in lang.grid(*y.shape[:-2]):
         paths = list(zip(outer_axes, outer, strict=True))
         ranges = [axis.taps_within(position, 0, axis.size) for axis, position in paths]
-        for first, count, offsets in _tiles(last, y.shape[-2]):
+        for first, count, offsets, guarded in _tiles(last, y.shape[-2]):
             for channels in lang.spans(y.shape[-1]):
                 totals = [lang.var(start(channels)) for _ in range(count)]
                 looped = [] if offsets is not None else [last.taps_within(first, 0, last.size)]
@@ -135,20 +136,31 @@ def slide(
                         continue
                     steps = [tap((*taps, number), channels) for number in range(last.taps)]
                     for offset in offsets:
-                        cell = line[last.source(first, 0) + offset, channels]
-                        for neighbour, total in enumerate(totals):
-                            number, between = divmod(offset - neighbour * last.stride, last.dilation)
-                            if not between and 0 <= number < last.taps:
-                                total.value = steps[number](total.value, cell)
+                        source = last.source(lang.index(first), 0) + offset
+                        with lang.when(source.within(last.size)) if guarded else nullcontext():
+                            cell = line[source, channels]
+                            for neighbour, total in enumerate(totals):
+                                number, between = divmod(offset - neighbour * last.stride, last.dilation)
+                                if not between and 0 <= number < last.taps:
+                                    total.value = steps[number](total.value, cell)
                 for neighbour, total in enumerate(totals):
                     position = (*outer, lang.index(first) + neighbour)
-                    y[(batch, *position, channels)] = finish(total.value, position)
+                    with lang.when(position[-1] < y.shape[-2]) if guarded and neighbour else nullcontext():
+                        y[(batch, *position, channels)] = finish(total.value, position)
 
 
-def _tiles(axis: Axis, count: Dim) -> Iterator[tuple[Position, int, list[int] | None]]:
-    """Runs of outputs: the first, how many, and the offsets of the cells that they read (None if not constant)."""
+class _Tile(NamedTuple):
+    """A run of outputs."""
+
+    first: Position
+    length: int
+    offsets: list[int] | None  # of the cells that it reads; None if the taps are a loop
+    guarded: bool = False  # each of its cells and outputs may lie outside
+
+
+def _tiles(axis: Axis, count: Dim) -> Iterator[_Tile]:
     if axis.taps > _LONGEST_UNROLLED:
-        yield from ((position, 1, None) for position in lang.loop(count))
+        yield from (_Tile(position, 1, None) for position in lang.loop(count))
         return
 
     def offsets(width: int) -> list[int]:
@@ -166,9 +178,11 @@ def _tiles(axis: Axis, count: Dim) -> Iterator[tuple[Position, int, list[int] | 
                 length = min(width, count - first)
                 cells = [n for n in offsets(length) if 0 <= axis.source(first, 0) + n < axis.size]
                 starts = [first] if first in border else lang.loop(first, inside[-1] + 1, width)
-                yield from ((start, length, cells) for start in starts)
+                yield from (_Tile(start, length, cells) for start in starts)
             return
-    tiled = dims.maximum(high - low, 0) // width * width
-    yield from ((start, width, offsets(width)) for start in lang.loop(low, low + tiled, width))
-    for single in lang.loop(count - tiled):
-        yield lang.index(lang.where(single < low, single.value(), (single + tiled).value())), 1, None
+    for start in lang.loop(0, count, width):
+        is_inside = (start >= low) & (start + width <= high)
+        with lang.when(is_inside):
+            yield _Tile(start, width, offsets(width))
+        with lang.when(~is_inside):
+            yield _Tile(start, width, offsets(width), guarded=True)

@@ -5,107 +5,70 @@ own; and the results are transformed back. The weights grow 1.8 or 4 times, so o
 more than is saved.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from opsmith import lang
 from opsmith.backends.cpu.kernels.conv import NARROW
 from opsmith.backends.cpu.kernels.product import FLOAT_BYTES, LINE, Operands, Product, fill_panels
+from opsmith.backends.cpu.kernels.schemes import FOUR_POINTS, SIX_POINTS, Scheme
 from opsmith.backends.cpu.kernels.tile import choose_tile
 from opsmith.backends.tuned import tuned
 from opsmith.ir import dims
-from opsmith.ir.dims import Dim
+from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.graph import Value
 from opsmith.ir.types import FLOAT32, Array
-from opsmith.lang import Buffer, Index, Traced, fma
+from opsmith.lang import Buffer, Index
 from opsmith.ops.conv import Conv
 from opsmith.ops.windows import Axis
 
-Transform = Callable[..., Sequence[Traced]]
-
-
-def _input_2(a: Traced, b: Traced, c: Traced, d: Traced) -> Sequence[Traced]:
-    return a - c, b + c, c - b, b - d
-
-
-def _output_2(a: Traced, b: Traced, c: Traced, d: Traced) -> Sequence[Traced]:
-    return a + b + c, b - c - d
-
-
-# F(4, 3) interpolates at 0, +-P, +-Q and infinity. These round about four times less than the usual 1 and 2.
-P, Q = 0.625, 1.5
-
-
-def _input_4(a: Traced, b: Traced, c: Traced, d: Traced, e: Traced, f: Traced) -> Sequence[Traced]:
-    def end(x: Traced, y: Traced, z: Traced) -> Traced:
-        return fma(x, (P * Q) ** 2, fma(y, -P * P - Q * Q, z))
-
-    def pair(point: float, other: float) -> tuple[Traced, Traced]:
-        even, odd = fma(c, -other * other, e), fma(b, -other * other, d)
-        return fma(odd, point, even), fma(odd, -point, even)
-
-    return end(a, c, e), *pair(P, Q), *pair(Q, P), end(b, d, f)
-
-
-def _output_4(a: Traced, b: Traced, c: Traced, d: Traced, e: Traced, f: Traced) -> Sequence[Traced]:
-    p_even, p_odd, q_even, q_odd = b + c, b - c, d + e, d - e
-    return (
-        a + p_even + q_even,
-        fma(p_odd, P, q_odd * Q),
-        fma(p_even, P**2, q_even * Q**2),
-        fma(p_odd, P**3, fma(q_odd, Q**3, f)),
-    )
-
-
-def _weights_4() -> Array:
-    points = np.array([0, P, -P, Q, -Q])
-    gaps = np.prod(points[:, None] - points + np.eye(5), axis=1)
-    return np.vstack([np.vander(points, 3, increasing=True) / gaps[:, None], [0, 0, 1]])
-
-
-@dataclass(frozen=True)
-class _Scheme:
-    size: int  # outputs along a tile's side
-    inputs: Transform
-    outputs: Transform
-    weights: Array
-
-    @property
-    def side(self) -> int:
-        return self.size + 2
-
-
-_SCHEMES = (
-    _Scheme(2, _input_2, _output_2, np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2),
-    _Scheme(4, _input_4, _output_4, _weights_4()),
-)
-
+_SCHEMES = Scheme(FOUR_POINTS, 3), Scheme(SIX_POINTS, 3)
 _WEIGHT_BYTES_PER_CYCLE = 3.5  # from main memory to one core
 _TRANSFORM_CYCLES = 5  # for one vector of one point
 
 
-def _best_scheme(op: Conv, x: Value | Buffer, weight: Value | Buffer) -> _Scheme | None:
-    """The scheme that should be fastest, or None for direct convolution. A free batch is taken to be one image."""
-    images = x.shape[0] if isinstance(x.shape[0], int) else 1
-    height, width = (dims.typical(axis.count()) for axis in op.window_axes(x.shape, (3, 3)))
+class Tiling(Protocol):
+    """Tiles are numbered through `shape`, which starts with the batch. `points` is (points, channels)."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    def transform_input(self, tile: Index, points: Buffer) -> None: ...
+
+    def transform_output(self, tile: Index, points: Buffer) -> None: ...
+
+
+def is_candidate(op: Conv, x: Value, weight: Value) -> bool:
+    plain = op.groups == 1 and set(op.strides) <= {1}
+    return plain and x.dtype == FLOAT32 and weight.data is not None and dims.typical(x.shape[-1]) >= NARROW
+
+
+def estimated_cycles(x: Value | Buffer, weight: Value | Buffer, tiles: int, points: int, transformed: bool) -> float:
+    """For so many tiles in each image. A free batch is taken to be one image."""
+    work = (x.shape[0] if isinstance(x.shape[0], int) else 1) * tiles * points
     outputs, inputs = dims.typical(weight.shape[0]), dims.typical(weight.shape[-1])
     vectors_out, vectors_in = (-(-channels // lang.target().lanes) for channels in (outputs, inputs))
+    transforms = work * (vectors_in + vectors_out) * _TRANSFORM_CYCLES if transformed else 0
+    fetching = points * inputs * outputs * FLOAT_BYTES / _WEIGHT_BYTES_PER_CYCLE
+    return max(work * inputs * vectors_out / 2, fetching) + transforms
 
-    def cycles(scheme: _Scheme | None) -> float:
+
+def _best_scheme(op: Conv, x: Value | Buffer, weight: Value | Buffer) -> Scheme | None:
+    """The scheme that should be fastest, or None for direct convolution."""
+    height, width = (dims.typical(axis.count()) for axis in op.window_axes(x.shape, (3, 3)))
+
+    def cycles(scheme: Scheme | None) -> float:
         size, points = (scheme.size, scheme.side**2) if scheme else (1, 9)
-        work = images * -(-height // size) * -(-width // size) * points
-        transforms = work * (vectors_in + vectors_out) * _TRANSFORM_CYCLES if scheme else 0
-        fetching = points * inputs * outputs * FLOAT_BYTES / _WEIGHT_BYTES_PER_CYCLE
-        return max(work * inputs * vectors_out / 2, fetching) + transforms
+        return estimated_cycles(x, weight, -(-height // size) * -(-width // size), points, scheme is not None)
 
     return min([None, *_SCHEMES], key=cycles)
 
 
 def _applies(op: Conv, x: Value, weight: Value, bias: Value | None = None) -> bool:
-    plain = op.groups == 1 and set(op.strides + op.dilations) <= {1} and weight.shape[1:-1] == (3, 3)
-    suitable = plain and x.dtype == FLOAT32 and weight.data is not None and dims.typical(x.shape[-1]) >= NARROW
+    suitable = is_candidate(op, x, weight) and set(op.dilations) <= {1} and weight.shape[1:-1] == (3, 3)
     return suitable and _best_scheme(op, x, weight) is not None
 
 
@@ -113,8 +76,13 @@ def _applies(op: Conv, x: Value, weight: Value, bias: Value | None = None) -> bo
 def winograd(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = None) -> None:
     scheme = _best_scheme(op, x, weight)
     assert scheme
-    tiling = _Tiling(scheme, op.window_axes(x.shape, (3, 3)), x, y, bias)
-    tiles, points = dims.product(tiling.shape), scheme.side**2
+    squares = _Squares(scheme, op.window_axes(x.shape, (3, 3)), x, y, bias)
+    run_tiles(squares, np.kron(scheme.weights(), scheme.weights()), weight)
+
+
+def run_tiles(tiling: Tiling, transform: Array, weight: Buffer) -> None:
+    """The whole convolution. `transform` is the (points, taps) matrix for the weights."""
+    tiles, points = dims.product(tiling.shape), len(transform)
     inputs, outputs = dims.typical(weight.shape[-1]), dims.typical(weight.shape[0])
 
     # With many tiles, a task takes one block of them through all three steps, and little leaves its cache. Each block
@@ -123,7 +91,7 @@ def winograd(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None
     blocked = dims.typical(dims.product(tiling.shape[1:])) >= 4 * block
     product = Product(choose_tile(block if blocked else tiles, outputs), tiles, outputs, inputs)
     block -= block % product.tile.rows
-    right = _transformed_weights(scheme, product, weight)
+    right = _transformed_weights(transform, product, weight)
     before, after = (_points(points, block if blocked else tiles, n, private=blocked) for n in (inputs, outputs))
 
     def operands(point: Index, first: Index) -> Operands:
@@ -158,19 +126,20 @@ def _points(points: int, tiles: Dim, channels: int, private: bool) -> Buffer:
     return room.sliced(1, 0, tiles).sliced(2, 0, channels)
 
 
-def _transformed_weights(scheme: _Scheme, product: Product, weight: Buffer) -> Buffer:
-    def fill(original: Array, result: Array) -> None:
-        taps = np.zeros((9, *result.shape[1:]), np.float32)
-        fill_panels(original.transpose(1, 2, 3, 0).reshape(9, -1, len(original)), taps)
-        both_axes = np.kron(scheme.weights, scheme.weights).astype(np.float32)
-        np.matmul(both_axes, taps.reshape(9, -1), out=result.reshape(len(result), -1))
+def _transformed_weights(transform: Array, product: Product, weight: Buffer) -> Buffer:
+    points, count = transform.shape
 
-    return lang.packed(weight, product.packed_shape(scheme.side**2), fill)
+    def fill(original: Array, result: Array) -> None:
+        taps = np.zeros((count, *result.shape[1:]), np.float32)
+        fill_panels(np.moveaxis(original, 0, -1).reshape(count, -1, len(original)), taps)
+        np.matmul(transform.astype(np.float32), taps.reshape(count, -1), out=result.reshape(points, -1))
+
+    return lang.packed(weight, product.packed_shape(points), fill)
 
 
 @dataclass(frozen=True)
-class _Tiling:
-    scheme: _Scheme
+class _Squares:
+    scheme: Scheme
     axes: Sequence[Axis]
     x: Buffer
     y: Buffer
