@@ -30,7 +30,6 @@ class Add(Arithmetic):
 class Sub(Arithmetic):
     """a - b."""
 
-    source_names = {"onnx": "Sub"}
     folds_dims = True
 
     def reference(self, a: Array, b: Array) -> Array:

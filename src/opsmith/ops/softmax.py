@@ -58,11 +58,23 @@ class LogSoftmax(Softmax):
 
     def reference(self, x: Array) -> Array:
         shifted = self.shifted(x)
-        return shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True))
+        peaks = np.sum(shifted == 0, self.axis, keepdims=True)
+        return shifted - np.log1p(
+            np.where(shifted == 0, 0, np.exp(shifted)).sum(self.axis, keepdims=True) + (peaks - 1)
+        )
 
     def kernel(self, y: lang.Buffer, x: lang.Buffer) -> None:
         for row in lang.rows(x, [self.axis]):
             peak = row.fold(lang.maximum, lang.constant(-math.inf), x.__getitem__)
-            total = row.fold(operator.add, lang.constant(0.0), lambda place, peak=peak: lang.exp(x[place] - peak))  # type: ignore[misc]
+
+            def is_peak(place: lang.Place, peak: lang.Traced = peak) -> lang.Traced:
+                return (x[place] == peak).astype(peak.dtype)
+
+            def lesser_power(place: lang.Place, peak: lang.Traced = peak) -> lang.Traced:
+                shifted = x[place] - peak
+                return lang.where(shifted == 0, 0, lang.exp(shifted))
+
+            # A peak's 1 stays out of the sum, where it would swallow the small terms.
+            peaks, rest = (row.fold(operator.add, lang.constant(0.0), term) for term in (is_peak, lesser_power))
             for place in row:
-                y[place] = x[place] - peak - lang.log(total)
+                y[place] = x[place] - peak - lang.log1p(rest + (peaks - 1))

@@ -8,7 +8,7 @@ from opsmith import lang
 from opsmith.ir.dims import Dim
 from opsmith.ir.graph import Graph, Node, Value
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import ALL_DTYPES, Array, TensorType
+from opsmith.ir.types import STORABLE, Array, TensorType
 from opsmith.lang.buffer import Epilogue
 from opsmith.ops.elementwise import Elementwise
 from opsmith.passes.merging import MOST_STEPS, Merged, merge_groups, through, wired
@@ -26,7 +26,7 @@ class Fused(Operator, register=False):
     head_inputs: int
     tail: Merged
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
 
     def infer(self, *inputs: TensorType) -> TensorType:
         first = self.head.output_types(inputs[: self.head_inputs]) if self.head else ()

@@ -5,7 +5,7 @@ from typing import Any
 
 from opsmith.ir.graph import Graph, Node, Value, originating
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import ALL_DTYPES, Array, TensorType
+from opsmith.ir.types import STORABLE, Array, TensorType
 
 MOST_STEPS = 32  # bounds the size of a kernel
 
@@ -17,7 +17,7 @@ class Merged(Operator, register=False):
 
     steps: Steps
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
 
     def infer(self, *inputs: TensorType) -> TensorType:
         return self.all_types(inputs)[-1]

@@ -1,35 +1,25 @@
 """How ONNX spells text, domains and element types."""
 
-import ml_dtypes
-import numpy as np
+import functools
+
 from onnx import TensorProto
 
 from opsmith.ir.errors import Error, UnsupportedError
-from opsmith.ir.types import DType
+from opsmith.ir.types import STORABLE, DType, element_type
 
-_DTYPES: dict[int, DType] = {
-    TensorProto.FLOAT: np.dtype(np.float32),
-    TensorProto.DOUBLE: np.dtype(np.float64),
-    TensorProto.FLOAT16: np.dtype(np.float16),
-    TensorProto.BFLOAT16: np.dtype(ml_dtypes.bfloat16),
-    TensorProto.BOOL: np.dtype(np.bool_),
-    TensorProto.INT8: np.dtype(np.int8),
-    TensorProto.INT16: np.dtype(np.int16),
-    TensorProto.INT32: np.dtype(np.int32),
-    TensorProto.INT64: np.dtype(np.int64),
-    TensorProto.UINT8: np.dtype(np.uint8),
-    TensorProto.UINT16: np.dtype(np.uint16),
-    TensorProto.UINT32: np.dtype(np.uint32),
-    TensorProto.UINT64: np.dtype(np.uint64),
-}
+# ONNX's names, in lower case. By name, since an older `onnx` lacks the latest.
+_DTYPES = {"float": "float32", "double": "float64", "float8e8m0": "float8_e8m0fnu", "float4e2m1": "float4_e2m1fn"}
+_DTYPES |= {"float6e2m3": "float6_e2m3fn", "float6e3m2": "float6_e3m2fn"}
+_DTYPES |= {name.replace("_", ""): name for name in STORABLE}
 
 
+@functools.cache
 def dtype(code: int) -> DType:
-    if code in _DTYPES:
-        return _DTYPES[code]
-    if code and code in TensorProto.DataType.values():
-        raise UnsupportedError(f"element type {TensorProto.DataType.Name(code).lower()}")
-    raise Error(f"{code} is not the number of an element type")
+    if not code or code not in TensorProto.DataType.values():
+        raise Error(f"{code} is not the number of an element type")
+    if (name := TensorProto.DataType.Name(code).lower()) not in _DTYPES:
+        raise UnsupportedError(f"element type {name}")
+    return element_type(_DTYPES[name])
 
 
 def text(field: str | bytes) -> str:

@@ -6,13 +6,16 @@ import numpy as np
 
 from opsmith.formats.building import reshaped, scalar
 from opsmith.ir import dims
-from opsmith.ir.graph import Results, Value
+from opsmith.ir.graph import Node, Results, Value
+from opsmith.ir.operator import Operator
 from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode
-from opsmith.ir.types import common_dtype, is_float
+from opsmith.ir.types import common_dtype, is_float, working_type
 from opsmith.ops.activations import Clip, Elu, Sigmoid, Softplus, Tanh
-from opsmith.ops.arithmetic import Abs, Maximum, Minimum
+from opsmith.ops.arithmetic import Abs, Cast, Maximum, Minimum
+from opsmith.ops.functions import Exp, Log
 from opsmith.ops.logic import Greater, Where
+from opsmith.ops.reduce import Sum
 from opsmith.ops.softmax import LogSoftmax, Softmax
 
 
@@ -82,3 +85,26 @@ def softmax(node: SourceNode) -> Results:
         return op(axis=spanned[0])(x)
     rows: Value = op(axis=-1)(reshaped(x, (*x.shape[:first], dims.product(x.shape[first:]))))
     return reshaped(rows, x.shape)
+
+
+@translates("onnx", "Sub")
+def sub(node: SourceNode) -> Results:
+    """x - log(sum(exp(x))) is how LogSoftmax is written out, and that spelling loses results close to zero."""
+    x, amount = node.input(0), node.input(1)
+    steps: list[Operator] = []
+    source = amount
+    for kind in Log, Sum, Exp:
+        while source.node and isinstance(source.node.op, Cast) and _only_changes_precision(source.node, x):
+            source = source.node.inputs[0]
+        if source.node and type(source.node.op) is kind:
+            steps.append(source.node.op)
+            source = source.node.inputs[0]
+    match steps:
+        case [_, Sum(axes=(axis,), keepdims=True), _] if source is x and amount.dtype == x.dtype:
+            return LogSoftmax(axis=axis)(x)
+    return x - amount
+
+
+def _only_changes_precision(cast: Node, x: Value) -> bool:
+    """As around a sum of halves."""
+    return {cast.inputs[0].dtype, cast.outputs[0].dtype} <= {x.dtype, working_type(x.dtype)}

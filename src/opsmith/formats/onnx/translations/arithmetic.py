@@ -1,12 +1,11 @@
-"""Element-wise arithmetic, casts and Gemm."""
+"""Element-wise arithmetic and Gemm."""
 
 import functools
 import math
 import operator
 
 from opsmith.formats.building import cast, power, reshaped, transposed, widened
-from opsmith.formats.onnx import names
-from opsmith.formats.onnx.operands import choice, with_rank
+from opsmith.formats.onnx.operands import with_rank
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
@@ -14,7 +13,7 @@ from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import FLOAT64, INT64, is_float
 from opsmith.ops.arithmetic import Maximum, Minimum
-from opsmith.ops.bits import BitCast, LeftShift, RightShift
+from opsmith.ops.bits import LeftShift, RightShift
 from opsmith.ops.functions import Pow
 from opsmith.ops.logic import Equal
 from opsmith.ops.matmul import MatMul
@@ -45,14 +44,9 @@ def pow_(node: SourceNode) -> Value:
 
 @translates("onnx", "BitShift")
 def bit_shift(node: SourceNode) -> Value:
-    node.attribute("direction")  # it has no default
-    shift = LeftShift() if choice(node, "direction", ("LEFT", "RIGHT")) == "LEFT" else RightShift()
-    return shift(node.input(0), node.input(1))
-
-
-@translates("onnx", "BitCast")
-def bit_cast(node: SourceNode) -> Value:
-    return BitCast(dtype=names.dtype(node.attribute("to")).name)(node.input(0))
+    if (direction := node.attribute("direction")) not in ("LEFT", "RIGHT"):
+        raise Error(f"direction must be LEFT or RIGHT, not {direction!r}")
+    return (LeftShift if direction == "LEFT" else RightShift)()(node.input(0), node.input(1))
 
 
 @translates("onnx", "IsNaN")
@@ -68,14 +62,6 @@ def is_inf(node: SourceNode) -> Value:
     high = math.inf if node.attribute("detect_positive", 1) else math.nan
     low = -math.inf if node.attribute("detect_negative", 1) else math.nan
     return Equal()(x, high) | Equal()(x, low)
-
-
-@translates("onnx", "Cast", "CastLike")
-def cast_(node: SourceNode) -> Value:
-    dtype = names.dtype(node.attribute("to")) if node.kind == "Cast" else node.input(1).dtype
-    for name in "saturate", "round_mode":  # they only concern 8-bit floats, which are refused
-        node.attribute(name, None)
-    return cast(node.input(0), dtype)
 
 
 @translates("onnx", "Gemm")

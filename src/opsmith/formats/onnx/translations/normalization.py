@@ -19,19 +19,25 @@ from opsmith.ops.reduce import Mean, Sum
 
 
 @translates("onnx", "BatchNormalization")
-def batch_normalization(node: SourceNode) -> Value:
+def batch_normalization(node: SourceNode) -> Results:
     # Before there was an attribute for it, asking for the statistics as outputs meant training.
-    if node.attribute("training_mode", 0) or (node.version < 14 and node.output_count > 1):
+    if node.version < 14 and node.output_count > 1:
         raise UnsupportedError("training mode")
-    node.attribute("momentum", None)  # it only concerns training
-    x, epsilon = with_rank(node, 0, 2), node.attribute("epsilon", 1e-5)
+    x, epsilon, momentum = with_rank(node, 0, 2), node.attribute("epsilon", 1e-5), node.attribute("momentum", 0.9)
     wide, statistics = widened(x), [node.input(position) for position in range(1, 5)]
     statistics = [cast(vector, wide.dtype) for vector in statistics]
+    running = []
+    if node.attribute("training_mode", 0):
+        mean = Mean(axes=(0, *range(2, x.rank)))
+        measured = mean(wide), mean(power(wide - mean.replace(keepdims=True)(wide), 2))
+        for position, batch in enumerate(measured, 2):
+            running.append(cast(statistics[position] * momentum + batch * (1 - momentum), node.input(3).dtype))
+            statistics[position] = batch
     if not node.attribute("spatial", 1) and statistics[0].rank > 1:
         # One statistic for each cell, and not for each channel.
         cells = dims.product(x.shape[1:])
         wide, statistics = reshaped(wide, (x.shape[0], cells)), [reshaped(array, (cells,)) for array in statistics]
-    return cast(reshaped(BatchNorm(axis=1, epsilon=epsilon)(wide, *statistics), x.shape), x.dtype)
+    return [cast(reshaped(BatchNorm(axis=1, epsilon=epsilon)(wide, *statistics), x.shape), x.dtype), *running]
 
 
 @translates("onnx", "InstanceNormalization")
