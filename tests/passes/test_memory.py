@@ -27,7 +27,7 @@ def test_blocks_that_are_alive_together_never_overlap_at_any_size(rng):
     for first in rng.integers(0, 30, 40).tolist():
         size = int(rng.integers(0, 5000)) * pick(rng, [1, n, n * n])
         blocks.append(Block(size, first, first + int(rng.integers(0, 8))))
-    slots = plan_arena(blocks)
+    slots = plan_arena(dict(enumerate(blocks)))
     for value in (0, 1, 7, 100_000):
         sizes = [dims.evaluate(block.nbytes, {"n": value}) for block in blocks]
         offsets, total = locate(slots, lambda size, value=value: dims.evaluate(size, {"n": value}))

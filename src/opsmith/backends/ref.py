@@ -1,6 +1,8 @@
 """The `ref` backend: each operator's NumPy reference, one after another, with no rewrites."""
 
+import functools
 import inspect
+import os
 from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,8 +14,10 @@ import numpy as np
 from opsmith.backends.interface import Backend, Program, Runner
 from opsmith.ir import dims
 from opsmith.ir.blame import blamed
+from opsmith.ir.conditions import Pending, Rule
 from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import Graph, Node
+from opsmith.ir.measures import measured_sizes
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import Array, TensorType
 
@@ -32,6 +36,13 @@ class RefBackend(Backend):
         return _Interpreted(graph)
 
 
+class _Sizes(dict[str, int]):
+    def __missing__(self, name: str) -> int:
+        if name != dims.TICKET.name:
+            raise KeyError(name)
+        return int.from_bytes(os.urandom(7))
+
+
 @dataclass(frozen=True)
 class _Step:
     """A node, with numbers for its values: nodes and values form cycles, which would keep weights past `close`."""
@@ -42,10 +53,16 @@ class _Step:
     inputs: list[int]
     outputs: list[int]
     types: list[TensorType]
+    rules: list[Rule]  # those that waited for the sizes which it measures
 
-    def evaluate(self, inputs: list[Array], sizes: Mapping[str, int]) -> list[Array]:
-        op = self.op.sized(sizes) if sizes and self.op.is_symbolic else self.op
-        results = op.evaluate(inputs, self.types, self.function)
+    def evaluate(self, inputs: list[Array], interpreter: "_Interpreter") -> list[Array]:
+        op, function, sizes = self.op, self.function, interpreter.sizes
+        if op.graphs:
+            function = functools.partial(op.reference, interpreter=interpreter)
+        elif op.is_symbolic and not op.measures:
+            op = op.sized(sizes)
+        results = op.evaluate(inputs, self.types, function)
+        sizes |= measured_sizes(op.measures, self.types, results)
         for result, type in zip(results, self.types, strict=True):
             if result.shape != (expected := type.sized(sizes)):
                 source = "the function from prepare" if self.function else f"{op.kind}.reference"
@@ -53,58 +70,79 @@ class _Step:
         return results
 
 
-class _Interpreted(Program):
-    def __init__(self, graph: Graph) -> None:
+class _Routine:
+    """One graph's steps."""
+
+    def __init__(self, graph: Graph, prepared: ExitStack) -> None:
         values = [*graph.inputs.values(), *graph.constants(), *(v for node in graph.nodes for v in node.outputs)]
         number = {value: position for position, value in enumerate(values)}
+        pending = Pending(graph.rules, graph.sizes)
+        self.rules = pending.at_once
         self.inputs = [number[value] for value in graph.inputs.values()]
         self.outputs = [number[value] for value in graph.outputs.values()]
         self.constants = {number[value]: value.data for value in values if value.data is not None}
         self.readers = Counter({number[value]: count for value, count in graph.readers.items()})
+        self.steps = [
+            _Step(
+                node.op,
+                node.label,
+                _enter(node, prepared),
+                [number[value] for value in node.inputs],
+                [number[value] for value in node.outputs],
+                [value.type for value in node.outputs],
+                pending.due_after(node.op.measures),
+            )
+            for node in graph.nodes
+        ]
+
+    def run(self, inputs: Sequence[Array], interpreter: "_Interpreter") -> list[Array]:
+        arrays = self.constants | dict(zip(self.inputs, inputs, strict=True))
+        unread = self.readers.copy()
+
+        def read(number: int) -> Array:
+            unread[number] -= 1
+            return arrays[number] if unread[number] else arrays.pop(number)
+
+        for step in self.steps:
+            with located(step.label):
+                arrays |= zip(step.outputs, step.evaluate(list(map(read, step.inputs)), interpreter), strict=True)
+            for rule in step.rules:
+                rule.check(interpreter.sizes)
+        return list(map(read, self.outputs))
+
+
+class _Interpreted(Program):
+    def __init__(self, graph: Graph) -> None:
         with ExitStack() as prepared:
-            self.steps = [
-                _Step(
-                    node.op,
-                    node.label,
-                    _enter(node, prepared),
-                    [number[value] for value in node.inputs],
-                    [number[value] for value in node.outputs],
-                    [value.type for value in node.outputs],
-                )
-                for node in graph.nodes
-            ]
+            # Under None the graph itself, which is not kept.
+            self.routines = {None if it is graph else it: _Routine(it, prepared) for it in graph.nested()}
             self.prepared = prepared.pop_all()
 
     def runner(self) -> Runner:
         return _Interpreter(self)
 
     def close(self) -> None:
-        self.steps, self.constants = [], {}
+        self.routines = {}
         self.prepared.close()
 
 
 class _Interpreter(Runner):
     def __init__(self, program: _Interpreted) -> None:
         self.program = program
-        self.sizes: Mapping[str, int] = {}
+        self.sizes: dict[str, int] = _Sizes()
 
     def resize(self, sizes: Mapping[str, int]) -> None:
-        self.sizes = sizes
+        self.sizes = _Sizes(sizes)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        program = self.program
-        arrays = program.constants | dict(zip(program.inputs, inputs, strict=True))
-        unread = program.readers.copy()
-
-        def read(number: int) -> Array:
-            unread[number] -= 1
-            return arrays[number] if unread[number] else arrays.pop(number)
-
-        for step in program.steps:
-            with located(step.label):
-                arrays |= zip(step.outputs, step.evaluate(list(map(read, step.inputs)), self.sizes), strict=True)
         # Copied, since a result may be a view of an input or of a weight.
-        return [np.array(read(number), order="C") for number in program.outputs]
+        return [np.array(result, order="C") for result in self.program.routines[None].run(inputs, self)]
+
+    def call(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+        routine = self.program.routines[graph]
+        for rule in routine.rules:
+            rule.check(self.sizes)
+        return routine.run(inputs, self)
 
 
 def _enter(node: Node, prepared: ExitStack) -> Callable[..., Any] | None:

@@ -1,11 +1,22 @@
-"""The native loop that walks a model's table of steps, and the thread pool that shares each step out.
+"""The native loop that runs a model's instructions, and the thread pool that shares each kernel's step out.
 
-    i32 opsmith_run(ptr frame)      ptr opsmith_worker(ptr share)
+    i32 opsmith_run(ptr frame, i64 first_instruction)      ptr opsmith_worker(ptr share)
 
-Everything is an array of 64-bit words:
+An instruction is four 32-bit numbers: what to do, then a, b and c, which are mostly positions among the words.
 
-    frame   the first step, the step count, the pool or 0, the step that failed, then the base addresses
-    step    the stage's function, its arguments, its task count, the most pieces worth cutting it into
+    ADD MULTIPLY DIVIDE MIN MAX   a = f(b, c); division rounds down, and gives 0 for a zero divisor
+    LOAD      a = the int64 at address b; an address is two words: which base, and an offset from it
+    COPY      c bytes to address a from address b
+    CALL      run the step at a
+    JUMP      go on at instruction a, unless b < c
+    REQUIRE   stop if b < c; if a is 1, also if b > c
+    END
+
+The result is 0 at the END. Otherwise it is a kernel's status or one of those below, and the frame says at which
+instruction. Everything else is an array of 64-bit words:
+
+    frame   the instructions, the words, the pool or 0, where it stopped, then the base addresses
+    step    the stage's function, how far on its arguments lie, its tasks, the most pieces worth making, its cycles
     pool    a line for each of the fields below, then a line for each thread's share
     share   pieces left, the end of its pieces, the step, the frame, the step's piece count, the pool, the thread
 
@@ -17,8 +28,11 @@ only ever take a real piece of the current step.
 
 from string import Template
 
-FRAME_STEPS, FRAME_COUNT, FRAME_POOL, FRAME_FAILED, FRAME_BASES = range(5)
-STEP_WORDS = 4
+FRAME_CODE, FRAME_WORDS, FRAME_POOL, FRAME_AT, FRAME_BASES = range(5)
+ADD, MULTIPLY, DIVIDE, MIN, MAX, LOAD, COPY, CALL, JUMP, REQUIRE, END = range(11)
+UNMET, OVERFLOW, PAUSED = -1, -2, -3
+PATIENCE = 1 << 26  # cycles after which a jump back pauses the run, so that the caller can cancel it
+
 LINE = 16  # words: two cache lines, because processors fetch them in pairs
 THREADS, UNFINISHED, STATUS, BUSY, SLEEPERS, MUTEX, CONDITION, SHARES = range(0, 8 * LINE, LINE)
 SHARE_POOL, SHARE_THREAD = 5, 6
@@ -86,43 +100,19 @@ _NO_THREADS = "\n".join(
 
 _LOOP = Template("""
 declare i64 @llvm.smin.i64(i64, i64)
+declare i64 @llvm.smax.i64(i64, i64)
+declare {i64, i1} @llvm.sadd.with.overflow.i64(i64, i64)
+declare {i64, i1} @llvm.smul.with.overflow.i64(i64, i64)
+declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 
-define i32 @opsmith_run(ptr %frame) nounwind {
+define i32 @opsmith_run(ptr %frame, i64 %start) nounwind {
 entry:
   %mode = call i64 @flush_denormals()
-  %steps = load ptr, ptr %frame
-  %count.at = getelementptr i64, ptr %frame, i64 $FRAME_COUNT
-  %count = load i64, ptr %count.at
   %pool.at = getelementptr i64, ptr %frame, i64 $FRAME_POOL
   %pool = load ptr, ptr %pool.at
   %pooled = call i1 @acquire(ptr %pool)
-  br label %next
-next:
-  %number = phi i64 [0, %entry], [%following, %ran]
-  %more = icmp slt i64 %number, %count
-  br i1 %more, label %begin, label %finish
-begin:
-  %step = getelementptr [$STEP_WORDS x i64], ptr %steps, i64 %number
-  %worth.at = getelementptr i64, ptr %step, i64 3
-  %worth = load i64, ptr %worth.at
-  %divisible = icmp sgt i64 %worth, 1
-  %split = and i1 %pooled, %divisible
-  br i1 %split, label %together, label %alone
-together:
-  %shared = call i32 @share_out(ptr %pool, ptr %step, ptr %frame, i64 %worth)
-  br label %ran
-alone:
-  %own = call i32 @run_piece(ptr %step, ptr %frame, i64 0, i64 1, i64 0)
-  br label %ran
-ran:
-  %status = phi i32 [%shared, %together], [%own, %alone]
-  %following = add i64 %number, 1
-  %fine = icmp eq i32 %status, 0
-  br i1 %fine, label %next, label %finish
-finish:
-  %result = phi i32 [0, %next], [%status, %ran]
-  %failed.at = getelementptr i64, ptr %frame, i64 $FRAME_FAILED
-  store i64 %number, ptr %failed.at
+  %helpers = select i1 %pooled, ptr %pool, ptr null
+  %result = call i32 @interpret(ptr %frame, i64 %start, ptr %helpers)
   call void @set_mode(i64 %mode)
   br i1 %pooled, label %release, label %leave
 release:
@@ -131,6 +121,155 @@ release:
   br label %leave
 leave:
   ret i32 %result
+}
+
+define internal i32 @interpret(ptr %frame, i64 %start, ptr %pool) nounwind {
+entry:
+  %code = load ptr, ptr %frame
+  %words.at = getelementptr i64, ptr %frame, i64 $FRAME_WORDS
+  %words = load ptr, ptr %words.at
+  %spent = alloca i64
+  store i64 0, ptr %spent
+  br label %fetch
+fetch:
+  %at = phi i64 [%start, %entry], [%following, %next], [%a, %leap]
+  %instruction.at = getelementptr <4 x i32>, ptr %code, i64 %at
+  %narrow = load <4 x i32>, ptr %instruction.at, align 4
+  %instruction = zext <4 x i32> %narrow to <4 x i64>
+  %what = extractelement <4 x i64> %instruction, i32 0
+  %a = extractelement <4 x i64> %instruction, i32 1
+  %b = extractelement <4 x i64> %instruction, i32 2
+  %c = extractelement <4 x i64> %instruction, i32 3
+  %a.at = getelementptr i64, ptr %words, i64 %a
+  %b.at = getelementptr i64, ptr %words, i64 %b
+  %c.at = getelementptr i64, ptr %words, i64 %c
+  %left = load i64, ptr %b.at
+  %right = load i64, ptr %c.at
+  %less = icmp slt i64 %left, %right
+  switch i64 %what, label %stop [
+    i64 $ADD, label %add  i64 $MULTIPLY, label %multiply  i64 $DIVIDE, label %divide  i64 $MIN, label %min
+    i64 $MAX, label %max  i64 $LOAD, label %load  i64 $COPY, label %copy  i64 $CALL, label %call
+    i64 $JUMP, label %jump  i64 $REQUIRE, label %require
+  ]
+add:
+  %sum = call {i64, i1} @llvm.sadd.with.overflow.i64(i64 %left, i64 %right)
+  br label %check
+multiply:
+  %product = call {i64, i1} @llvm.smul.with.overflow.i64(i64 %left, i64 %right)
+  br label %check
+check:
+  %checked = phi {i64, i1} [%sum, %add], [%product, %multiply]
+  %fitting = extractvalue {i64, i1} %checked, 0
+  %overflows = extractvalue {i64, i1} %checked, 1
+  br i1 %overflows, label %stop, label %write
+divide:
+  %quotient = call i64 @floor_divide(i64 %left, i64 %right)
+  br label %write
+min:
+  %lower = call i64 @llvm.smin.i64(i64 %left, i64 %right)
+  br label %write
+max:
+  %higher = call i64 @llvm.smax.i64(i64 %left, i64 %right)
+  br label %write
+load:
+  %number.at = call ptr @address(ptr %frame, ptr %b.at)
+  %number = load i64, ptr %number.at, align 1
+  br label %write
+write:
+  %value = phi i64 [%fitting, %check], [%quotient, %divide], [%lower, %min], [%higher, %max], [%number, %load]
+  store i64 %value, ptr %a.at
+  br label %next
+copy:
+  %to = call ptr @address(ptr %frame, ptr %a.at)
+  %from = call ptr @address(ptr %frame, ptr %b.at)
+  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %right, i1 false)
+  call void @spend(ptr %spent, i64 %right)
+  br label %next
+call:
+  %status = call i32 @run_step(ptr %pool, ptr %a.at, ptr %frame)
+  %cycles.at = getelementptr i64, ptr %a.at, i64 4
+  %cycles = load i64, ptr %cycles.at
+  call void @spend(ptr %spent, i64 %cycles)
+  %fine = icmp eq i32 %status, 0
+  br i1 %fine, label %next, label %stop
+jump:
+  br i1 %less, label %next, label %consider
+consider:
+  %total = load i64, ptr %spent
+  %tired = icmp ugt i64 %total, $PATIENCE
+  %back = icmp sle i64 %a, %at
+  %pause = and i1 %tired, %back
+  br i1 %pause, label %stop, label %leap
+leap:
+  call void @spend(ptr %spent, i64 0)
+  br label %fetch
+require:
+  %exact = icmp ne i64 %a, 0
+  %differ = icmp ne i64 %left, %right
+  %unmet = select i1 %exact, i1 %differ, i1 %less
+  br i1 %unmet, label %stop, label %next
+next:
+  %following = add i64 %at, 1
+  br label %fetch
+stop:
+  %result = phi i32 [0, %fetch], [$OVERFLOW, %check], [%status, %call], [$PAUSED, %consider], [$UNMET, %require]
+  %stopped.at = getelementptr i64, ptr %frame, i64 $FRAME_AT
+  store i64 %at, ptr %stopped.at
+  ret i32 %result
+}
+
+define internal void @spend(ptr %spent, i64 %cycles) nounwind {
+  %before = load i64, ptr %spent
+  %with.overhead = add i64 %cycles, 50
+  %after = add i64 %before, %with.overhead
+  store i64 %after, ptr %spent
+  ret void
+}
+
+define internal ptr @address(ptr %frame, ptr %pair) nounwind {
+  %which = load i64, ptr %pair
+  %offset.at = getelementptr i64, ptr %pair, i64 1
+  %offset = load i64, ptr %offset.at
+  %bases = getelementptr i64, ptr %frame, i64 $FRAME_BASES
+  %base.at = getelementptr i64, ptr %bases, i64 %which
+  %base = load ptr, ptr %base.at
+  %address = getelementptr i8, ptr %base, i64 %offset
+  ret ptr %address
+}
+
+; The processor would trap on a divisor of 0, and may on -1. For both, the product is the answer.
+define internal i64 @floor_divide(i64 %dividend, i64 %divisor) nounwind {
+  %shifted = add i64 %divisor, 1
+  %special = icmp ult i64 %shifted, 2
+  br i1 %special, label %multiply, label %divide
+multiply:
+  %product = mul i64 %dividend, %divisor
+  ret i64 %product
+divide:
+  %quotient = sdiv i64 %dividend, %divisor
+  %rest = srem i64 %dividend, %divisor
+  %inexact = icmp ne i64 %rest, 0
+  %signs = xor i64 %rest, %divisor
+  %opposite = icmp slt i64 %signs, 0
+  %above = and i1 %inexact, %opposite
+  %correction = sext i1 %above to i64
+  %floor = add i64 %quotient, %correction
+  ret i64 %floor
+}
+
+define internal i32 @run_step(ptr %pool, ptr %step, ptr %frame) nounwind {
+  %worth.at = getelementptr i64, ptr %step, i64 3
+  %worth = load i64, ptr %worth.at
+  %divisible = icmp sgt i64 %worth, 1
+  %pooled = icmp ne ptr %pool, null
+  %split = and i1 %pooled, %divisible
+  br i1 %split, label %together, label %alone
+together:
+  %shared = call i32 @share_out(ptr %pool, ptr %step, ptr %frame, i64 %worth)
+  ret i32 %shared
+alone:
+  %own = call i32 @run_piece(ptr %step, ptr %frame, i64 0, i64 1, i64 0)
+  ret i32 %own
 }
 
 ; Take the pool and wake it. A caller who finds it taken works alone.
@@ -162,8 +301,9 @@ refused:
 
 define internal i32 @run_piece(ptr %step, ptr %frame, i64 %piece, i64 %pieces, i64 %thread) nounwind {
   %function = load ptr, ptr %step
-  %arguments.at = getelementptr i64, ptr %step, i64 1
-  %arguments = load ptr, ptr %arguments.at
+  %distance.at = getelementptr i64, ptr %step, i64 1
+  %distance = load i64, ptr %distance.at
+  %arguments = getelementptr i64, ptr %step, i64 %distance
   %tasks.at = getelementptr i64, ptr %step, i64 2
   %tasks = load i64, ptr %tasks.at
   %bases = getelementptr i64, ptr %frame, i64 $FRAME_BASES

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from opsmith.ir.control import Require
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
@@ -35,6 +36,11 @@ def scalar(x: Value, what: str) -> Value:
     if x.type.size != 1:
         raise Error(f"{what} must be one number, not {x.type}")
     return reshaped(x, ())
+
+
+def required(x: Value, truth: Dim, complaint: str) -> Value:
+    """`x`, which the model will not compute unless `truth` is 1."""
+    return x if truth == 1 else Require(truth=truth, complaint=complaint)(x)
 
 
 def cast(x: Value, dtype: DType) -> Value:

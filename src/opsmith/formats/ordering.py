@@ -11,6 +11,10 @@ from opsmith.ir.graph import Origin
 T = TypeVar("T")
 
 
+class WiringError(Error):
+    """The nodes of a file do not connect, whatever the sizes are."""
+
+
 @dataclass(frozen=True, eq=False)
 class FileNode(Generic[T]):
     """A node and its wiring, by tensor name. An empty name stands for a tensor that is left out."""
@@ -34,10 +38,10 @@ def needed(outputs: Iterable[str], producers: Mapping[str, FileNode[T]], given: 
             continue
         elif item not in producers:
             reader = next(reversed(path)).origin if path else "the model's output list"
-            raise Error(f"{reader} needs the tensor {item!r}, which nothing in the model defines")
+            raise WiringError(f"{reader} needs the tensor {item!r}, which nothing in the model defines")
         elif (node := producers[item]) in path:
             cycle = [member.origin.name for member in path][list(path).index(node) :]
-            raise Error(f"the tensor {item!r} depends on itself, through a cycle of the nodes {listed(cycle)}")
+            raise WiringError(f"the tensor {item!r} depends on itself, through a cycle of the nodes {listed(cycle)}")
         elif node not in order:
             path[node] = None
             stack += [node, *filter(None, reversed(node.inputs))]

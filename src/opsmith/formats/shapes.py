@@ -4,19 +4,24 @@ A small tensor that depends on free sizes alone is worked out as an object array
 an expression that is one of them) for Booleans, and of `Ratio` for floats.
 """
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from opsmith.formats.building import cast
 from opsmith.formats.ratios import Ratio
-from opsmith.ir import dims
+from opsmith.ir import dims, measures
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Node, Value, constant
+from opsmith.ir.measures import measured
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import BOOL, INT64, Array, DType, is_float
 from opsmith.ops.arithmetic import Abs, Cast, Div, Maximum, Minimum
+from opsmith.ops.concat import Concat
 from opsmith.ops.functions import Ceil, Floor
 from opsmith.ops.gather import Gather
 from opsmith.ops.logic import (
@@ -31,7 +36,7 @@ from opsmith.ops.logic import (
     Where,
 )
 from opsmith.ops.sizes import Sizes
-from opsmith.ops.views import Reshape
+from opsmith.ops.views import Expand, Reshape, Slice
 
 _MOST_ELEMENTS = 128
 _DEEPEST = 12  # integer results are replaced as they are found, so only a run of float operators goes deep
@@ -44,7 +49,7 @@ class DataDependentError(UnsupportedError):
 def folded(node: Node) -> list[Value] | None:
     """The node's output made straight from dimensions, if it depends on nothing else."""
     output = node.outputs[0]
-    array = _contents(output)
+    array = None if len(node.outputs) > 1 or _is_folded(output) else _contents(output)
     if array is None:
         return None
     if is_float(output.dtype):
@@ -57,11 +62,45 @@ def folded(node: Node) -> list[Value] | None:
     return [value if output.dtype == INT64 else Cast(dtype=output.dtype.name)(value)]
 
 
-def sizes(value: Value, what: str) -> list[Dim]:
-    """The elements of an integer tensor that gives a shape or the like. `what` names it in errors."""
+def known(value: Value) -> list[Any] | None:
+    """A tensor's elements, if they are known before the model runs: a `Dim` for each integer, a `Ratio` for a float."""
+    if value.data is not None and not is_float(value.dtype):
+        return list(map(int, value.data.ravel().tolist()))
+    return None if (array := _contents(value)) is None else list(array.flat)
+
+
+def length(value: Value, what: str) -> int:
+    """How many integers a tensor has that gives a shape or the like. `what` names it in errors."""
     if value.dtype.kind not in "iu" or value.rank > 1:
         raise Error(f"{what} must be a vector of integers, not {value.type}")
-    return _elements(value, what) if value.data is None else value.data.ravel().tolist()
+    if isinstance(count := value.type.size, Expr) or (count > _MOST_ELEMENTS and value.data is None):
+        raise DataDependentError(f"{what} of length {count}")
+    return count
+
+
+def entries(value: Value, what: str) -> list[Dim | Value]:
+    """Its elements: as dimensions those that are known, and the others as int64 scalars."""
+    length(value, what)
+    if (found := known(value)) is not None:
+        return found
+    return [it.scalar() if isinstance(it, _Element) else it for it in _traced(value).flat]
+
+
+def sizes(value: Value, what: str) -> list[Dim]:
+    """Its elements as dimensions. Those that come from data are measured, and cannot be negative."""
+    return [measured(entry) if isinstance(entry, Value) else entry for entry in entries(value, what)]
+
+
+def size(value: Value) -> Dim:
+    """Likewise, for one integer or Boolean."""
+    if (found := known(value)) is not None and len(found) == 1 and not is_float(value.dtype):
+        return found[0]
+    return sizes(value, "a size")[0] if value.dtype.kind in "iu" and value.shape in ((), (1,)) else measured(value)
+
+
+def equal(a: Dim, b: Dim) -> Dim:
+    """1 or 0."""
+    return 1 - _differ(a, b)
 
 
 def ratios(value: Value, what: str) -> list[Ratio]:
@@ -73,22 +112,65 @@ def ratios(value: Value, what: str) -> list[Ratio]:
 
 def integers(value: Value, what: str) -> list[int]:
     """As `sizes`, where a free size will not do."""
-    found = sizes(value, what)
+    length(value, what)
+    found = _elements(value, what)
     if any(isinstance(size, Expr) for size in found):
         raise UnsupportedError(f"{what} computed from a free dimension")
     return [dims.evaluate(size, {}) for size in found]
 
 
 def _elements(value: Value, what: str) -> list[Any]:
-    if (array := _contents(value)) is None:
+    if (found := known(value)) is None:
         raise DataDependentError(f"{what} computed from tensor data")
-    return list(array.flat)
+    return found
+
+
+@dataclass(frozen=True)
+class _Element:
+    """One that is not known."""
+
+    vector: Value
+    position: int
+
+    def scalar(self) -> Value:
+        """The same value each time, so that it is measured once."""
+        remembered = measures.current().remembered
+        if not isinstance(scalar := remembered.get(self), Value):
+            scalar = remembered[self] = cast(self.vector.reshape(-1)[self.position], INT64)
+        return scalar
+
+
+def _traced(value: Value, depth: int = 0) -> Array:
+    """As `_contents`, with each unknown element traced back through the operators that only move it."""
+    if (array := _contents(value)) is not None:
+        return array
+    node = value.node
+    moves = node and type(node.op) in (Concat, Reshape, Slice, Expand) and not node.op.is_symbolic
+    if node and moves and depth < _DEEPEST and all(map(_is_small, node.inputs)):
+        traced = {x: _traced(x, depth + 1) for x in node.inputs}
+        return np.asarray(node.op.reference(*(traced[x] for x in node.inputs)), object)
+    shape = value.type.sized({})
+    return np.array([_Element(value, position) for position in range(math.prod(shape))], object).reshape(shape)
+
+
+def _is_small(value: Value) -> bool:
+    return all(isinstance(n, int) for n in value.shape) and dims.typical(value.type.size) <= _MOST_ELEMENTS
+
+
+def _is_folded(value: Value) -> bool:
+    """Whether it has the form that `folded` gives."""
+    for kind in Cast, Reshape:
+        if value.node and type(value.node.op) is kind and (kind is Reshape or value.dtype != INT64):
+            value = value.node.inputs[0]
+    return bool(value.node and isinstance(value.node.op, Sizes) and value.node.op.is_symbolic)
 
 
 def _contents(value: Value, depth: int = 0) -> Array | None:
-    size, node = value.type.size, value.node
-    if isinstance(size, Expr) or size > _MOST_ELEMENTS or not all(isinstance(n, int) for n in value.shape):
+    node = value.node
+    if not _is_small(value):
         return None
+    if value.type.size == 0:
+        return np.empty(value.type.sized({}), object)
     if value.data is not None:
         if not is_float(value.dtype):
             return _each(int, value.data)
@@ -160,7 +242,7 @@ _FORMULAS: dict[type[Operator], Callable[..., Any]] = {
     Minimum: dims.minimum,
     Floor: lambda x: Ratio(x.floor()),
     Ceil: lambda x: Ratio(x.ceil()),
-    Equal: lambda a, b: 1 - _differ(a, b),
+    Equal: equal,
     Less: _less,
     Greater: lambda a, b: _less(b, a),
     LessOrEqual: lambda a, b: 1 - _less(b, a),

@@ -1,5 +1,7 @@
 """Turns one source node into graph values, and collects what could not be turned."""
 
+import itertools
+from collections import Counter
 from collections.abc import Container
 from pathlib import Path
 
@@ -7,18 +9,21 @@ from opsmith.formats import shapes
 from opsmith.formats.cuts import listed
 from opsmith.formats.limits import plausible
 from opsmith.formats.missing import MissingNode, MissingOperatorsError, starting_command
+from opsmith.ir import measures
 from opsmith.ir.errors import Error, UnsupportedError
-from opsmith.ir.graph import Graph, Node, Origin, Value, as_results, originating
+from opsmith.ir.graph import Earlier, Node, Origin, Value, ancestors, as_results, originating
 from opsmith.ir.registry import Translation
 from opsmith.ir.source import SourceNode
 from opsmith.passes.constants import folded
-from opsmith.passes.rewriting import rewrite
+from opsmith.passes.rewriting import replacements
 
 _MOST_NODES_LISTED = 8
 
 
 def translate(translation: Translation, node: SourceNode, origin: Origin, wanted: Container[int]) -> dict[int, Value]:
     """The `wanted` outputs by position, with constants and shape arithmetic folded. Errors do not name the node."""
+    earlier, sizes = Earlier(), measures.current().sizes
+    count = len(sizes)
     try:
         with originating(origin):
             results = as_results(translation(node))
@@ -27,13 +32,15 @@ def translate(translation: Translation, node: SourceNode, origin: Origin, wanted
         positions = [position for position in range(node.output_count) if position in wanted]
         if missing := [position for position in positions if position >= len(results)]:
             raise UnsupportedError(f"output {missing[0]}")
-        inputs = {str(position): value for position, value in enumerate(node.inputs) if value is not None}
-        graph = rewrite(Graph(inputs, {str(position): results[position] for position in positions}), _fold)
+        own = {name: sizes[name] for name in itertools.islice(reversed(sizes), len(sizes) - count)}
+        nodes = ancestors([*(results[position] for position in positions), *own.values()], earlier, own)
+        folds = replacements(nodes, Counter(), _fold)
+        sizes |= {name: folds.get(value, value) for name, value in own.items()}
     except Error as error:
         raise type(error)(str(error).removeprefix(f"{origin}: ")) from None
     except (ArithmeticError, MemoryError, ValueError) as error:  # how NumPy refuses absurd constants
         raise Error(f"it cannot be computed: {error or type(error).__name__}") from error
-    return dict(zip(positions, graph.outputs.values(), strict=True))
+    return {position: folds.get(results[position], results[position]) for position in positions}
 
 
 def _fold(node: Node, _: object) -> list[Value] | None:
@@ -47,11 +54,16 @@ class Refusals:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._names: dict[str, list[str]] = {}
+        self._count = 0
+        self._names: dict[str, dict[str, None]] = {}
         self._missing: dict[str, list[MissingNode]] = {}
 
+    def __len__(self) -> int:
+        return self._count
+
     def add(self, origin: Origin, variant: str = "") -> None:
-        self._names.setdefault(f"{origin.kind} with {variant}" if variant else origin.kind, []).append(origin.name)
+        self._count += 1
+        self._names.setdefault(f"{origin.kind} with {variant}" if variant else origin.kind, {})[origin.name] = None
 
     def add_missing(self, origin: Origin, node: MissingNode) -> None:
         """A node that only lacks an operator, which the user can write."""

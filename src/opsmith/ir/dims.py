@@ -188,7 +188,7 @@ def show(shape: Iterable[Dim]) -> str:
     return f"[{', '.join(map(str, shape))}]"
 
 
-_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
+FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "//": lambda a, b: operator.floordiv(a, b) if b else 0,
     "min": min,
     "max": max,
@@ -207,7 +207,7 @@ def _value(dim: Expr, size_of: Callable[[str], int], inner: Callable[[Dim], int]
     total = 0
     for monomial, value in dim.terms:
         for atom in monomial:
-            value *= size_of(atom) if isinstance(atom, str) else _FUNCTIONS[atom[0]](inner(atom[1]), inner(atom[2]))
+            value *= size_of(atom) if isinstance(atom, str) else FUNCTIONS[atom[0]](inner(atom[1]), inner(atom[2]))
         total += value
     return total
 
@@ -293,3 +293,6 @@ def _show(atom: Atom) -> str:
         return f"{function}({a}, {b})"
     left, right = (str(d) if isinstance(d, int) or _lone_atom(d) else f"({d})" for d in (a, b))
     return f"({left} // {right})"
+
+
+TICKET = symbol("\0ticket")  # differs each time that a node reads it, so it can seed random numbers

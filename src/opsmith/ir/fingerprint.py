@@ -24,8 +24,8 @@ def fingerprint(graph: Graph) -> str:
     digest.update(repr([number(value) for value in graph.inputs.values()]).encode())
     for node in graph.nodes:
         values = [number(value) for value in (*node.inputs, *node.outputs)]
-        digest.update(repr((node.op, node.origins, values)).encode())
-    digest.update(repr([number(value) for value in graph.outputs.values()]).encode())
+        digest.update(repr((node.op, node.origins, values, [*map(fingerprint, node.op.graphs.values())])).encode())
+    digest.update(repr(([number(value) for value in graph.outputs.values()], graph.rules)).encode())
     return digest.hexdigest()
 
 

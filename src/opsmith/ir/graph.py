@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -12,8 +13,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from opsmith.ir import conditions, registry
+from opsmith.ir import conditions, dims, registry
 from opsmith.ir.arraylike import ArrayLike
+from opsmith.ir.conditions import Rule
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error
 from opsmith.ir.printing import graph_text
@@ -133,13 +135,16 @@ def as_results(results: Results) -> tuple[Value, ...]:
     return (results,) if isinstance(results, Value) else tuple(results)
 
 
+_serials = itertools.count()
+
+
 class Node:
     """An operator applied to values. Making one infers its outputs' types, so every node is well formed."""
 
-    __slots__ = ("conditions", "inputs", "op", "origins", "outputs")
+    __slots__ = ("conditions", "inputs", "op", "origins", "outputs", "serial")
 
     def __init__(self, op: Operator, inputs: Iterable[Value]) -> None:
-        self.op = op
+        self.op, self.serial = op, next(_serials)
         self.inputs = tuple(inputs)
         self.origins = _origins.get() or (Origin(_scope.get(), op.kind),)
         builder, *others = {value.builder for value in self.inputs} - {None} or {None}
@@ -168,8 +173,24 @@ class Node:
     def flops(self) -> Dim:
         return self.op.flops([value.type for value in self.inputs], [value.type for value in self.outputs])
 
+    @property
+    def symbols(self) -> frozenset[str]:
+        """The free and run-time sizes that it needs or measures."""
+        shapes = [size for value in (*self.inputs, *self.outputs) for size in value.shape]
+        return self.op.symbols.union(*map(dims.symbols, shapes), *(condition.symbols for condition in self.conditions))
+
     def __repr__(self) -> str:
         return f"<node {self.label}>"
+
+
+class Earlier:
+    """Contains every value but the outputs of nodes that are made after it."""
+
+    def __init__(self) -> None:
+        self._serial = next(_serials)
+
+    def __contains__(self, value: Any) -> bool:
+        return value.node is None or value.node.serial < self._serial
 
 
 class Graph:
@@ -178,16 +199,61 @@ class Graph:
     # A reader sets this if the file's own bytes were all that it needed, and it had nothing to warn of.
     is_self_contained = False
 
-    def __init__(self, inputs: Mapping[str, Value], outputs: Mapping[str, Value], name: str = "") -> None:
+    def __init__(
+        self,
+        inputs: Mapping[str, Value],
+        outputs: Mapping[str, Value],
+        name: str = "",
+        sizes: Mapping[str, Value] | None = None,
+    ) -> None:
         self.inputs = dict(inputs)
         self.outputs = dict(outputs)
         self.name = name
-        self.nodes = ancestors(self.outputs.values(), self.inputs.values())
+        self.sizes = dict(sizes or {})  # for each run-time size, the value in whose shape it is measured
+        self.nodes = ancestors([*self.outputs.values(), *self.sizes.values()], set(self.inputs.values()), self.sizes)
+
+    def rebuilt(self, replacements: Mapping[Value, Value]) -> Graph:
+        """The graph that a pass has made of this one. It keeps the rules of nodes that are gone."""
+        inputs, outputs, sizes = (
+            {name: replacements.get(value, value) for name, value in values.items()}
+            for values in (self.inputs, self.outputs, self.sizes)
+        )
+        graph = Graph(inputs, outputs, self.name, sizes)
+        graph.rules = self.rules
+        return graph
+
+    @cached_property
+    def rules(self) -> list[Rule]:
+        """What its nodes require of the sizes, each thing once. Subgraphs have their own, for when they run."""
+        rules: dict[object, Rule] = {}
+        for node in self.nodes:
+            for condition in node.conditions:
+                rules.setdefault((condition.left, condition.right, condition.exact), Rule(node.label, condition))
+        return list(rules.values())
+
+    @cached_property
+    def symbols(self) -> frozenset[str]:
+        """The sizes that it takes from outside."""
+        shapes = [size for value in (*self.inputs.values(), *self.outputs.values()) for size in value.shape]
+        own = (*(node.symbols for node in self.nodes), *(rule.condition.symbols for rule in self.rules))
+        return frozenset().union(*map(dims.symbols, shapes), *own).difference(self.sizes)
 
     @cached_property
     def readers(self) -> Counter[Value]:
-        """How often each value is used, by nodes and as an output."""
-        return Counter([*(value for node in self.nodes for value in node.inputs), *self.outputs.values()])
+        """How often each value is used: by nodes, as an output, and for a size."""
+        read = [value for node in self.nodes for value in node.inputs]
+        return Counter([*read, *self.outputs.values(), *self.sizes.values()])
+
+    def sources(self, node: Node) -> set[Node]:
+        """The nodes that make its inputs or measure its sizes."""
+        return {value.node for value in _needs(node, self.sizes) if value.node}
+
+    def nested(self) -> Iterator[Graph]:
+        """This graph, and its subgraphs at every depth."""
+        yield self
+        for node in self.nodes:
+            for graph in node.op.graphs.values():
+                yield from graph.nested()
 
     def constants(self) -> list[Value]:
         return [value for value in self.readers if value.data is not None]
@@ -202,9 +268,11 @@ class Graph:
         return f"<Graph ({typed(self.inputs)}) -> ({typed(self.outputs)}), {len(self.nodes)} nodes>"
 
 
-def ancestors(outputs: Iterable[Value], inputs: Iterable[Value]) -> tuple[Node, ...]:
-    """The nodes that compute `outputs` from `inputs`, depth first so that values die young. It does not recurse."""
-    given = set(inputs)
+def ancestors(outputs: Iterable[Value], given: Container[Value], sizes: Mapping[str, Value]) -> tuple[Node, ...]:
+    """The nodes that compute `outputs` from the `given` values, depth first so that values die young.
+
+    Each comes after the nodes that measure its `sizes`. It does not recurse.
+    """
     order: dict[Node, None] = {}
     stack: list[Value | Node] = [*reversed(list(outputs))]
     while stack:
@@ -213,8 +281,28 @@ def ancestors(outputs: Iterable[Value], inputs: Iterable[Value]) -> tuple[Node, 
             order[item] = None
         elif item in given or item.data is not None:
             continue
-        elif item.node is None:
+        elif (node := item.node) is None:
             raise Error(f"the graph needs {item.name!r} ({item.type}), which is not one of its inputs")
-        elif item.node not in order:
-            stack += [item.node, *item.node.inputs[::-1]]
+        elif node not in order:
+            stack += [node, *_needs(node, sizes)[::-1]]
     return tuple(order)
+
+
+def _needs(node: Node, sizes: Mapping[str, Value]) -> tuple[Value, ...]:
+    names = sorted(node.symbols.difference(node.op.measures)) if sizes else ()
+    return (*node.inputs, *(sizes[name] for name in names if name in sizes))
+
+
+def detached(nodes: Iterable[Node], inputs: Iterable[Value]) -> dict[Value, Value]:
+    """A copy of each value, made from new inputs, so that no pass can look past those."""
+    copies = {value: Value(value.type, value.name) for value in inputs}
+    for node in nodes:
+        results = node.with_inputs(copies.get(value, value) for value in node.inputs).outputs
+        for value, result in zip(node.outputs, results, strict=True):
+            copies[value], result.name = result, value.name
+    return copies
+
+
+def numbered(values: Iterable[Value]) -> dict[str, Value]:
+    """Inputs or outputs that need no names."""
+    return {str(number): value for number, value in enumerate(values)}

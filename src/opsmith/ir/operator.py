@@ -14,7 +14,7 @@ from opsmith.ir.blame import blamed
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
-from opsmith.ir.graph import Node, Value, as_values, is_building
+from opsmith.ir.graph import Graph, Node, Value, as_values, is_building
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import FLOATS, Array, TensorType
 
@@ -167,13 +167,30 @@ class Operator:
             return [np.asarray(array).astype(t.dtype, copy=False) for array, t in zip(results, outputs, strict=True)]
 
     @property
+    def measures(self) -> tuple[str, ...]:
+        """The dimensions of its outputs that only running it tells (see `ir/measures.py`)."""
+        return ()
+
+    @functools.cached_property
+    def graphs(self) -> Mapping[str, Graph]:
+        """The attributes that are subgraphs."""
+        return {name: getattr(self, name) for name, kind in _annotations(type(self)).items() if kind is Graph}
+
+    @functools.cached_property
+    def symbols(self) -> frozenset[str]:
+        """The free dimensions in its attributes."""
+
+        def found(value: Any) -> frozenset[str]:
+            if isinstance(value, tuple):
+                return frozenset().union(*map(found, value))
+            return value.symbols if isinstance(value, Graph) else dims.symbols(value)
+
+        return found(tuple(getattr(self, name) for name in _annotations(type(self))))
+
+    @property
     def is_symbolic(self) -> bool:
-        """Whether an attribute holds a free dimension."""
-
-        def symbolic(value: Any) -> bool:
-            return any(map(symbolic, value)) if isinstance(value, tuple) else isinstance(value, Expr)
-
-        return any(symbolic(getattr(self, name)) for name in _annotations(type(self)))
+        """Whether it means nothing outside its graph: an attribute holds a free dimension, or a subgraph."""
+        return bool(self.symbols or self.graphs)
 
     def sized(self, sizes: Mapping[str, int]) -> Self:
         """This operator with the free dimensions in its attributes filled in."""
@@ -207,7 +224,7 @@ _ANNOTATIONS: dict[type, dict[str, Any]] = {}
 
 @functools.cache
 def _parameters(method: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
-    return tuple(inspect.signature(method).parameters.values())[1:]
+    return tuple(p for p in inspect.signature(method).parameters.values() if p.kind is not p.KEYWORD_ONLY)[1:]
 
 
 @functools.cache

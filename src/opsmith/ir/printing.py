@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from opsmith.ir.dims import Expr
 from opsmith.ir.names import Names
+from opsmith.ir.types import TensorType
 
 if TYPE_CHECKING:
     from opsmith.ir.graph import Graph, Value
@@ -40,20 +41,22 @@ def graph_text(graph: Graph) -> str:
         sources = [origin.name for origin in node.origins if origin.name]
         remark = "" if sources in ([], [labels[node.outputs[0]]]) else f"  # {', '.join(sources)}"
         lines.append(f"  {results} = {node.op.kind}({arguments}){remark}")
+        for name, subgraph in node.op.graphs.items():
+            lines += f"    {name} = {graph_text(subgraph)}".replace("\n", "\n    ").split("\n")
     returned = [name if (label := used(value)) == name else f"{name}={label}" for name, value in graph.outputs.items()]
     return "\n".join(map(_escaped, [*lines, f"  return {', '.join(returned)}"]))
 
 
 def _attributes(op: Operator) -> list[str]:
     """Those that differ from their defaults."""
-    fields = [(field, getattr(op, field.name)) for field in dataclasses.fields(op)]
+    fields = [(field, getattr(op, field.name)) for field in dataclasses.fields(op) if field.name not in op.graphs]
     return [f"{field.name}={_shown(value)}" for field, value in fields if _shown(value) != _shown(field.default)]
 
 
 def _shown(value: Any) -> str:
     if isinstance(value, tuple):
         return f"[{', '.join(map(_shown, value))}]"
-    return str(value) if isinstance(value, Expr) else repr(value)
+    return str(value) if isinstance(value, Expr | TensorType) else repr(value)
 
 
 def _escaped(line: str) -> str:

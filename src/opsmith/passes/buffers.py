@@ -8,10 +8,11 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from opsmith.ir.dims import Dim
+from opsmith.ir.dims import Dim, symbols
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph, Node, Origin, Value
 from opsmith.ir.layout import Layout
+from opsmith.ir.measures import Measure
 from opsmith.ir.types import Array, DType, unbroadcast
 from opsmith.passes.fusion import Fused
 
@@ -63,12 +64,14 @@ class _Scheduler:
         self.row_copies: dict[Value, Placed] = {}
 
         results = [(value, _dense(value, "output", n)) for n, value in enumerate(graph.outputs.values())]
+        self.positions = {node: position for position, node in enumerate(graph.nodes)}
+        self.measured = {name: self.positions[value.node] for name, value in graph.sizes.items() if value.node}
         for value, home in results:
-            self.homes.setdefault(value, home)
+            self._offer(value, home)
         for node in reversed(graph.nodes):
             for value, home in self._input_homes(node):
                 if home.layout.has_contiguous_rows:
-                    self.homes.setdefault(value, home)
+                    self._offer(value, home)
 
         for node in graph.nodes:
             if node.op.view:
@@ -77,10 +80,21 @@ class _Scheduler:
                 for value, part in self._input_homes(node):
                     self._copy(value, part, node.origins)
                 self.places[node.outputs[0]] = self.homes[node.outputs[0]]
+            elif node.op.graphs or isinstance(node.op, Measure):
+                self._direct(node)
             else:
                 self._compute(node, wants_rows(node))
         for value, home in results:
             self._copy(value, home, value.node.origins if value.node else ())
+
+    def _offer(self, value: Value, home: Placed) -> None:
+        """A value cannot be written into a place whose size is measured only later."""
+        if self.measured and value.node in self.positions:
+            layout = home.layout
+            names = {name for size in (home.storage.nbytes, layout.offset, *layout.strides) for name in symbols(size)}
+            if any(self.measured.get(name, -1) >= self.positions[value.node] for name in names):
+                return
+        self.homes.setdefault(value, home)
 
     def _input_homes(self, node: Node) -> list[tuple[Value, Placed]]:
         output, types = node.outputs[0], [value.type for value in node.inputs]
@@ -118,6 +132,18 @@ class _Scheduler:
         self.places |= zip(node.outputs, outputs, strict=True)
         if any(value.type.size != 0 for value in node.outputs):
             self.calls.append(Call(node, tuple(inputs), outputs, node.origins))
+
+    def _direct(self, node: Node) -> None:
+        """A node that has no kernel, but steers the run. Its operands are dense."""
+
+        def dense(value: Value) -> Placed:
+            placed = self._place(value)
+            is_dense = placed.layout.strides == Layout.dense(value.shape).strides
+            return placed if is_dense else self._copy(value, _dense(value), node.origins)
+
+        inputs, outputs = tuple(map(dense, node.inputs)), tuple(map(_dense, node.outputs))
+        self.places |= zip(node.outputs, outputs, strict=True)
+        self.calls.append(Call(node, inputs, outputs, node.origins))
 
     def _copy(self, value: Value, destination: Placed, origins: tuple[Origin, ...]) -> Placed:
         if self._place(value) != destination and value.type.size != 0:
@@ -158,7 +184,7 @@ def _reuse_in_place(calls: list[Call], is_in_place: Callable[[Node], bool]) -> l
 
 def _overwritable(call: Call, is_in_place: Callable[[Node], bool]) -> list[Storage]:
     """The arena blocks that a call reads only at the very element that it is about to write."""
-    if call.node is None or len(call.outputs) > 1:
+    if call.node is None or len(call.outputs) > 1 or call.node.op.graphs or call.node.op.measures:
         return []
     op, result = call.node.op, call.outputs[0]
     protected = op.head_inputs if isinstance(op, Fused) else 0 if is_in_place(call.node) else len(call.inputs)

@@ -1,11 +1,11 @@
 """Replaces operators by what they are composed of."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from opsmith.ir.blame import blamed
 from opsmith.ir.dims import Expr
 from opsmith.ir.errors import Error, located
-from opsmith.ir.graph import Graph, Node, Value, originating
+from opsmith.ir.graph import Graph, Node, Value, numbered, originating
 from opsmith.ir.types import TensorType
 from opsmith.ops.views import Reshape
 from opsmith.passes.constants import folded
@@ -42,13 +42,9 @@ def composition(node: Node) -> Graph:
     # Sizes that are equal may be spelt differently, and what follows was typed with the stated spelling.
     with originating(*node.origins):
         results = tuple(v if v.type == t else Reshape(shape=t.shape)(v) for v, t in zip(results, stated, strict=True))
-    return Graph(_numbered(node.inputs), _numbered(results))
+    return Graph(numbered(node.inputs), numbered(results))
 
 
 def _may_agree(a: TensorType, b: TensorType) -> bool:
     known = (isinstance(m, Expr) or isinstance(n, Expr) or m == n for m, n in zip(a.shape, b.shape, strict=True))
     return a.dtype == b.dtype and a.rank == b.rank and all(known)
-
-
-def _numbered(values: Iterable[Value]) -> dict[str, Value]:
-    return {str(number): value for number, value in enumerate(values)}

@@ -6,7 +6,7 @@ finding the offsets for new sizes is a single walk.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from opsmith.ir import dims
@@ -28,12 +28,12 @@ class Slot:
     above: tuple[int, ...]  # blocks that are alive at the same time and lie directly under it
 
 
-def plan_arena(blocks: Sequence[Block], guess: Callable[[Dim], int] = dims.typical) -> list[Slot]:
+def plan_arena(blocks: Mapping[int, Block], guess: Callable[[Dim], int] = dims.typical) -> list[Slot]:
     """Largest first, each into the lowest gap that fits. The slots come back from the bottom up."""
-    sizes = [aligned(guess(block.nbytes)) or ALIGNMENT for block in blocks]
+    sizes = {number: aligned(guess(block.nbytes)) or ALIGNMENT for number, block in blocks.items()}
     offsets: dict[int, int] = {}
     alive: defaultdict[int, list[int]] = defaultdict(list)
-    for number in sorted(range(len(blocks)), key=lambda number: -sizes[number]):
+    for number in sorted(blocks, key=lambda number: -sizes[number]):
         lifetime = range(blocks[number].first, blocks[number].last + 1)
         offset = 0
         for other in sorted({other for step in lifetime for other in alive[step]}, key=offsets.__getitem__):
@@ -64,3 +64,16 @@ def locate(slots: Sequence[Slot], evaluate: Callable[[Dim], int]) -> tuple[dict[
 
 def aligned(nbytes: int) -> int:
     return -(-nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def plan_heaps(blocks: Mapping[int, Block]) -> dict[int, int]:
+    """For blocks whose sizes are known only during a run: which allocation each takes. Those alive at once differ."""
+    heaps: dict[int, int] = {}
+    busy: list[set[int]] = []  # the steps during which each heap is taken
+    for number in sorted(blocks, key=lambda number: -dims.typical(blocks[number].nbytes)):
+        lifetime = range(blocks[number].first, blocks[number].last + 1)
+        heaps[number] = next((heap for heap, steps in enumerate(busy) if steps.isdisjoint(lifetime)), len(busy))
+        if heaps[number] == len(busy):
+            busy.append(set())
+        busy[heaps[number]].update(lifetime)
+    return heaps

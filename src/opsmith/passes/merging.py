@@ -62,5 +62,4 @@ def merge_groups(
             with originating(*(origin for member in members for origin in member.origins)):
                 outputs = Node(op, [replacements.get(value, value) for value in inputs]).outputs
             replacements |= zip(node.outputs, outputs, strict=True)
-    outputs_by_name = {name: replacements.get(value, value) for name, value in graph.outputs.items()}
-    return Graph(graph.inputs, outputs_by_name, graph.name)
+    return graph.rebuilt(replacements)

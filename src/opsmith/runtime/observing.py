@@ -10,6 +10,7 @@ from typing import TypeAlias
 from opsmith.backends.guard import read_only
 from opsmith.backends.interface import Program, Runner
 from opsmith.ir.graph import Graph, Node, Origin, Value
+from opsmith.ir.measures import measuring_outputs
 from opsmith.ir.types import Array
 from opsmith.runtime import parts
 from opsmith.runtime.pipeline import Stage
@@ -25,11 +26,11 @@ def observed_stages(
     stages: list[Stage] = []
     for nodes in _source_nodes(graph):
         origin = nodes[0].origins[0]
-        cuts = [parts.cut(graph, group) for group in parts.groups(nodes, assignments)]
+        cuts = [parts.cut(graph, group) for group in parts.groups(graph, nodes, assignments)]
         made = [value for part in cuts for value in part.outputs]
         inputs = {names[value]: value for part in cuts for value in part.inputs if value not in made}
         # Only what leaves the node is the file's: a border between backends may lie inside it, in another layout.
-        inside = [value for node in nodes for value in node.inputs]
+        inside = [value for node in nodes for value in (*node.inputs, *measuring_outputs(node).values())]
         outputs = {names[value]: value for value in made if graph.readers[value] > inside.count(value)}
         stages += [*_watch(before, origin, inputs), *cuts, *_watch(after, origin, outputs)]
     return [*stages, *parts.passed_through(graph)]
@@ -51,7 +52,7 @@ def _source_nodes(graph: Graph) -> Iterable[list[Node]]:
     groups = list(members.values())
     number = {node: position for position, nodes in enumerate(groups) for node in nodes}
     sources = {
-        position: {number[value.node] for node in nodes for value in node.inputs if value.node in number} - {position}
+        position: {number[maker] for node in nodes for maker in graph.sources(node) if maker in number} - {position}
         for position, nodes in enumerate(groups)
     }
     sorter = graphlib.TopologicalSorter(sources)

@@ -9,7 +9,8 @@ from opsmith.backends.catalogue import Unavailable
 from opsmith.backends.guard import GuardedBackend
 from opsmith.backends.interface import Backend, Program
 from opsmith.backends.ref import RefBackend
-from opsmith.ir.graph import Graph, Node, Value
+from opsmith.ir.graph import Graph, Node, Value, detached, numbered
+from opsmith.ir.measures import measuring_outputs
 from opsmith.runtime.placement import Assignment
 
 Group = tuple[Backend, list[Node]]
@@ -30,20 +31,23 @@ class Part:
 
 def split(graph: Graph, assignments: Mapping[Node, Assignment], default: Backend) -> list[Part]:
     """The parts in an order that can run. `default` gets a graph that has no nodes."""
-    found = groups(graph.nodes, assignments)
-    only = found[0][0] if found else default
+    backends = {assignment.backend for assignment in assignments.values()}
+    only = next(iter(backends), default)
     # A third party is promised that each output of its part is made by a node there, and is listed once.
-    if len(found) <= 1 and not isinstance(only, GuardedBackend | Unavailable):
+    if len(backends) <= 1 and not isinstance(only, GuardedBackend | Unavailable):
         return [Part(only, graph, tuple(graph.inputs.values()), tuple(graph.outputs.values()))]
-    return [*(cut(graph, group) for group in found), *passed_through(graph)]
+    return [*(cut(graph, group) for group in groups(graph, graph.nodes, assignments)), *passed_through(graph)]
 
 
-def groups(nodes: Sequence[Node], assignments: Mapping[Node, Assignment]) -> list[Group]:
-    """Few groups of nodes on one backend, in an order that can run. With two backends, they are the fewest possible."""
+def groups(graph: Graph, nodes: Sequence[Node], assignments: Mapping[Node, Assignment]) -> list[Group]:
+    """Few groups of nodes on one backend, in an order that can run. With two backends, they are the fewest possible.
+
+    No group needs a size that it measures itself, so to its backend a run-time size is one more free dimension.
+    """
     backends = list(dict.fromkeys(assignments[node].backend for node in nodes))
-    if len(backends) <= 1:
+    if len(backends) <= 1 and not graph.sizes:
         return [(backend, list(nodes)) for backend in backends]
-    return min((_greedy(nodes, assignments, first) for first in backends), key=len)
+    return min((_greedy(graph, nodes, assignments, first) for first in backends), key=len)
 
 
 def cut(graph: Graph, group: Group) -> Part:
@@ -64,38 +68,42 @@ def passed_through(graph: Graph) -> list[Part]:
     return [Part(RefBackend(), _copy([], inputs, outputs), inputs, outputs)] if outputs else []
 
 
-def _greedy(nodes: Sequence[Node], assignments: Mapping[Node, Assignment], backend: Backend) -> list[Group]:
+def _greedy(
+    graph: Graph, nodes: Sequence[Node], assignments: Mapping[Node, Assignment], backend: Backend
+) -> list[Group]:
     """Stay with a backend for as long as any of its nodes can run. Nodes go by their positions."""
     positions = {node: position for position, node in enumerate(nodes)}
-    waiting = [{positions[value.node] for value in node.inputs if value.node in positions} for node in nodes]
+    waiting = [{positions[maker] for maker in graph.sources(node) if maker in positions} for node in nodes]
     readers: defaultdict[int, list[int]] = defaultdict(list)
     ready: defaultdict[Backend, list[int]] = defaultdict(list)
-    for position, sources in enumerate(waiting):
-        for source in sources:
+    for position, earlier in enumerate(waiting):
+        for source in earlier:
             readers[source].append(position)
-        if not sources:
+        if not earlier:
             ready[assignments[nodes[position]].backend].append(position)
+
+    def release(position: int) -> None:
+        for reader in readers[position]:
+            waiting[reader].remove(position)
+            if not waiting[reader]:
+                heapq.heappush(ready[assignments[nodes[reader]].backend], reader)
 
     found: list[Group] = []
     while any(ready.values()):
         if not ready[backend]:
             backend = min((other for other in ready if ready[other]), key=lambda other: ready[other][0])
-        found.append((backend, []))
+        found.append((backend, group := []))
         while ready[backend]:
-            position = heapq.heappop(ready[backend])
-            found[-1][1].append(nodes[position])
-            for reader in readers[position]:
-                waiting[reader].remove(position)
-                if not waiting[reader]:
-                    heapq.heappush(ready[assignments[nodes[reader]].backend], reader)
+            group.append(nodes[position := heapq.heappop(ready[backend])])
+            if not group[-1].op.measures:
+                release(position)
+        for node in group:
+            if node.op.measures:
+                release(positions[node])
     return found
 
 
 def _copy(nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
-    copies = {value: Value(value.type, value.name) for value in inputs}
-    fresh = {str(number): value for number, value in enumerate(copies.values())}
-    for node in nodes:
-        results = node.with_inputs(copies.get(value, value) for value in node.inputs).outputs
-        for value, result in zip(node.outputs, results, strict=True):
-            copies[value], result.name = result, value.name
-    return Graph(fresh, {str(number): copies.get(value, value) for number, value in enumerate(outputs)})
+    copies = detached(nodes, inputs)
+    sizes = {name: copies[value] for node in nodes for name, value in measuring_outputs(node).items()}
+    return Graph(numbered(copies[x] for x in inputs), numbered(copies.get(y, y) for y in outputs), sizes=sizes)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from opsmith.backends.interface import Program, Runner
+from opsmith.ir.conditions import Pending, Rule
 from opsmith.ir.graph import Graph, Value
-from opsmith.ir.types import Array
+from opsmith.ir.measures import measured_sizes
+from opsmith.ir.types import Array, TensorType
 
 
 class Stage(Protocol):
@@ -36,6 +38,9 @@ class _Wiring:
     inputs: list[int]
     outputs: list[int]
     spent: list[int]  # what no later stage reads
+    types: list[TensorType]  # of the outputs
+    measures: list[str]  # the run-time sizes that those tell
+    rules: list[Rule]  # which can be checked then
 
 
 class _Pipeline(Program):
@@ -46,14 +51,14 @@ class _Pipeline(Program):
         results = set(graph.outputs.values())
         self.inputs = [number[value] for value in graph.inputs.values()]
         self.outputs = [number[value] for value in graph.outputs.values()]
-        self.wiring = [
-            _Wiring(
-                [number[value] for value in stage.inputs],
-                [number[value] for value in stage.outputs],
-                [number[value] for value in {*stage.inputs, *stage.outputs} - results if last_use[value] is stage],
-            )
-            for stage in stages
-        ]
+        self.wiring: list[_Wiring] = []
+        pending = Pending(graph.rules, graph.sizes)
+        for stage in stages:
+            measures = [name for value in stage.outputs if value.node for name in value.node.op.measures]
+            spent = [value for value in {*stage.inputs, *stage.outputs} - results if last_use[value] is stage]
+            inputs, outputs = [number[x] for x in stage.inputs], [number[y] for y in stage.outputs]
+            types, rules = [y.type for y in stage.outputs], pending.due_after(measures)
+            self.wiring.append(_Wiring(inputs, outputs, [number[value] for value in spent], types, measures, rules))
         self.programs: list[Program] = []
         with ExitStack() as prepared:
             for stage in stages:
@@ -73,6 +78,8 @@ class _PipelineRunner(Runner):
     def __init__(self, pipeline: _Pipeline) -> None:
         self.pipeline = pipeline
         self.runners: list[Runner] = []
+        self.sizes: dict[str, int] = {}
+        self.sized: list[dict[str, int] | None] = [None] * len(pipeline.programs)  # what each runner is ready for
         with ExitStack() as opened:
             for program in pipeline.programs:
                 self.runners.append(program.runner())
@@ -80,13 +87,21 @@ class _PipelineRunner(Runner):
             self.opened = opened.pop_all()
 
     def resize(self, sizes: Mapping[str, int]) -> None:
-        for runner in self.runners:
-            runner.resize(sizes)
+        self.sizes = dict(sizes)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        arrays = dict(zip(self.pipeline.inputs, inputs, strict=True))
-        for runner, wiring in zip(self.runners, self.pipeline.wiring, strict=True):
-            arrays.update(zip(wiring.outputs, runner.run([arrays[number] for number in wiring.inputs]), strict=True))
+        arrays, sizes = dict(zip(self.pipeline.inputs, inputs, strict=True)), self.sizes
+        for position, (runner, wiring) in enumerate(zip(self.runners, self.pipeline.wiring, strict=True)):
+            if self.sized[position] != sizes:
+                self.sized[position] = None
+                runner.resize(sizes)
+                self.sized[position] = sizes
+            results = runner.run([arrays[number] for number in wiring.inputs])
+            arrays.update(zip(wiring.outputs, results, strict=True))
+            if wiring.measures:
+                sizes = sizes | measured_sizes(wiring.measures, wiring.types, results)
+                for rule in wiring.rules:
+                    rule.check(sizes)
             for number in wiring.spent:
                 del arrays[number]
         # Two outputs may be one value, and yet each is the caller's own array.

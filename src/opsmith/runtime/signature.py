@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opsmith.ir import dim_table, dims
-from opsmith.ir.conditions import Condition
+from opsmith.ir.conditions import Condition, Pending, Rule
 from opsmith.ir.dims import Expr
 from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import Graph
@@ -19,30 +19,29 @@ from opsmith.runtime.interchange import as_array
 class Signature:
     inputs: dict[str, TensorType]
     outputs: dict[str, TensorType]
-    conditions: list[tuple[str, Condition]]  # each with the label of the node that it comes from
+    rules: list[Rule]  # those that the inputs' shapes settle
 
     @classmethod
     def of(cls, graph: Graph) -> "Signature":
         inputs, outputs = ({name: v.type for name, v in ends.items()} for ends in (graph.inputs, graph.outputs))
-        conditions: dict[tuple[Any, ...], tuple[str, Condition]] = {}
-        for node in graph.nodes:
-            for condition in node.conditions:
-                conditions.setdefault((condition.left, condition.right, condition.exact), (node.label, condition))
         free = {size.name for type in inputs.values() for size in type.shape if isinstance(size, Expr)}
         for value in (*graph.inputs.values(), *(value for node in graph.nodes for value in node.outputs)):
-            if unknown := set().union(*map(dims.symbols, value.shape)) - free:
+            if (
+                unknown := {name for size in value.shape for name in dims.symbols(size) if name not in graph.sizes}
+                - free
+            ):
                 raise Error(f"the size {min(unknown)!r} in {value.type} is not a dimension of any input")
-        return cls(inputs, outputs, list(conditions.values()))
+        return cls(inputs, outputs, Pending(graph.rules, graph.sizes).at_once)
 
     def to_json(self) -> str:
         ends = [[(name, t.dtype.name, t.shape) for name, t in types.items()] for types in (self.inputs, self.outputs)]
-        return dim_table.dumps([*ends, [(label, astuple(condition)) for label, condition in self.conditions]])
+        return dim_table.dumps([*ends, [(label, astuple(condition)) for label, condition in self.rules]])
 
     @classmethod
     def from_json(cls, text: str) -> "Signature":
         *ends, conditions = dim_table.loads(text)
         inputs, outputs = ({name: TensorType(dtype, shape) for name, dtype, shape in types} for types in ends)
-        return cls(inputs, outputs, [(label, Condition(*fields)) for label, fields in conditions])
+        return cls(inputs, outputs, [Rule(label, Condition(*fields)) for label, fields in conditions])
 
     def ordered(self, named: Mapping[str, Any]) -> list[Any]:
         if type(named) is not dict and not isinstance(named, Mapping):  # the second test alone is slow
@@ -79,7 +78,7 @@ class Signature:
                 raise Error(
                     f"input {name!r} must have shape {dims.show(type.shape)}{where}, but has {dims.show(shape)}"
                 )
-        for label, condition in self.conditions:
+        for label, condition in self.rules:
             if failure := condition.failure(sizes):
                 raise Error(f"{label}: {failure}, with {', '.join(f'{k} = {v}' for k, v in sizes.items())}")
         return sizes

@@ -16,9 +16,11 @@ from opsmith.backends.interface import Backend
 from opsmith.codegen import llvm
 from opsmith.ir import registry
 from opsmith.ir.blame import blamed
+from opsmith.ir.control import Control
 from opsmith.ir.errors import Error, located
 from opsmith.ir.fingerprint import fingerprint
 from opsmith.ir.graph import Graph, Node
+from opsmith.ir.measures import Measure
 from opsmith.ir.types import TensorType
 from opsmith.lang import targets
 from opsmith.lang.values import DTYPES
@@ -30,6 +32,7 @@ from opsmith.passes.convolutions import fold_channel_arithmetic, fold_pads
 from opsmith.passes.fusion import fuse
 from opsmith.passes.halves import in_float32, widen_halves
 from opsmith.passes.patterns import recognise
+from opsmith.passes.rewriting import within_subgraphs
 from opsmith.passes.rows import fuse_rows
 from opsmith.passes.transposes import cancel_transposes
 
@@ -51,6 +54,9 @@ class CpuBackend(Backend):
         for value in (*node.inputs, *node.outputs):
             if value.dtype.name not in DTYPES:
                 return f"it has no {value.dtype.name} kernels"
+        for inner in (inner for graph in node.op.graphs.values() for inner in graph.nodes):
+            if reason := self.refusal(inner):
+                return f"{inner.label}: {reason}"
         wide = in_float32(node) or node
         if self._is_native(wide):
             return None
@@ -87,10 +93,11 @@ class CpuBackend(Backend):
 
     def plan_key(self, graph: Graph) -> str | None:
         identity = self.identity()
-        is_built_in = all(registry.is_built_in(type(node.op)) for node in graph.nodes)
+        is_built_in = all(registry.is_built_in(type(node.op)) for part in graph.nested() for node in part.nodes)
         return digest(fingerprint(graph), identity) if identity and is_built_in else None
 
     def optimize(self, graph: Graph) -> Graph:
+        graph = within_subgraphs(graph, self.optimize)
         graph = fold_pads(fold_constants(graph))
         graph = expand(widen_halves(graph), keep=self._is_native)
         graph = recognise(graph, self._is_formula, lambda node: self._kernel(node) is attention)
@@ -103,7 +110,7 @@ class CpuBackend(Backend):
             return lower(self.optimize(graph), self.target, self.checked)
 
     def _is_native(self, node: Node) -> bool:
-        return bool(node.op.view or node.op.parts or self._kernel(node))
+        return isinstance(node.op, Control | Measure) or bool(node.op.view or node.op.parts or self._kernel(node))
 
     def _is_formula(self, node: Node) -> bool:
         return self._kernel(node) is Elementwise.kernel

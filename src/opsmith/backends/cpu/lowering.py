@@ -1,30 +1,25 @@
 """From an optimised graph to a plan, the LLVM IR of its kernels, and the recipe for its weights."""
 
-import re
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opsmith import lang
-from opsmith.backends import tuned
-from opsmith.backends.cpu.cache import digest
-from opsmith.backends.cpu.plan import ARENA, FIRST_INPUT, NO_BASE, WEIGHTS, Argument, Launch, Plan
-from opsmith.codegen import llvm_ir
+from opsmith.backends.cpu import plan
+from opsmith.backends.cpu.plan import ARENA, FIRST_INPUT, NO_BASE, WEIGHTS, Argument, Plan
+from opsmith.backends.cpu.traces import Traces, implementation_of
 from opsmith.ir import dims
-from opsmith.ir.blame import Line, at, blamed
+from opsmith.ir.conditions import Condition, Pending, Rule
+from opsmith.ir.control import UNEVEN, If, Loop
 from opsmith.ir.dims import Dim
-from opsmith.ir.errors import KernelError, located
 from opsmith.ir.graph import Graph, Node, listed
-from opsmith.ir.operator import Operator
-from opsmith.ir.types import Array, DType, TensorType
+from opsmith.ir.measures import Measure
+from opsmith.ir.types import Array, TensorType
 from opsmith.lang import program, storage
 from opsmith.lang.targets import Target
-from opsmith.lang.tracer import tracing
-from opsmith.lang.values import DTYPES
 from opsmith.passes.buffers import Call, Placed, Storage, schedule
-from opsmith.passes.fusion import Fused
-from opsmith.passes.memory import Block, aligned, plan_arena
+from opsmith.passes.memory import Block, aligned, plan_arena, plan_heaps
 
 _BYTES_PER_CYCLE = 8
 
@@ -45,146 +40,179 @@ class Lowered:
 
 
 def lower(graph: Graph, target: Target, checked: bool) -> Lowered:
-    def wants_rows(node: Node) -> tuple[int, ...]:
-        found, op, count = _implementation(node, target)
-        return found.rows(op, *node.inputs[:count])
-
-    def is_in_place(node: Node) -> bool:
-        return _implementation(node, target)[0].in_place
-
-    state = _Lowering(target, checked, FIRST_INPUT + len(graph.inputs))
-    for call in schedule(graph, wants_rows, is_in_place):
-        state.add(call)
-    slots = plan_arena(state.blocks, lambda size: dims.evaluate(size, _planning_size))
-    return Lowered(
-        Plan(tuple(state.launches), tuple(slots), state.weight_bytes), state.modules, list(state.weights.values())
-    )
+    state = _Lowering(Traces(target, checked), {name for part in graph.nested() for name in part.sizes})
+    first_output = FIRST_INPUT + len(graph.inputs)
+    outputs = [
+        state.block(y.type.nbytes, y.shape) if state.is_late(y.shape) else Argument(base, 0)
+        for base, y in enumerate(graph.outputs.values(), first_output)
+    ]
+    state.graph(graph, [Argument(base, 0) for base in range(FIRST_INPUT, first_output)], outputs, is_whole=True)
+    state.keep(outputs)
+    blocks = dict(enumerate(state.blocks))
+    heaps = plan_heaps({number: blocks.pop(number) for number in state.late_blocks})
+    slots = plan_arena(blocks, dims.evaluator(_planning_size))
+    results = tuple(output.block for output in outputs)
+    whole = Plan(tuple(state.steps), tuple(slots), tuple(heaps.items()), results, state.weight_bytes)
+    return Lowered(whole, state.traces.modules, list(state.weights.values()))
 
 
 def _planning_size(name: str) -> int:
     return 2 if name == storage.WORKERS.name else dims.typical(dims.symbol(name))
 
 
-def _implementation(node: Node | None, target: Target) -> tuple[tuned.Implementation, Operator | None, int]:
-    """The kernel that runs a node, the operator to give it, and how many of the node's inputs are its own."""
-    if node is None:
-        return tuned.Implementation(_copy), None, 1
-    op, count = node.op, len(node.inputs)
-    if isinstance(op, Fused):
-        if op.head is None:
-            return tuned.Implementation(_elementwise), op, count
-        count, op = op.head_inputs, op.head
-    found = tuned.implementation("cpu", target, op, node.inputs[:count])
-    assert found, "the backend accepted this node"
-    return found, op, count
-
-
-def _copy(_: None, y: lang.Buffer, x: lang.Buffer) -> None:
-    lang.copy(y, x)
-
-
-def _elementwise(op: Fused, y: lang.Buffer, *inputs: lang.Buffer) -> None:
-    lang.apply(op.formula, y, *inputs)
-
-
-@dataclass
 class _Lowering:
-    target: Target
-    checked: bool
-    first_output: int
-    launches: list[Launch] = field(default_factory=list)
-    modules: dict[str, str] = field(default_factory=dict)
-    traces: dict[object, tuple[str, program.Kernel]] = field(default_factory=dict)
-    blocks: list[Block] = field(default_factory=list)
-    block_numbers: dict[Storage, int] = field(default_factory=dict)
-    weights: dict[Hashable, Weight] = field(default_factory=dict)
-    weight_bytes: int = 0
+    def __init__(self, traces: Traces, late: set[str]) -> None:
+        self.traces = traces
+        self.late = late  # the run-time sizes
+        self.steps: list[plan.Step] = []
+        self.blocks: list[Block] = []
+        self.late_blocks: dict[int, None] = {}
+        self.places: dict[Storage, Argument] = {}
+        self.weights: dict[Hashable, Weight] = {}
+        self.weight_bytes = 0
+        self.labels = itertools.count()
 
-    def add(self, call: Call) -> None:
-        operands = (*call.inputs, *call.outputs)
-        # Equal layers share one trace. Offsets are arguments, so they are no part of it.
-        layouts = tuple((p.dtype, p.layout.shape, p.layout.strides, p.data is not None) for p in operands)
-        node = call.node
-        key = (layouts, None if node is None else (node.op, node.op._key, _implementation(node, self.target)[0]))
-        if key not in self.traces:
-            with located(listed(call.origins)), blamed():
-                self.traces[key] = self._trace(call)
-        name, kernel = self.traces[key]
-        arguments = tuple(self._argument(parameter, operands) for parameter in kernel.parameters)
-        tasks = tuple(stage.tasks for stage in kernel.stages)
-        self.launches.append(Launch(name, tasks, arguments, self._cycles(call), tuple(kernel.complaints), call.origins))
+    def is_late(self, sizes: Iterable[Dim]) -> bool:
+        return any(not self.late.isdisjoint(dims.symbols(size)) for size in sizes)
 
-    def _trace(self, call: Call) -> tuple[str, program.Kernel]:
-        def dtype(placed: Placed) -> DType:
-            # A copy only moves bits, so it serves types that kernels cannot compute with.
-            return placed.dtype if placed.dtype.name in DTYPES else np.dtype(f"u{placed.dtype.itemsize}")
+    def block(self, nbytes: Dim, shape: Sequence[Dim] = ()) -> Argument:
+        """New memory, which is needed from now on."""
+        if self.is_late([nbytes, *shape]):
+            self.late_blocks[len(self.blocks)] = None
+        self.blocks.append(Block(nbytes, len(self.steps), len(self.steps)))
+        return Argument(ARENA, 0, len(self.blocks) - 1)
 
-        found, op, count = _implementation(call.node, self.target)
-        with tracing(self.target, self.checked) as kernel:
-            buffers = [
-                storage.operand(
-                    position,
-                    dtype(placed),
-                    placed.layout,
-                    constant=placed.data is not None,
-                    writable=position >= len(call.inputs),
+    def keep(self, places: Iterable[Argument]) -> None:
+        """These are still needed now."""
+        for place in places:
+            if place.block is not None:
+                self.blocks[place.block] = replace(self.blocks[place.block], last=len(self.steps))
+
+    def graph(
+        self, graph: Graph, inputs: Sequence[Argument], outputs: Sequence[Argument], is_whole: bool = False
+    ) -> None:
+        """The steps that fill `outputs`. The rules that a whole model's inputs settle are its signature's to check."""
+
+        def wants_rows(node: Node) -> tuple[int, ...]:
+            found, op, count = implementation_of(node, self.traces.target)
+            return found.rows(op, *node.inputs[:count])
+
+        pending = Pending(graph.rules, graph.sizes)
+        self._require(() if is_whole else pending.at_once)
+        for call in schedule(graph, wants_rows, lambda node: implementation_of(node, self.traces.target)[0].in_place):
+            op = call.node.op if call.node else None
+            for placed in (*call.inputs, *call.outputs):
+                memory = placed.storage
+                if memory.data is None and memory not in self.places:
+                    ends = {"input": inputs, "output": outputs}.get(memory.kind)
+                    self.places[memory] = ends[memory.position] if ends else self.block(memory.nbytes)
+                    if memory.kind != "input" and not isinstance(op, If | Loop):
+                        self._reserve(self.places[memory], memory.nbytes, call)
+            if isinstance(op, Measure):
+                self.steps.append(plan.Load(str(op.size), self._place(call.inputs[0]), listed(call.origins)))
+            elif isinstance(op, If):
+                self._branch(op, call)
+            elif isinstance(op, Loop):
+                self._loop(op, call)
+            else:
+                self._launch(call)
+            self._require(pending.due_after(op.measures if op else ()))
+
+    def _branch(self, op: If, call: Call) -> None:
+        inputs, outputs = (list(map(self._place, ends)) for ends in (call.inputs, call.outputs))
+        otherwise, end = next(self.labels), next(self.labels)
+        self.steps.append(plan.Jump(otherwise, 0, op.condition))
+        for graph, after in (op.then, [plan.Jump(end), plan.Label(otherwise)]), (op.otherwise, [plan.Label(end)]):
+            self.graph(graph, inputs, outputs)
+            self.steps += [plan.Assign(tuple(op.settled([y.shape for y in graph.outputs.values()]).items())), *after]
+        self.keep([*inputs, *outputs])
+
+    def _loop(self, op: Loop, call: Call) -> None:
+        """The body reads the carried values in the loop's outputs, and writes their successors beside them."""
+        inputs, outputs = (list(map(self._place, ends)) for ends in (call.inputs, call.outputs))
+        results = [y.type for y in op.body.outputs.values()]
+        state, stacks, entries = outputs[: op.carried], outputs[op.carried : -1], results[op.carried :]
+        proceed = dims.symbol(f"\0{op.count}")
+
+        def carry(sources: Sequence[Argument], types: Sequence[TensorType], others: dict[str, Dim]) -> None:
+            for place, source, type in zip(state, sources, types, strict=False):
+                self._reserve(place, type.nbytes, call)
+                self.steps.append(plan.Copy(place, source, type.nbytes))
+            sizes = {**others, **op.settled([type.shape for type in types[: op.carried]])}
+            self.steps.append(plan.Assign(tuple(sizes.items())))
+
+        initial = [TensorType(placed.dtype, placed.layout.shape) for placed in call.inputs]
+        carry(inputs, initial, {**dict.fromkeys(op.measures, 0), str(proceed): op.first})
+        top, end = next(self.labels), next(self.labels)
+        self.steps += [plan.Label(top), plan.Jump(end, 0, proceed), plan.Jump(end, op.count, op.limit)]
+        following = [self.block(type.nbytes) for type in results[: op.carried]]
+        rows = [replace(stack, offset=op.count * entry.nbytes) for stack, entry in zip(stacks, entries, strict=True)]
+        self.graph(op.body, [*state, *inputs[op.carried :]], [*following, *rows])
+        stacked = op.settled([(op.count, *entry.shape) for entry in entries], op.carried)
+        later = dims.minimum(op.count, 1)  # the first iteration sets the shapes
+        for name, size in stacked.items():
+            if name != str(op.count):
+                self._require(
+                    [Rule(listed(call.origins), Condition(size * later, dims.symbol(name) * later, True, UNEVEN))]
                 )
-                for position, placed in enumerate((*call.inputs, *call.outputs))
-            ]
-            inputs, outputs = buffers[: len(call.inputs)], buffers[len(call.inputs) :]
-            if call.node and isinstance(call.node.op, Fused) and call.node.op.head:
-                outputs = [call.node.op.attach(outputs[0], inputs[count:])]
-            returned = found.kernel(op, outputs[0] if len(outputs) == 1 else tuple(outputs), *inputs[:count])
-        _require_stores(call, kernel, found.kernel, returned)
-        kind = type(op).__name__ if found.kernel.__name__ == "kernel" else found.kernel.__name__
-        text = llvm_ir.module(kernel, "{name}", self.target)
-        name = f"{re.sub('[^a-z_]', '', kind.lower()).strip('_') or 'kernel'}_{digest(text)[:16]}"
-        self.modules[name] = text.replace("{name}", name)
-        return name, replace(kernel, stages=[replace(stage, body=[]) for stage in kernel.stages])
+        carry(following, results, {**stacked, str(op.count): op.count + 1, str(proceed): op.again})
+        self.steps += [plan.Jump(top), plan.Label(end)]
+        self.keep([*inputs, *outputs, *following])
+
+    def _launch(self, call: Call) -> None:
+        name, kernel = self.traces.of(call)
+        scratch = {
+            n: self.block(it.nbytes) for n, it in enumerate(kernel.parameters) if isinstance(it, program.Scratch)
+        }
+        for place in scratch.values():
+            self._reserve(place, self.blocks[place.block or 0].nbytes, call)
+        if program.Size(dims.TICKET) in kernel.parameters:
+            self.steps.append(plan.Assign(((str(dims.TICKET), dims.TICKET + 1),)))
+        self.keep(scratch.values())
+        operands = (*call.inputs, *call.outputs)
+        arguments = tuple(scratch.get(n) or self._argument(it, operands) for n, it in enumerate(kernel.parameters))
+        tasks = tuple(stage.tasks for stage in kernel.stages)
+        self.steps.append(
+            plan.Launch(name, tasks, arguments, self._cycles(call), tuple(kernel.complaints), call.origins)
+        )
+
+    def _require(self, rules: Iterable[Rule]) -> None:
+        self.steps += itertools.starmap(plan.Require, rules)
+
+    def _reserve(self, place: Argument, nbytes: Dim, call: Call) -> None:
+        if place.block in self.late_blocks and nbytes != 0:
+            self.steps.append(plan.Reserve(place.block, place.offset + nbytes, listed(call.origins)))
 
     def _argument(self, parameter: program.Parameter, operands: tuple[Placed, ...]) -> Argument:
-        now = len(self.launches)
-        match parameter:
-            case program.Size(size):
-                return Argument(NO_BASE, size)
-            case program.Scratch(nbytes):
-                self.blocks.append(Block(nbytes, now, now))
-                return Argument(ARENA, 0, len(self.blocks) - 1)
-            case program.Packed(position, type, fill):
-                placed = operands[position]
-                assert placed.data is not None
-                return Argument(WEIGHTS, self._weight((placed.storage, parameter), type, placed.data, fill))
+        if isinstance(parameter, program.Size):
+            return Argument(NO_BASE, parameter.dim)
+        assert not isinstance(parameter, program.Scratch)
         placed = operands[parameter.position]
-        memory, offset = placed.storage, placed.layout.offset * placed.dtype.itemsize
-        if memory.data is not None:
-            return Argument(WEIGHTS, self._weight(memory, TensorType.of(memory.data), memory.data, _unchanged) + offset)
-        if memory.kind != "arena":
-            return Argument((FIRST_INPUT if memory.kind == "input" else self.first_output) + memory.position, offset)
-        number = self.block_numbers.setdefault(memory, len(self.blocks))
-        if number == len(self.blocks):
-            self.blocks.append(Block(memory.nbytes, now, now))
-        self.blocks[number] = replace(self.blocks[number], last=now)
-        return Argument(ARENA, offset, number)
+        if isinstance(parameter, program.Operand):
+            return self._place(placed)
+        assert placed.data is not None
+        return self._weight((placed.storage, parameter), parameter.type, placed.data, parameter.fill)
 
-    def _weight(self, key: Hashable, type: TensorType, source: Array, fill: Callable[[Array, Array], object]) -> int:
+    def _place(self, placed: Placed) -> Argument:
+        """Where an operand's first element is, which is needed now."""
+        memory = placed.storage
+        if memory.data is None:
+            self.keep([start := self.places[memory]])
+        else:
+            start = self._weight(memory, TensorType.of(memory.data), memory.data, _unchanged)
+        return replace(start, offset=start.offset + placed.layout.offset * placed.dtype.itemsize)
+
+    def _weight(
+        self, key: Hashable, type: TensorType, source: Array, fill: Callable[[Array, Array], object]
+    ) -> Argument:
         if key not in self.weights:
             self.weights[key] = Weight(self.weight_bytes, type, source, fill)
             self.weight_bytes += aligned(dims.evaluate(type.nbytes, {}))
-        return self.weights[key].offset
+        return Argument(WEIGHTS, self.weights[key].offset)
 
     def _cycles(self, call: Call) -> Dim:
         traffic = sum(dims.product(p.layout.shape) * p.dtype.itemsize for p in (*call.inputs, *call.outputs))
-        return traffic // _BYTES_PER_CYCLE + (call.node.flops if call.node else 0) // (2 * self.target.lanes)
-
-
-def _require_stores(call: Call, kernel: program.Kernel, function: Callable[..., object], returned: object) -> None:
-    outputs = enumerate(call.outputs, len(call.inputs))
-    untouched = any(program.Operand(n) not in kernel.parameters and 0 not in y.layout.shape for n, y in outputs)
-    if untouched or returned is not None:
-        code = getattr(function, "__code__", None)
-        line = code and Line(code.co_filename, code.co_firstlineno)
-        fault = "an output is never written" if untouched else "a kernel returns nothing"
-        raise KernelError(at(line, f"{fault}; it stores into each output: `y[place] = value`"))
+        return traffic // _BYTES_PER_CYCLE + (call.node.flops if call.node else 0) // (2 * self.traces.target.lanes)
 
 
 def _unchanged(source: Array, destination: Array) -> None:

@@ -1,16 +1,18 @@
 """A compiled graph as plain data: what the cache keeps, and all that a warm start needs beside code and weights."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from itertools import starmap
+from typing import Any, get_args
 
 from opsmith.ir import dim_table, dims
+from opsmith.ir.conditions import Condition
 from opsmith.ir.dims import Dim
 from opsmith.ir.graph import Origin
 from opsmith.lang.storage import WORKERS
 from opsmith.passes.memory import Slot, locate
 
-# Entries of the table of base addresses. The inputs follow, then the outputs.
+# Entries of the table of base addresses. The inputs follow, then the outputs, then the heaps.
 NO_BASE, WEIGHTS, ARENA, FIRST_INPUT = range(4)
 
 
@@ -18,7 +20,7 @@ NO_BASE, WEIGHTS, ARENA, FIRST_INPUT = range(4)
 class Argument:
     base: int
     offset: Dim  # in bytes; with NO_BASE, a size
-    block: int | None = None  # in the arena, the block that the offset counts from
+    block: int | None = None  # with ARENA, the block that the offset counts from
 
 
 @dataclass(frozen=True)
@@ -34,37 +36,91 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Load:
+    """An int64 in memory becomes a size."""
+
+    name: str
+    source: Argument
+    label: str
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Sizes take new values, all at once."""
+
+    sizes: tuple[tuple[str, Dim], ...]
+
+
+@dataclass(frozen=True)
+class Require:
+    label: str
+    condition: Condition
+
+
+@dataclass(frozen=True)
+class Reserve:
+    """Makes a block's heap at least so large. What it holds stays."""
+
+    block: int
+    nbytes: Dim
+    label: str
+
+
+@dataclass(frozen=True)
+class Copy:
+    destination: Argument
+    source: Argument
+    nbytes: Dim
+
+
+@dataclass(frozen=True)
+class Label:
+    number: int
+
+
+@dataclass(frozen=True)
+class Jump:
+    """Goes to a label unless `left` is less than `right`."""
+
+    label: int
+    left: Dim = 0
+    right: Dim = 0
+
+
+Step = Launch | Load | Assign | Require | Reserve | Copy | Label | Jump
+
+
+@dataclass(frozen=True)
 class Plan:
-    launches: tuple[Launch, ...]
-    slots: tuple[Slot, ...]
+    steps: tuple[Step, ...]
+    slots: tuple[Slot, ...]  # the blocks in the arena, whose sizes follow from the inputs' shapes
+    heaps: tuple[tuple[int, int], ...]  # the other blocks, each with its heap: an allocation that grows as needed
+    results: tuple[int | None, ...]  # for each output, its block if its shape is known only after the run
     weight_bytes: int
 
+    @property
+    def launches(self) -> list[Launch]:
+        return [step for step in self.steps if isinstance(step, Launch)]
+
     def arena_bytes(self, sizes: Mapping[str, int], threads: int) -> int:
-        return locate(self.slots, evaluator(sizes, threads))[1]
+        return locate(self.slots, dims.evaluator({**sizes, str(WORKERS): threads}))[1]
 
     def to_bytes(self) -> bytes:
-        return dim_table.dumps(astuple(self)).encode()
+        steps = [(type(step).__name__, astuple(step)) for step in self.steps]
+        slots = list(map(astuple, self.slots))
+        return dim_table.dumps([steps, slots, self.heaps, self.results, self.weight_bytes]).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Plan":
-        launches, slots, weight_bytes = dim_table.loads(data.decode())
-        return cls(
-            tuple(
-                Launch(
-                    kernel,
-                    tasks,
-                    tuple(starmap(Argument, arguments)),
-                    cycles,
-                    complaints,
-                    tuple(starmap(Origin, origins)),
-                )
-                for kernel, tasks, arguments, cycles, complaints, origins in launches
-            ),
-            tuple(starmap(Slot, slots)),
-            weight_bytes,
-        )
+        steps, slots, *rest = dim_table.loads(data.decode())
+        kinds = {kind.__name__: kind for kind in get_args(Step)}
+        return cls(tuple(_record(kinds[kind], fields) for kind, fields in steps), tuple(starmap(Slot, slots)), *rest)
 
 
-def evaluator(sizes: Mapping[str, int], threads: int) -> Callable[[Dim], int]:
-    """Evaluates a plan's sizes, each distinct one once."""
-    return dims.evaluator({**sizes, str(WORKERS): threads})
+def _record(kind: Any, fields: Any) -> Any:
+    """The inverse of `astuple`."""
+    if annotations := getattr(kind, "__annotations__", None):
+        return kind(*map(_record, annotations.values(), fields))
+    if kind in (tuple[Argument, ...], tuple[Origin, ...]):
+        return tuple(starmap(get_args(kind)[0], fields))
+    return fields

@@ -1,39 +1,50 @@
 """Links a compiled graph into this process, and runs it with one native call."""
 
 import ctypes
+import math
+import os
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opsmith.backends.cpu import pages, threads
+from opsmith.backends.cpu import pages, plan, threads
+from opsmith.backends.cpu.assembly import TOO_LARGE, assemble
 from opsmith.backends.cpu.cache import Cache
 from opsmith.backends.cpu.compiler import Compiled
 from opsmith.backends.cpu.pages import address
-from opsmith.backends.cpu.plan import ARENA, FIRST_INPUT, WEIGHTS, evaluator
+from opsmith.backends.cpu.plan import ARENA, FIRST_INPUT, WEIGHTS
 from opsmith.backends.interface import Program, Runner
 from opsmith.codegen import llvm
 from opsmith.codegen.llvm_ir import stage_name
-from opsmith.codegen.step_loop import FRAME_BASES, FRAME_COUNT, FRAME_FAILED, FRAME_POOL, FRAME_STEPS, STEP_WORDS
-from opsmith.ir.errors import Error
+from opsmith.codegen.step_loop import FRAME_AT, FRAME_BASES, FRAME_CODE, FRAME_POOL, FRAME_WORDS, OVERFLOW, PAUSED
+from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import listed
+from opsmith.ir.measures import NEGATIVE
 from opsmith.ir.types import Array, DType, TensorType
-from opsmith.passes.memory import locate
-
-_CYCLES_PER_PIECE = 4000  # less work than this is not worth handing to another thread
+from opsmith.lang.storage import WORKERS
 
 
 class NativeProgram(Program):
     def __init__(
         self, compiled: Compiled, input_count: int, output_types: list[TensorType], thread_count: int, poisoned: bool
     ) -> None:
-        self.plan, self.weights = compiled.plan, compiled.weights
-        self.input_count, self.output_types = input_count, output_types
+        self.weights = compiled.weights
+        self.dtypes = [type.dtype for type in output_types]
+        self.first_heap = FIRST_INPUT + input_count + len(output_types)
         self.threads = thread_count if threads.AVAILABLE else 1
         self.poisoned = poisoned
-        self.steps = [(launch, stage) for launch in self.plan.launches for stage in range(len(launch.tasks))]
-        names = [stage_name(launch.kernel, stage) for launch, stage in self.steps]
-        self.library = llvm.Library(compiled.objects.values(), set(names)) if names else None
-        self.functions = [self.library.address(name) for name in names if self.library]
+        heaps = dict(compiled.plan.heaps)
+        self.late = {
+            position: heaps[block] for position, block in enumerate(compiled.plan.results) if block is not None
+        }
+        names = {stage_name(it.kernel, stage) for it in compiled.plan.launches for stage in range(len(it.tasks))}
+        self.library = library = llvm.Library(compiled.objects.values(), names) if names else None
+        self.assembled = assemble(
+            compiled.plan,
+            [type.shape for type in output_types],
+            self.first_heap,
+            lambda kernel, stage: library.address(stage_name(kernel, stage)) if library else 0,
+        )
         self.step_loop = threads.load_step_loop(Cache())
 
     def runner(self) -> "NativeRunner":
@@ -46,61 +57,86 @@ class NativeProgram(Program):
 
 class NativeRunner(Runner):
     def __init__(self, program: NativeProgram) -> None:
-        self.program = program
-        self.frame = (ctypes.c_int64 * (FRAME_BASES + FIRST_INPUT + program.input_count + len(program.output_types)))()
-        self.frame[FRAME_COUNT] = len(program.steps)
+        self.program, assembled = program, program.assembled
+        self.words = (ctypes.c_int64 * len(assembled.words)).from_buffer_copy(assembled.words.data)
+        self.words[assembled.ticket] = int.from_bytes(os.urandom(7))
+        self.arena = pages.allocate(0)
+        self.heaps = [self.arena] * len(assembled.capacities)
+        self.frame = (ctypes.c_int64 * (FRAME_BASES + program.first_heap + len(self.heaps)))()
+        self.frame[FRAME_CODE], self.frame[FRAME_WORDS] = address(assembled.code), ctypes.addressof(self.words)
         self.frame[FRAME_BASES + WEIGHTS] = address(program.weights)
         self.frame_address = ctypes.addressof(self.frame)
-        self.arena = pages.allocate(0)
-        self.table = np.zeros(0, np.int64)
         self.outputs: list[tuple[tuple[int, ...], DType]] = []
         self.threads = 1
 
     def resize(self, sizes: Mapping[str, int]) -> None:
-        program, evaluate = self.program, evaluator(sizes, self.program.threads)
-        offsets, nbytes = locate(program.plan.slots, evaluate)
-        if nbytes > len(self.arena):
-            self.arena = pages.allocate(nbytes)
+        program, assembled, words = self.program, self.program.assembled, self.words
+        for name, position in assembled.free.items():
+            size = words[position] = program.threads if name == WORKERS.name else sizes[name]
+            if size != words[position]:
+                raise Error(TOO_LARGE)
+        self.frame[FRAME_POOL] = 0
+        self._execute(0)
+        if words[assembled.arena_bytes] > len(self.arena):
+            self.arena = _larger(self.arena, words[assembled.arena_bytes])
         self.frame[FRAME_BASES + ARENA] = address(self.arena)
-        self.outputs = [(type.sized(sizes), type.dtype) for type in program.output_types]
-
-        steps: list[int] = []
-        words: list[int] = []
-        for (launch, stage), function in zip(program.steps, program.functions, strict=True):
-            if stage == 0:
-                start = len(words)
-                for argument in launch.arguments:
-                    block = 0 if argument.block is None else offsets[argument.block]
-                    words += [argument.base, block + evaluate(argument.offset)]
-            tasks = evaluate(launch.tasks[stage])
-            pieces = min(tasks, evaluate(launch.cycles) // len(launch.tasks) // _CYCLES_PER_PIECE)
-            steps += [function, start, tasks, pieces]
-        try:
-            self.table = np.array(steps + words, np.int64)
-        except OverflowError:
-            raise Error("the tensors are too large to address") from None
-        records = self.table[: len(steps)].reshape(-1, STEP_WORDS)
-        records[:, 1] = address(self.table) + (len(steps) + records[:, 1]) * self.table.itemsize
-        self.frame[FRAME_STEPS] = address(self.table)
-        self.threads = program.threads if (records[:, 3] > 1).any() else 1
+        self.outputs = [((0,) if n in program.late else self._shape(n), it) for n, it in enumerate(program.dtypes)]
+        self.threads = program.threads if words[assembled.most_pieces] > 1 else 1
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return self.run_into(inputs, [np.empty(shape, dtype) for shape, dtype in self.outputs])
 
     def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
-        frame, count = self.frame, self.threads
+        program, frame, count = self.program, self.frame, self.threads
         for position, array in enumerate((*inputs, *outputs), FRAME_BASES + FIRST_INPUT):
             frame[position] = address(array)
         frame[FRAME_POOL] = 0 if count == 1 else threads.pools.get(count) or threads.start_pool(count)
-        if self.program.poisoned:
+        if program.poisoned:
             # NaN, so that reading what was never written shows in the result.
-            for array in (self.arena, *outputs):
+            for array in (self.arena, *self.heaps, *outputs):
                 array.reshape(-1).view(np.uint8).fill(0xFF)
-        if status := self.program.step_loop(self.frame_address):
-            launch, _ = self.program.steps[frame[FRAME_FAILED]]
-            raise Error(f"{listed(launch.origins)}: {launch.complaints[status - 1]}")
-        return list(outputs)
+        self._execute(program.assembled.start)
+        results = list(outputs)
+        for position, heap in program.late.items():
+            shape, dtype = self._shape(position), program.dtypes[position]
+            results[position] = self.heaps[heap][: math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape).copy()
+        return results
 
     def close(self) -> None:
         # A later call fails in Python, and does not reach freed memory.
-        del self.frame, self.arena, self.table
+        del self.frame, self.arena, self.heaps, self.words
+
+    def _shape(self, output: int) -> tuple[int, ...]:
+        return tuple([self.words[position] for position in self.program.assembled.shapes[output]])
+
+    def _execute(self, start: int) -> None:
+        """The loop comes back early for more memory, and now and then in a long `Loop`, so that Ctrl-C is heard."""
+        while status := self.program.step_loop(self.frame_address, start):
+            start = self.frame[FRAME_AT]
+            if status != PAUSED:
+                self._attend(start, status)
+
+    def _attend(self, instruction: int, status: int) -> None:
+        assembled = self.program.assembled
+        step = assembled.steps[instruction]
+        if isinstance(step, plan.Launch):
+            raise Error(f"{listed(step.origins)}: {TOO_LARGE if status == OVERFLOW else step.complaints[status - 1]}")
+        with located(step.label if isinstance(step, plan.Load | plan.Require | plan.Reserve) else ""):
+            if status == OVERFLOW:
+                raise Error(TOO_LARGE)
+            first, second = assembled.code[instruction, 2:].tolist()
+            left, right = self.words[first], self.words[second]
+            if isinstance(step, plan.Require):
+                raise Error(step.condition.failure_at(left, right))
+            if isinstance(step, plan.Load):
+                raise Error(f"{NEGATIVE}: {left}")
+            number = assembled.capacities.index(first)
+            heap = _larger(self.heaps[number], right)
+            heap[:left] = self.heaps[number][:left]
+            self.heaps[number], self.frame[FRAME_BASES + self.program.first_heap + number] = heap, address(heap)
+            self.words[first] = len(heap)
+
+
+def _larger(memory: Array, nbytes: int) -> Array:
+    """At least twice as large, so that rising sizes seldom need new pages. Those that stay untouched cost nothing."""
+    return pages.allocate(max(nbytes, min(2 * len(memory), nbytes + (1 << 30))))

@@ -18,7 +18,7 @@ _library: llvm.Library | None = None
 pools: dict[int, int] = {}  # addresses, by thread count
 
 
-def load_step_loop(cache: Cache) -> Callable[[int], int]:
+def load_step_loop(cache: Cache) -> Callable[[int, int], int]:
     global _library
     with _lock:
         if _library is None:
@@ -26,7 +26,7 @@ def load_step_loop(cache: Cache) -> Callable[[int], int]:
             _, image = compile_cached(text, llvm.host_targets()[-1], cache)
             _library = llvm.Library([image], ["opsmith_run", "opsmith_worker"])
             _library.keep_for_ever()
-    return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(_library.address("opsmith_run"))
+    return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)(_library.address("opsmith_run"))
 
 
 def start_pool(threads: int) -> int:

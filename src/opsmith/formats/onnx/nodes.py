@@ -1,7 +1,7 @@
 """From an ONNX node to a source node, checked against its operator's signature so that translations need not."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -14,22 +14,42 @@ from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
 from opsmith.ir.source import SourceNode
 
+# Those whose inputs all broadcast against each other.
+_BROADCASTING = {
+    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Sum", "Mean", "PRelu", "Where", "And", "Or", "Xor"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
+}
 
-def source_node(file: ModelFile, node: FileNode[onnx.NodeProto], inputs: Sequence[Value | None]) -> SourceNode:
+
+def broadcast_axes(kind: str) -> int | None:
+    """If an operator's inputs broadcast: how many of their last axes take no part."""
+    return 2 if kind == "MatMul" else 0 if kind in _BROADCASTING else None
+
+
+def source_node(
+    file: ModelFile,
+    opsets: Mapping[str, int],
+    node: FileNode[onnx.NodeProto],
+    inputs: Sequence[Value | None],
+    subgraph: Callable[[onnx.GraphProto], object],
+) -> SourceNode:
     domain = names.domain(node.content.domain)
-    if domain not in file.opsets:
+    if domain not in opsets:
         raise Error(f"the model imports no opset for the domain {domain or 'ai.onnx'!r}")
-    version = file.opsets[domain]
-    if schema := _schema(names.text(node.content.op_type), version, domain):
+    version = opsets[domain]
+    if schema := schema_of(names.text(node.content.op_type), version, domain):
         _check(node.content, schema, version)
-    attributes = {names.text(attribute.name): _value(attribute, file) for attribute in node.content.attribute}
+    attributes = {
+        names.text(it.name): subgraph(it.g) if it.type == AttributeProto.GRAPH else _value(it, file)
+        for it in node.content.attribute
+    }
     if len(attributes) < len(node.content.attribute):
         raise Error("an attribute is given twice")
     return SourceNode(node.origin.kind, version, attributes, inputs, len(node.outputs))
 
 
 @functools.cache
-def _schema(name: str, version: int, domain: str) -> defs.OpSchema | None:
+def schema_of(name: str, version: int, domain: str) -> defs.OpSchema | None:
     """None for a custom operator. Exporters use some standard ones before the opset that brought them."""
     if not defs.has(name, domain):
         return None
