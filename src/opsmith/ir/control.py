@@ -15,7 +15,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph
 from opsmith.ir.layout import Layout
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import STORABLE, BOOL, Array, TensorType
+from opsmith.ir.types import BOOL, STORABLE, Array, TensorType
 
 UNEVEN = "what it stacks must have the same shape in every iteration"
 
