@@ -160,6 +160,9 @@ def cumprod(x: Any, axis: int = 0, exclusive: bool = False, reverse: bool = Fals
 def cumsum(x: Any, axis: int = 0, exclusive: bool = False, reverse: bool = False, *, out: Any = None) -> Any:
     """The sum so far along one axis: without the element itself if `exclusive`, and from the end if `reverse`."""
 
+def det(x: Any, *, out: Any = None) -> Any:
+    """The determinant of each square matrix on the last two axes."""
+
 def div(a: Any, b: Any, *, out: Any = None) -> Any:
     """a / b. Integers round towards zero, and give 0 for a zero divisor."""
 
@@ -318,6 +321,35 @@ def mul(a: Any, b: Any, *, out: Any = None) -> Any:
 def neg(x: Any, *, out: Any = None) -> Any:
     """-x."""
 
+def non_max_suppression(
+    boxes: Any,
+    scores: Any,
+    overlap: Any,
+    threshold: Any = None,
+    *,
+    limit: int | Expr,
+    out: Any = None,
+) -> Any:
+    """For each image and class, pick boxes from the highest score down, passing over those that overlap a pick.
+
+    `boxes` is (images, n, 4), each a low corner and then a high one, and `scores` is (images, classes, n). Two boxes
+    overlap if their intersection over their union exceeds `overlap`. Only scores above `threshold`, if given, count.
+    Gives the picks as (images, classes, limit), filled up with -1, and their counts as (images, classes), in int32.
+    """
+
+def nonzero(x: Any, count: int | Expr, *, out: Any = None) -> Any:
+    """A column with the position of each of the first `count` elements that are not zero; zeros if there are fewer."""
+
+def overlap_add(
+    x: Any,
+    shape: int | Sequence[int | Expr],
+    strides: int | Sequence[int],
+    dilations: int | Sequence[int],
+    *,
+    out: Any = None,
+) -> Any:
+    """Add windows, (batch, *taps, *windows), into zeros of (batch, *shape), at window * stride + tap * dilation."""
+
 def pad(
     x: Any,
     value: Any = None,
@@ -386,11 +418,62 @@ def rnn(
 ) -> Any:
     """A plain recurrent layer over a projected input: h = activation(x + h @ weight)."""
 
+def roi_align(
+    x: Any,
+    regions: Any,
+    images: Any,
+    shape: Sequence[int],
+    scale: float = 1.0,
+    samples: int = 0,
+    mode: Literal['mean', 'max'] = 'mean',
+    aligned: bool = True,
+    *,
+    out: Any = None,
+) -> Any:
+    """Bilinear samples in each bin of each region: their mean, or the largest weighted cell of any of them.
+
+    `x` is (batch, height, width, channels), `regions` has rows of (left, top, right, bottom), and `images` indexes the
+    batch. A bin has so many `samples` along each axis, or for 0 about one to a cell. If `aligned`, cell i lies at
+    i + 0.5; otherwise it lies at i, and no region is smaller than a cell.
+    """
+
+def roi_max_pool(
+    x: Any,
+    regions: Any,
+    images: Any,
+    shape: Sequence[int],
+    scale: float = 1.0,
+    *,
+    out: Any = None,
+) -> Any:
+    """The largest cell in each bin of each region, whose corners are rounded to cells; 0 for an empty bin.
+
+    `x` is (batch, height, width, channels), `regions` has rows of (left, top, right, bottom), and `images` indexes the
+    batch.
+    """
+
 def round(x: Any, *, out: Any = None) -> Any:
     """Round to the nearest whole number, ties to even."""
 
+def row_order(x: Any, *, out: Any = None) -> Any:
+    """The positions that sort a matrix's rows: by their first elements, then by their second, and so on."""
+
 def rsqrt(x: Any, *, out: Any = None) -> Any:
     """1 / sqrt(x)."""
+
+def sample(
+    x: Any,
+    points: Any,
+    mode: Literal['linear', 'nearest', 'cubic'] = 'linear',
+    outside: Literal['zeros', 'edge', 'reflect', 'symmetric'] = 'zeros',
+    *,
+    out: Any = None,
+) -> Any:
+    """Interpolate `x`, (batch, *space, channels), at `points`, (batch, ..., axes of space).
+
+    Cell i lies at coordinate i. Outside are zeros, the nearest cell, or a mirror image: about the last cell for
+    "reflect", and about the image's boundary for "symmetric".
+    """
 
 def scatter_elements(
     x: Any,
@@ -462,6 +545,9 @@ def tan(x: Any, *, out: Any = None) -> Any:
 
 def tanh(x: Any, *, out: Any = None) -> Any:
     """The hyperbolic tangent."""
+
+def top_k(x: Any, k: int | Expr, axis: int = -1, largest: bool = True, *, out: Any = None) -> Any:
+    """The `k` largest or smallest elements along an axis, in order, and their positions. NaN is the largest."""
 
 def transpose(x: Any, order: int | Sequence[int], *, out: Any = None) -> Any:
     """Output axis i is input axis `order[i]`."""

@@ -47,7 +47,7 @@ def in_range(indices: Array, size: int) -> Array:
 
 
 def element_key(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
-    key = list(np.indices(indices.shape, sparse=True))
+    key: list[Array] = list(np.indices(indices.shape, sparse=True))
     key[axis] = in_range(indices, x.shape[axis])
     return tuple(key)
 

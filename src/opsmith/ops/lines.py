@@ -17,11 +17,11 @@ class Line:
     axis: int
     lanes: int
 
-    def __getitem__(self, step: lang.Index) -> lang.Place:
+    def __getitem__(self, step: lang.Index | lang.Span) -> lang.Place:
         return (*self.first[: self.axis], step, *self.first[self.axis + 1 :])
 
 
-def lines(shape: Shape, axis: int, across: Sequence[int]) -> Iterator[Line]:
+def lines(shape: Shape, axis: int, across: Sequence[int] = ()) -> Iterator[Line]:
     """A task for each line along `axis`. Vectors run along the last of the axes `across`, if there is another."""
     kept = replaced(shape, axis, 1)
     along = next((other for other in reversed(across) if other != axis), None)

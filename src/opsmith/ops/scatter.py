@@ -1,5 +1,6 @@
 """Writing into a copy of a tensor, at positions that another tensor gives."""
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
@@ -11,17 +12,17 @@ from opsmith.ir.dims import Shape
 from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import ALL_DTYPES, BOOL, INT64, Array, TensorType, common_dtype, widened
+from opsmith.ir.types import ALL_DTYPES, BOOL, INT64, Array, TensorType, common_dtype
 from opsmith.lang import Traced
 from opsmith.ops.indices import element_key, position, require_aligned, row_key, row_length, row_position
 from opsmith.ops.lines import lines
 
 # For each reduction: NumPy's function, and the kernel's for numbers and for Booleans.
 _REDUCTIONS: dict[str, tuple[Any, Callable[[Traced, Traced], Traced], Callable[[Traced, Traced], Traced]]] = {
-    "add": (np.add, Traced.__add__, Traced.__or__),
-    "mul": (np.multiply, Traced.__mul__, Traced.__and__),
-    "max": (np.maximum, lang.maximum, Traced.__or__),
-    "min": (np.minimum, lang.minimum, Traced.__and__),
+    "add": (np.add, operator.add, operator.or_),
+    "mul": (np.multiply, operator.mul, operator.and_),
+    "max": (np.maximum, lang.maximum, operator.or_),
+    "min": (np.minimum, lang.minimum, operator.and_),
 }
 
 
@@ -42,7 +43,7 @@ class Scatter(Operator, register=False):
 
     def _scattered(self, x: Array, targets: Array, updates: Array) -> Array:
         """`targets` holds the number of an element of `x` for each update."""
-        y, targets, updates = widened(x).flatten(), targets.ravel(), widened(updates).ravel()
+        y, targets, updates = x.flatten(), targets.ravel(), updates.ravel()
         if self.reduction == "none":
             distinct, last = np.unique(targets[::-1], return_index=True)  # NumPy promises no order for repeats
             y[distinct] = updates[::-1][last]

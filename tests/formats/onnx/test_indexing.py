@@ -5,16 +5,9 @@ import pytest
 
 import opsmith
 from tests.formats.models import BOTH, Builder, check, compiled, floats, ints, kinds, load, normal, single
+from tests.formats.onnx.run_time import at_run_time
 
 X = normal(3, 4, 70)
-
-
-def at_run_time(kind, *arrays, opset=21, free=False, **attributes):
-    """A model of one node, with every input given at run time."""
-    builder = Builder(opset)
-    shapes = [[f"d{n}_{axis}" for axis in range(x.ndim)] if free else None for n, x in enumerate(arrays)]
-    builder.node(kind, *map(builder.input, arrays, shapes), **attributes)
-    return builder
 
 
 @pytest.mark.seeds(8)
@@ -85,6 +78,11 @@ def test_a_mean_counts_the_original_once_and_rounds_down(kind):
         (np.uint8([255, 1, 2]), np.uint8([255, 255, 5]), np.uint8([255, 1, 3])),
     ]:
         check(at_run_time(kind, x, indices, updates, reduction="mean", opset=29), expected=[mean])
+
+
+def test_halves_are_summed_in_float32():
+    builder = at_run_time("ScatterElements", np.float16([2048]), ints(0, 0), np.float16([1, 1]), reduction="add")
+    check(builder, expected=[np.float16([2050])])
 
 
 @pytest.mark.parametrize("kind", ["ScatterND", "ScatterElements"])

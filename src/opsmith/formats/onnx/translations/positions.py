@@ -52,10 +52,8 @@ def eye_like(node: SourceNode) -> Value:
 def one_hot(node: SourceNode) -> Results:
     indices, given, values = cast(node.input(0), INT64), node.input(1), node.input(2)
     axis = normalize_axis(node.attribute("axis", -1), indices.rank + 1)
-    if given.data is None:
-        (depth,) = shapes.sizes(cast(scalar(given, "depth"), INT64), "depth")
-    else:
-        depth = int(given.data.reshape(scalar(given, "depth").shape))
+    stated = cast(scalar(given, "depth"), INT64)
+    depth = shapes.sizes(stated, "depth")[0] if given.data is None else int(given.data.item())
     conditions.require_at_least(depth, 0, "depth cannot be negative")
     if node.version >= 11:
         indices = Where()(indices < 0, indices + scalar_size(depth), indices)

@@ -20,7 +20,7 @@ from opsmith.ops.concat import Concat
 from opsmith.ops.gather import GatherElements, GatherND
 from opsmith.ops.indices import require_indices, row_key
 from opsmith.ops.logic import Where
-from opsmith.ops.scatter import ScatterElements, ScatterND
+from opsmith.ops.scatter import Scatter, ScatterElements, ScatterND
 from opsmith.ops.sizes import scalar_size
 from opsmith.ops.views import Expand, Slice
 
@@ -33,7 +33,7 @@ def scatter_elements(node: SourceNode) -> Results:
     axis, operands = node.attribute("axis", 0), [node.input(position) for position in range(3)]
     if reduction == "mean":
         return _mean(ScatterElements(axis=axis, reduction="add"), GatherElements(axis=axis), *operands)
-    return ScatterElements(axis=axis, reduction=reduction)(*operands)
+    return _scattered(ScatterElements(axis=axis, reduction=reduction), *operands)
 
 
 @translates("onnx", "ScatterND")
@@ -42,7 +42,7 @@ def scatter_nd(node: SourceNode) -> Results:
     x, indices, updates = (node.input(position) for position in range(3))
     if reduction == "mean":
         return _mean(ScatterND(reduction="add"), GatherND(), x, indices, updates)
-    y = ScatterND(reduction=reduction)(x, indices, updates)
+    y = _scattered(ScatterND(reduction=reduction), x, indices, updates)
     if reduction != "none" or indices.data is None or (box := _box(x, indices.data)) is None:
         return y
     return _assigned(x, box, reshaped(updates, (*map(len, box), *x.shape[len(box) :])))
@@ -64,6 +64,12 @@ def tensor_scatter(node: SourceNode) -> Results:
         indices = indices - indices / size * size if mode == "circular" else Where()(indices < 0, size, indices)
     indices = Expand(shape=replaced(cache.shape, axis, length))(indices)
     return ScatterElements(axis=axis)(cache, indices, update)
+
+
+def _scattered(op: Scatter, x: Value, indices: Value, updates: Value) -> Value:
+    """Sums and products of halves are rounded once, and not after each update."""
+    y = op(x, indices, updates)
+    return cast(op(widened(x), indices, widened(updates)), y.dtype) if op.reduction in ("add", "mul") else y
 
 
 def _box(x: Value, indices: Array) -> list[range] | None:
