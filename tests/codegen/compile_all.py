@@ -9,11 +9,11 @@ import numpy as np
 from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.codegen import llvm, step_loop
 from opsmith.ir import registry
-from opsmith.ir.types import TensorType
+from opsmith.ir.types import ALL_DTYPES, TensorType
 from opsmith.lang.targets import TARGETS
-from opsmith.lang.values import DTYPES
 from opsmith.ops.activations import Gelu
 from opsmith.ops.arithmetic import Cast, Div
+from opsmith.ops.bits import BitCast
 from opsmith.ops.conv import Conv, ConvTranspose
 from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.gather import Gather
@@ -34,12 +34,12 @@ def ones(*shape):
 
 def formulas(x):
     for cls in registry.operators.values():
-        if issubclass(cls, Elementwise) and cls not in (Cast, Where) and x.dtype.name in cls.dtypes:
+        if issubclass(cls, Elementwise) and cls not in (BitCast, Cast, Where) and x.dtype.name in cls.dtypes:
             yield cls()(*[x, Slice(axis=0, step=-1)(x)][: len(inspect.signature(cls().reference).parameters)])
 
 
 def on_any_type(x):
-    yield from (Cast(dtype=dtype)(x) for dtype in ("float32", "int64", "uint8", "bool"))
+    yield from (Cast(dtype=dtype)(x) for dtype in ("float32", "int64", "uint8", "bool", "float16", "bfloat16"))
     yield Max()(x)
     if x.dtype != bool:
         other = Slice(axis=0, step=-1)(x)
@@ -62,7 +62,7 @@ def layers(x):
 def kernels(target):
     """Lengths are odd, so that each kernel has whole vectors and a partial one."""
     families = [(formulas, TensorType(dtype, [23]), False) for dtype in ("float32", "int32", "bool")]
-    families += [(on_any_type, TensorType(dtype, [23]), False) for dtype in DTYPES]
+    families += [(on_any_type, TensorType(dtype, [23]), False) for dtype in ALL_DTYPES]
     families += [(layers, TensorType("float32", ["batch", 14, 13, 35]), False)]
     families += [(lambda x: Softmax()(MatMul()(x, ones(5, 7))), TensorType("float32", ["rows", 5]), True)]
     for family, type, checked in families:

@@ -20,6 +20,7 @@ from opsmith.ops.functions import Exp
 from opsmith.ops.gather import Gather
 from opsmith.ops.reduce import Max, Sum
 from opsmith.ops.softmax import Softmax
+from opsmith.ops.trigonometry import Atan, Sin
 from opsmith.passes.fusion import Fused
 from tests.codegen.harness import OpenCL, trace
 from tests.support import graph_of, normal
@@ -63,6 +64,12 @@ def test_a_fused_chain_with_broadcasting(rng, device):
         a, b, c = normal(rng, 3, n), normal(rng, n), normal(rng, 3, 1)
         expected = np.maximum(np.exp((a * b).astype(np.float64)) - c, 0)
         np.testing.assert_allclose(run((3, n), a, b, c), expected, rtol=1e-6, atol=1e-6)
+
+
+def test_doubles_and_library_calls(rng, device):
+    run = compiled(device, lambda x: Atan()(Sin()(x)), floats("n"))
+    x = normal(rng, 37) * 1e6
+    np.testing.assert_allclose(run((37,), x), np.arctan(np.sin(x.astype(np.float64))), rtol=1e-6)
 
 
 @pytest.mark.parametrize("axes", [(0,), (1, 2)])

@@ -3,7 +3,7 @@
 import opsmith
 from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import ALL_DTYPES, TensorType
+from opsmith.ir.types import STORABLE, TensorType
 from tests.support import graph_of
 
 
@@ -11,7 +11,7 @@ def operator_of(body, result):
     """`body(y, *inputs)` fills `y`, whose type is `result`; a list of types gives it a tuple of outputs."""
 
     class Probe(Operator, register=False):
-        dtypes = ALL_DTYPES
+        dtypes = STORABLE
 
         def infer(self, *inputs):
             return result or inputs[0]

@@ -23,6 +23,8 @@ FUNCTIONS = {
     "sigmoid": (lambda x: np.exp(-np.logaddexp(0, -x)), -90, 20),
     "tanh": (np.tanh, -10, 10),
     "erf": (np.vectorize(math.erf), -4.2, 4.2),
+    "sin": (np.sin, -1e5, 1e5),
+    "cos": (np.cos, -1e5, 1e5),
 }
 
 
@@ -69,6 +71,8 @@ EXACT = {
     "sigmoid": [(0, 0.5), (-0.0, 0.5), (20, 1), (INF, 1), (-200, 0), (-INF, 0)],
     "tanh": [(0, 0), (-0.0, -0.0), (1e-20, 1e-20), (10, 1), (-10, -1), (HUGE, 1), (INF, 1), (-INF, -1)],
     "erf": [(0, 0), (-0.0, -0.0), (4, 1), (-4, -1), (HUGE, 1), (INF, 1), (-INF, -1)],
+    "sin": [(0, 0), (-0.0, -0.0), (1e-20, 1e-20), (INF, NAN), (-INF, NAN)],
+    "cos": [(0, 1), (-0.0, 1), (INF, NAN), (-INF, NAN)],
 }
 
 
@@ -86,6 +90,15 @@ def test_exact_values(name, target):
 @pytest.mark.parametrize("name", ["sigmoid", "tanh", "erf"])
 def test_saturating_functions_never_pass_one(name, target):
     assert np.abs(computed(getattr(lang, name), target, np.linspace(-20, 20, 200_001))).max() == 1
+
+
+def test_doubles_get_double_precision(rng, target):
+    def total(x):
+        return sum(getattr(lang, name)(x) for name in FUNCTIONS) + lang.power(x, x)
+
+    x = rng.uniform(0.5, 3, 101)
+    actual = run(lambda y, x: lang.apply(total, y, x), x, target=target)
+    np.testing.assert_allclose(actual, sum(meaning(x) for meaning, _, _ in FUNCTIONS.values()) + x**x, rtol=2e-15)
 
 
 def test_the_error_bound_of_power(rng, target):

@@ -24,7 +24,8 @@ _TANH_BOTTOM = (1.0, 0.467465699, 0.0260227583, 3.34886747e-4, 8.14513783e-7)
 _ERF_TOP = (1.12837911, 0.18966724, 0.0526681431, 3.73836467e-3, 2.85062793e-4, 2.06647246e-6)
 _ERF_BOTTOM = (1.0, 0.501420975, 0.11381913, 0.0149143143, 1.15738099e-3, 3.82700455e-5)
 _ATANH = (2.0, 2 / 3, 2 / 5, 2 / 7, 2 / 9)
-_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 7))
+_SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 5))
+_COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(6))
 _TURNS_PER_RADIAN = 0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410  # 2**192 / (2 pi)
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.12194440e-4  # the first times any exponent is exact
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
@@ -117,26 +118,27 @@ def erf(x: Traced) -> Traced:
 @_in_float64("sin")
 def sin(x: Traced) -> Traced:
     """Within 3 units in the last place, however large the angle; next to a root, within 1e-14."""
-    return where(abs(x) < 1e-4, x, _wave(x, 0.0))
+    return where(abs(x) < 1e-4, x, _wave(x, 0))
 
 
 @_in_float64("cos")
 def cos(x: Traced) -> Traced:
     """Within 3 units in the last place, however large the angle; next to a root, within 1e-14."""
-    return _wave(x, 0.5)
+    return _wave(x, 1)
 
 
-def _wave(x: Traced, phase: float) -> Traced:
-    """sin(x + phase * pi)."""
+def _wave(x: Traced, phase: int) -> Traced:
+    """sin(x + phase * pi / 2)."""
     # In float64 a float32 times 29 bits of 1 / (2 pi) is exact, so whole turns drop out with no error.
     pieces = [math.ldexp((_TURNS_PER_RADIAN >> (192 - bits)) % 2**29, -bits) for bits in range(29, 146, 29)]
     wide = x.astype(FLOAT64)
     first, *others = (product - rint(product) for product in (wide * piece for piece in pieces))
-    half_turns = 2 * fma(wide, math.ldexp(_TURNS_PER_RADIAN % 2 ** (192 - 145), -192), sum(others, first))
-    count = rint(half_turns + phase)
-    angle = ((half_turns - (count - phase)) * math.pi).astype(FLOAT32)
-    sine = clip(fma(angle * angle * angle, _polynomial(angle * angle, _SINE), angle), -1.0, 1.0)
-    return where(count.astype(np.int32) & 1 == 1, -sine, sine)
+    quarters = 4 * fma(wide, math.ldexp(_TURNS_PER_RADIAN % 2 ** (192 - 145), -192), sum(others, first))
+    angle = ((quarters - rint(quarters)) * (math.pi / 2)).astype(FLOAT32)
+    quadrant, square = rint(quarters).astype(np.int32) + phase, angle * angle
+    sine = fma(angle * square, _polynomial(square, _SINE), angle)
+    size = where(quadrant & 1 == 0, sine, _polynomial(square, _COSINE))
+    return where(quadrant & 2 == 0, size, -size)
 
 
 def _odd_ratio(x: Traced, top: Sequence[float], bottom: Sequence[float]) -> Traced:

@@ -59,9 +59,8 @@ class LogSoftmax(Softmax):
     def reference(self, x: Array) -> Array:
         shifted = self.shifted(x)
         peaks = np.sum(shifted == 0, self.axis, keepdims=True)
-        return shifted - np.log1p(
-            np.where(shifted == 0, 0, np.exp(shifted)).sum(self.axis, keepdims=True) + (peaks - 1)
-        )
+        rest = np.where(shifted == 0, 0, np.exp(shifted)).sum(self.axis, keepdims=True)
+        return shifted - np.log1p(rest + (peaks - 1))
 
     def kernel(self, y: lang.Buffer, x: lang.Buffer) -> None:
         for row in lang.rows(x, [self.axis]):

@@ -1,10 +1,13 @@
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import opsmith
-from opsmith.ir.types import ALL_DTYPES
+from opsmith.formats.onnx.tensors import TensorReader
+from opsmith.ir.types import ALL_DTYPES, NARROW
 from tests.formats.models import Builder, load, normal
 
 WEIGHT = normal(2, 3)
@@ -34,6 +37,33 @@ def test_every_element_type(name, raw):
     tensor = numpy_helper.from_array(array, "w") if raw else helper.make_tensor("w", code, array.shape, array.ravel())
     data = load(holding(tensor)).outputs["w"].data
     assert (data.dtype, data.shape, data.tobytes()) == (array.dtype, array.shape, array.tobytes())
+
+
+@pytest.mark.parametrize("raw", [True, False], ids=["raw", "typed"])
+@pytest.mark.parametrize("count", [0, 1, 6, 7])
+@pytest.mark.parametrize("name", NARROW)
+def test_narrow_types_are_unpacked(name, count, raw):
+    array = np.array([1, 2, 3, 1, 4, 6, 2][:count], np.float32).astype(getattr(ml_dtypes, name))
+    code = helper.np_dtype_to_tensor_dtype(array.dtype)
+    tensor = numpy_helper.from_array(array, "w") if raw else helper.make_tensor("w", code, array.shape, array)
+    data = load(holding(tensor)).outputs["w"].data
+    assert (data.dtype, data.shape, data.tobytes()) == (array.dtype, array.shape, array.tobytes())
+
+
+def sparse(places):
+    values, indices = map(numpy_helper.from_array, (np.float32([5, 7]), np.int64(places)))
+    return TensorReader(Path("model.onnx")).sparse(helper.make_sparse_tensor(values, indices, [2, 3]))
+
+
+@pytest.mark.parametrize("places", [[1, 5], [[0, 1], [1, 2]]])
+def test_a_sparse_tensor(places):
+    assert sparse(places).tolist() == [[0, 5, 0], [0, 0, 7]]
+
+
+@pytest.mark.parametrize("places", [[1, 6], [-1, 2], [[0, 3], [1, 2]], [1], [[0], [1]]])
+def test_a_sparse_tensor_with_wrong_indices(places):
+    with pytest.raises(opsmith.Error, match="sparse float32"):
+        sparse(places)
 
 
 def test_any_byte_but_zero_is_true():
