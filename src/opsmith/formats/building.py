@@ -9,6 +9,7 @@ from opsmith.ir.graph import Value
 from opsmith.ir.types import FLOAT32, DType, is_float
 from opsmith.ops.arithmetic import Cast
 from opsmith.ops.functions import Pow, Reciprocal, Rsqrt, Sqrt
+from opsmith.ops.sizes import scalar_size
 from opsmith.ops.views import Reshape, Transpose
 
 _HIGHEST_MULTIPLIED = 4  # each product rounds, so higher powers of floats go through `Pow`
@@ -36,6 +37,10 @@ def scalar(x: Value, what: str) -> Value:
     if x.type.size != 1:
         raise Error(f"{what} must be one number, not {x.type}")
     return reshaped(x, ())
+
+
+def as_scalar(entry: Dim | Value) -> Value:
+    return entry if isinstance(entry, Value) else scalar_size(entry)
 
 
 def required(x: Value, truth: Dim, complaint: str) -> Value:

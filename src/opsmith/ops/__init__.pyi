@@ -369,6 +369,9 @@ def prelu(x: Any, slope: Any, *, out: Any = None) -> Any:
 def prod(x: Any, axes: int | Sequence[int] | None = None, keepdims: bool = False, *, out: Any = None) -> Any:
     """The product; 1 for no elements."""
 
+def random_uniform(key: Any, shape: int | Sequence[int | Expr], *, out: Any = None) -> Any:
+    """Float32 numbers spread evenly from 0 up to but not including 1. The same int64 `key` gives the same numbers."""
+
 def reciprocal(x: Any, *, out: Any = None) -> Any:
     """1 / x."""
 

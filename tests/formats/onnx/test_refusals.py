@@ -51,7 +51,6 @@ def test_nodes_are_not_blamed_for_what_an_unknown_operator_gives_them():
         (single("Dropout", X, np.float32(0.5), np.True_), "training mode"),
         (single("Cast", X, to=TensorProto.STRING), "element type string"),
         (single("Add", X, np.ones(1, np.complex64)), "element type complex64"),
-        (single("Squeeze", X, shape=("n", 2, 4, 4)), "free dimension"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -32,9 +32,9 @@ class ModelFile:
         return self._functions.get((call.domain, call.op_type, call.overload))
 
     def constant(self, tensor: onnx.TensorProto | onnx.SparseTensorProto, name: str) -> Value:
-        if isinstance(tensor, onnx.SparseTensorProto):
-            raise UnsupportedError("a sparse initializer")
         try:
+            if isinstance(tensor, onnx.SparseTensorProto):
+                return constant(self.tensors.sparse(tensor), name)
             return constant(self.tensors.array(tensor), name)
         except UnsupportedError:
             raise

@@ -79,6 +79,10 @@ def _value(attribute: AttributeProto, file: ModelFile) -> Any:
             return names.text(attribute.s)
         case AttributeProto.TENSOR:
             return file.tensors.array(attribute.t)
+        case AttributeProto.SPARSE_TENSOR:
+            return file.tensors.sparse(attribute.sparse_tensor)
+        case AttributeProto.TYPE_PROTO:
+            return attribute.tp
         case AttributeProto.INTS:
             return tuple(attribute.ints)
         case AttributeProto.FLOATS:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from opsmith.formats import shapes
+from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
@@ -19,6 +20,20 @@ def integers(node: SourceNode, name: str, position: int, *, required: bool = Fal
     """As `sizes`, for those that must be constant."""
     value = _input(node, name, position, required)
     return list(node.attribute(name, ())) if value is None else shapes.integers(value, name)
+
+
+def late(node: SourceNode, position: int) -> Value | None:
+    """An input that is a setting, if only the run will tell what it holds."""
+    value = node.optional(position)
+    if value is None or ((found := shapes.known(value)) is not None and not any(map(dims.symbols, found))):
+        return None
+    return value
+
+
+def entries(node: SourceNode, name: str, position: int, *, required: bool = False) -> list[Dim | Value]:
+    """As `sizes`, with an int64 scalar for each that comes from data, and so may be negative."""
+    value = _input(node, name, position, required)
+    return list(node.attribute(name, ())) if value is None else shapes.entries(value, name)
 
 
 def choice(node: SourceNode, name: str, options: Collection[str]) -> str:

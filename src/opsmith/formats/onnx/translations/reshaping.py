@@ -1,15 +1,21 @@
 """Operators that keep every element and change how they are arranged."""
 
-from opsmith.formats import shapes
-from opsmith.formats.building import reshaped, transposed
-from opsmith.formats.onnx.operands import choice, integers, with_rank
+import functools
+import operator
+
+from opsmith.formats import broadcasting, shapes
+from opsmith.formats.axes import Axes
+from opsmith.formats.building import as_scalar, required, reshaped, scalar, transposed
+from opsmith.formats.onnx.operands import choice, integers, late, with_rank
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value, constant
+from opsmith.ir.measures import measured
 from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import BOOL, normalize_axes
+from opsmith.ops.logic import Equal, Where
 from opsmith.ops.views import Expand
 
 
@@ -20,9 +26,14 @@ def identity(node: SourceNode) -> Value:
 
 @translates("onnx", "Dropout")
 def dropout(node: SourceNode) -> Results:
-    x, training = node.input(0), node.optional(2)
-    if training is not None and (training.data is None or training.data.any()):
-        raise UnsupportedError("training mode")
+    x, ratio, training = node.input(0), node.optional(1), node.optional(2)
+    if training is not None:
+        drops = scalar(training, "training_mode")
+        if ratio is not None and shapes.known(drops) != [0]:
+            drops = drops & (scalar(ratio, "ratio") > 0 if ratio.data is None else ratio.data.any())
+        if (is_training := shapes.size(drops)) == 1:
+            raise UnsupportedError("training mode")
+        x = required(x, 1 - is_training, "training mode is not supported")
     for name in "ratio", "seed":  # they only concern training
         node.attribute(name, None)
     return x, Expand(shape=x.shape)(constant((BOOL if node.version >= 10 else x.dtype).type(1)))
@@ -30,12 +41,22 @@ def dropout(node: SourceNode) -> Results:
 
 @translates("onnx", "Reshape")
 def reshape(node: SourceNode) -> Value:
-    x, shape = node.input(0), shapes.sizes(node.input(1), "a shape")
+    x, shape = node.input(0), shapes.entries(node.input(1), "a shape")
     if not node.attribute("allowzero", 0):
-        if 0 in shape[x.rank :]:
-            raise Error(f"a 0 in the shape {dims.show(shape)} copies a dimension that the input does not have")
-        shape = [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)]
-    return reshaped(x, shape)
+        if any(isinstance(size, int) and size == 0 for size in shape[x.rank :]):
+            raise Error("a 0 in the shape copies a dimension that the input does not have")
+        shape[: x.rank] = map(_unless_zero, shape, x.shape)
+    if any(isinstance(size, Value) for size in shape):
+        # With a -1 among them their product is negative, and that is the only case in which `rest` is used.
+        rest = as_scalar(x.type.size) / -functools.reduce(operator.mul, map(as_scalar, shape))
+        shape = [Where()(Equal()(size, -1), rest, size) if isinstance(size, Value) else size for size in shape]
+    return reshaped(x, (measured(size) if isinstance(size, Value) else size for size in shape))
+
+
+def _unless_zero(size: Dim | Value, otherwise: Dim) -> Dim | Value:
+    if isinstance(size, Value):
+        return Where()(Equal()(size, 0), otherwise, size)
+    return otherwise if size == 0 else size
 
 
 @translates("onnx", "Flatten")
@@ -48,9 +69,13 @@ def flatten(node: SourceNode) -> Value:
 @translates("onnx", "Squeeze")
 def squeeze(node: SourceNode) -> Value:
     x = node.input(0)
+    if (given := late(node, 1)) is not None:
+        return reshaped(x, Axes(given, x.rank).removed(x.shape))
     axes = normalize_axes(integers(node, "axes", 1), x.rank)
-    if not axes and any(isinstance(size, Expr) for size in x.shape):
-        raise shapes.DataDependentError("no axes on a tensor with a free dimension, which leaves its rank open")
+    for axis, size in enumerate(() if axes else x.shape):
+        if isinstance(size, Expr):
+            complaint = f"axis {axis} has size 1, so it changes the rank; fix the free dimensions when loading"
+            x = required(x, 1 - shapes.equal(size, 1), complaint)
     if wrong := [axis for axis in axes if isinstance(x.shape[axis], int) and x.shape[axis] != 1]:
         raise Error(f"axis {wrong[0]} has size {x.shape[wrong[0]]}, not 1")
     return reshaped(x, (size for axis, size in enumerate(x.shape) if (axis not in axes if axes else size != 1)))
@@ -58,8 +83,10 @@ def squeeze(node: SourceNode) -> Value:
 
 @translates("onnx", "Unsqueeze")
 def unsqueeze(node: SourceNode) -> Value:
-    x, axes = node.input(0), integers(node, "axes", 1, required=True)
-    shape = list(x.shape)
+    x = node.input(0)
+    if (given := late(node, 1)) is not None:
+        return reshaped(x, Axes(given, x.rank + shapes.length(given, "axes")).inserted(x.shape))
+    shape, axes = list(x.shape), integers(node, "axes", 1, required=True)
     for axis in sorted(normalize_axes(axes, x.rank + len(axes))):
         shape.insert(axis, 1)
     return reshaped(x, shape)
@@ -73,8 +100,18 @@ def transpose(node: SourceNode) -> Value:
 
 @translates("onnx", "Expand")
 def expand(node: SourceNode) -> Value:
-    x = node.input(0)
-    y: Value = Expand(shape=tuple(shapes.sizes(node.input(1), "a shape")))(x)
+    x, shape = node.input(0), shapes.entries(node.input(1), "a shape")
+    for axis, size in enumerate(shape, x.rank - len(shape)):
+        if isinstance(size, Value) and axis >= 0 and x.shape[axis] != 1:
+            shape[axis - x.rank] = Where()(Equal()(size, 1), x.shape[axis], size)
+    wanted = tuple(measured(size) if isinstance(size, Value) else size for size in shape)
+    common = broadcasting.common_shape(x.shape, wanted)
+    for size, result in zip(wanted[::-1], common[::-1], strict=False):
+        if size not in (1, result):
+            fits = dims.maximum(shapes.equal(size, result), shapes.equal(size, 1))
+            x = required(x, fits, f"shapes {dims.show(x.shape)} and {dims.show(wanted)} do not broadcast")
+    x = broadcasting.stretched(x, common)
+    y: Value = Expand(shape=common)(x)
     return x if y.shape == x.shape and y.node and not y.node.conditions else y
 
 

@@ -1,20 +1,28 @@
 """Operators that take a part of a tensor, or add a border to it."""
 
 import itertools
+from collections.abc import Sequence
 
-from opsmith.formats.building import reshaped, scalar
-from opsmith.formats.onnx.operands import choice, integers, sizes
+from opsmith.formats import shapes
+from opsmith.formats.axes import Axes
+from opsmith.formats.building import as_scalar, required, reshaped, scalar
+from opsmith.formats.onnx.operands import choice, entries, integers, late, sizes
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Results, Value, constant
 from opsmith.ir.layout import replaced
+from opsmith.ir.measures import measured
 from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode
-from opsmith.ir.types import normalize_axes
+from opsmith.ir.types import INT64, normalize_axes
+from opsmith.ops.arithmetic import Maximum, Minimum, Sign
+from opsmith.ops.concat import Concat
 from opsmith.ops.gather import Gather
 from opsmith.ops.indices import OUT_OF_RANGE
+from opsmith.ops.logic import Equal, Where
 from opsmith.ops.pad import Pad
+from opsmith.ops.sizes import Arange
 from opsmith.ops.views import Slice
 
 # Exporters write "to the end" as the largest int32 or int64, so a free axis is taken to be shorter than this.
@@ -23,12 +31,22 @@ _ENDLESS = 2**31 - 1
 
 @translates("onnx", "Slice")
 def slice_(node: SourceNode) -> Value:
-    x, starts, ends = node.input(0), sizes(node, "starts", 1, required=True), sizes(node, "ends", 2, required=True)
-    axes = normalize_axes(integers(node, "axes", 3) or range(len(starts)), x.rank)
-    steps = integers(node, "steps", 4) or [1] * len(starts)
-    if not len(starts) == len(ends) == len(axes) == len(steps):
+    x, starts, ends = node.input(0), entries(node, "starts", 1, required=True), entries(node, "ends", 2, required=True)
+    count, steps = len(starts), entries(node, "steps", 4) or [1] * len(starts)
+    if not count == len(ends) == len(steps) == len(entries(node, "axes", 3) or starts):
         raise Error("starts, ends, axes and steps must be equally long")
+    if (given := late(node, 3)) is not None:
+        chosen, axes = Axes(given, x.rank), tuple(range(x.rank))
+        starts, ends, steps = (
+            shapes.entries(chosen.spread(_vector(values), default), "a bound")
+            for values, default in ((starts, 0), (ends, 2**62), (steps, 1))
+        )
+    else:
+        axes = normalize_axes(integers(node, "axes", 3) or range(count), x.rank)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        if isinstance(start, Value) or isinstance(end, Value) or not isinstance(step, int):
+            x = _sliced_by_data(x, axis, *map(as_scalar, (start, end, step)))
+            continue
         size = x.shape[axis]
         if step < 0 and dims.typical(start) < 0 and start != -1:
             start = dims.maximum(start, -dims.maximum(size, 1))  # unlike in Python, it stops at the first element
@@ -77,15 +95,24 @@ def gather(node: SourceNode) -> Results:
 @translates("onnx", "Pad")
 def pad(node: SourceNode) -> Results:
     mode = choice(node, "mode", ("constant", "edge", "reflect", "wrap"))
-    x, flat, fill = node.input(0), sizes(node, "pads", 1, required=True), node.optional(2)
-    axes = normalize_axes(integers(node, "axes", 3) or range(x.rank), x.rank)
-    if len(flat) != 2 * len(axes):
-        raise Error(f"pads must be {2 * len(axes)} integers, not {dims.show(flat)}")
+    x, flat, fill = node.input(0), entries(node, "pads", 1, required=True), node.optional(2)
+    count = len(entries(node, "axes", 3)) or x.rank
+    if len(flat) != 2 * count:
+        raise Error(f"pads must be {2 * count} integers, but are {len(flat)}")
+    if (given := late(node, 3)) is not None:
+        chosen, axes = Axes(given, x.rank), tuple(range(x.rank))
+        ends = (chosen.spread(_vector(half), 0) for half in (flat[:count], flat[count:]))
+        flat = [entry for amounts in ends for entry in shapes.entries(amounts, "pads")]
+    else:
+        axes = normalize_axes(integers(node, "axes", 3) or range(x.rank), x.rank)
     if "value" in node.attributes:
         fill = constant(x.dtype.type(node.attribute("value")))
 
     pads: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     for axis, before, after in zip(axes, flat, flat[len(axes) :], strict=False):
+        if isinstance(before, Value) or isinstance(after, Value):
+            x, pads[axis] = _padded_by_data(x, axis, as_scalar(before), as_scalar(after))
+            continue
         size = x.shape[axis]
         conditions.require_at_least(before + size + after, 0, f"the pads cut more from axis {axis} than it has")
         # A free amount that looks positive is taken to be, and `Pad` checks that at run time.
@@ -98,6 +125,32 @@ def pad(node: SourceNode) -> Results:
         return x
     fills = [] if mode != "constant" or fill is None or fill.type.size == 0 else [scalar(fill, "the value to pad with")]
     return Pad(pads=tuple(pads), mode=mode)(x, *fills)  # type: ignore[arg-type]
+
+
+def _vector(scalars: Sequence[Dim | Value]) -> Value:
+    return Concat(axis=0)(*(as_scalar(entry).reshape(1) for entry in scalars))
+
+
+def _sliced_by_data(x: Value, axis: int, start: Value, end: Value, step: Value) -> Value:
+    size, backwards = as_scalar(x.shape[axis]), (step < 0).astype(INT64)
+    x = required(x, shapes.size(~Equal()(step, 0)), "a slice's step cannot be 0")
+
+    def within(position: Value, lowest: Value | int) -> Value:
+        return Minimum()(Maximum()(Where()(position < 0, position + size, position), lowest), size - backwards)
+
+    first, last, step = within(start, 0), within(end, -backwards), Minimum()(Maximum()(step, -size - 1), size + 1)
+    count = Maximum()((last - first + step - Sign()(step)) / step, 0)
+    return Gather(axis=axis)(x, Arange(length=measured(count))() * step + first)
+
+
+def _padded_by_data(x: Value, axis: int, before: Value, after: Value) -> tuple[Value, tuple[Dim, Dim]]:
+    """`x` with what negative pads cut gone, and the pads that are left."""
+    size = as_scalar(x.shape[axis])
+    first, last = Maximum()(-before, 0), Maximum()(-after, 0)
+    x = required(x, shapes.size(before + size + after >= 0), f"the pads cut more from axis {axis} than it has")
+    x = Slice(axis=axis, start=measured(first), stop=measured(Maximum()(size - last, 0)))(x)
+    before, after = before + first - Maximum()(last - size, 0), after + last - Maximum()(first - size, 0)
+    return x, (measured(Maximum()(before, 0)), measured(Maximum()(after, 0)))
 
 
 def _clamped(position: Dim, limit: int) -> Dim:
