@@ -55,6 +55,28 @@ def test_depthwise(rng, seed):
     assert kernel_kinds(graph) == ["depthwise"]
 
 
+@pytest.mark.seeds(2)
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs", "kernel"),
+    [
+        (1, 1, 1, "depthwise"),
+        (7, 1, 2, "depthwise"),
+        (11, 2, 1, "depthwise"),
+        (5, 3, 4, "depthwise"),
+        (1, 37, 1, "few_outputs"),
+        (1, 50, 3, "few_outputs"),
+    ],
+)
+def test_narrow_groups(rng, seed, groups, inputs, outputs, kernel):
+    rank = 1 + seed % 2
+    window, space, attributes = geometry(rng, rank)
+    x = normal(rng, 2, *space[:-1], space[-1] + 100, groups * inputs)
+    weight, bias = normal(rng, groups * outputs, *window, inputs), normal(rng, groups * outputs)
+    op, free = Conv(groups=groups, **{**attributes, "strides": (2,) * rank}), free_axes(rng, range(rank + 1))
+    graph = check(lambda x: with_epilogue(rng, op(x, weight, bias)), x, seed=seed, free=free)
+    assert kernel_kinds(graph, "avx2") == [kernel]
+
+
 @pytest.mark.seeds(20)
 def test_winograd_shapes(rng, seed):
     inputs, outputs = pick(rng, [32, 45, 64, 130]), pick(rng, [32, 50, 64, 130])

@@ -27,6 +27,13 @@ def test_pooling(rng, seed):
 
 
 @pytest.mark.seeds(4)
+@pytest.mark.parametrize("pool", [MaxPool, AveragePool])
+def test_planes_of_few_channels(rng, seed, pool):
+    op = pool(window=(2, 3), strides=(1, 1 + seed % 3), dilations=(1, 2), pads=[(1, 0), (2, 1)], ceil_mode=True)
+    check(lambda x: op(x.transpose(0, 2, 3, 1)), normal(rng, 2, 3, 4, 151), seed=seed, free=free_axes(rng, [0, 2, 3]))
+
+
+@pytest.mark.seeds(4)
 def test_nan_reaches_every_window_that_holds_it(rng, seed):
     x = normal(rng, 1, 9, 30, 5)
     x[rng.random(x.shape) < 0.05] = np.nan

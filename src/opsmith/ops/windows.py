@@ -1,10 +1,9 @@
 """What convolution and pooling share: a window that slides over the middle axes of (batch, *space, channels)."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.errors import Error
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import Array
-from opsmith.lang import Index, Span, Traced
+from opsmith.lang import Index
 from opsmith.lang.indices import Position
 
 
@@ -98,91 +97,3 @@ def shifted(
         paths = zip(axes, taps, space, strict=True)
         cells = [slice(t * a.dilation, t * a.dilation + count * a.stride, a.stride) for a, t, count in paths]
         yield taps, x[(slice(None), *cells)]
-
-
-_LONGEST_UNROLLED = 16  # taps along the last axis
-_MOST_BORDER_TILES = 4
-
-Accumulate = Callable[[Traced, Traced], Traced]
-
-
-def slide(
-    y: lang.Buffer,
-    x: lang.Buffer,
-    axes: Sequence[Axis],
-    start: Callable[[Span], Traced],
-    tap: Callable[[Sequence[Position], Span], Accumulate],
-    finish: Callable[[Traced, Sequence[Position]], Traced] = lambda total, _: total,
-) -> None:
-    """The kernel of a window that treats each channel by itself. Cells in the padding are skipped.
-
-    A total begins as `start(channels)`, takes in each cell through `tap(taps, channels)(total, cell)`, and is stored
-    as `finish(total, position)`. Neighbours along the last axis are computed together, and share their loads.
-    """
-    *outer_axes, last = axes
-    for batch, *outer in lang.grid(*y.shape[:-2]):
-        paths = list(zip(outer_axes, outer, strict=True))
-        ranges = [axis.taps_within(position, 0, axis.size) for axis, position in paths]
-        for first, count, offsets, guarded in _tiles(last, y.shape[-2]):
-            for channels in lang.spans(y.shape[-1]):
-                totals = [lang.var(start(channels)) for _ in range(count)]
-                looped = [] if offsets is not None else [last.taps_within(first, 0, last.size)]
-                for taps in lang.nested(*ranges, *looped):
-                    line = x.at(batch, *(axis.source(p, t) for (axis, p), t in zip(paths, taps, strict=False)))
-                    if offsets is None:
-                        totals[0].value = tap(taps, channels)(
-                            totals[0].value, line[last.source(first, taps[-1]), channels]
-                        )
-                        continue
-                    steps = [tap((*taps, number), channels) for number in range(last.taps)]
-                    for offset in offsets:
-                        source = last.source(lang.index(first), 0) + offset
-                        with lang.when(source.within(last.size)) if guarded else nullcontext():
-                            cell = line[source, channels]
-                            for neighbour, total in enumerate(totals):
-                                number, between = divmod(offset - neighbour * last.stride, last.dilation)
-                                if not between and 0 <= number < last.taps:
-                                    total.value = steps[number](total.value, cell)
-                for neighbour, total in enumerate(totals):
-                    position = (*outer, lang.index(first) + neighbour)
-                    with lang.when(position[-1] < y.shape[-2]) if guarded and neighbour else nullcontext():
-                        y[(batch, *position, channels)] = finish(total.value, position)
-
-
-class _Tile(NamedTuple):
-    """A run of outputs."""
-
-    first: Position
-    length: int
-    offsets: list[int] | None  # of the cells that it reads; None if the taps are a loop
-    guarded: bool = False  # each of its cells and outputs may lie outside
-
-
-def _tiles(axis: Axis, count: Dim) -> Iterator[_Tile]:
-    if axis.taps > _LONGEST_UNROLLED:
-        yield from (_Tile(position, 1, None) for position in lang.loop(count))
-        return
-
-    def offsets(width: int) -> list[int]:
-        return sorted({n * axis.stride + t * axis.dilation for n in range(width) for t in range(axis.taps)})
-
-    width = 8
-    low = dims.minimum(dims.ceil_divide(axis.before, axis.stride), count)
-    high = dims.minimum((axis.before + axis.size - axis.reach) // axis.stride + 1, count)
-    if isinstance(count, int) and isinstance(low, int) and isinstance(high, int) and isinstance(axis.size, int):
-        width = -(-count // -(-count // width))
-        inside = [first for first in range(0, count, width) if low <= first <= high - width]
-        border = [first for first in range(0, count, width) if not low <= first <= high - width]
-        if len(border) <= _MOST_BORDER_TILES:
-            for first in sorted(border + inside[:1]):
-                length = min(width, count - first)
-                cells = [n for n in offsets(length) if 0 <= axis.source(first, 0) + n < axis.size]
-                starts = [first] if first in border else lang.loop(first, inside[-1] + 1, width)
-                yield from (_Tile(start, length, cells) for start in starts)
-            return
-    for start in lang.loop(0, count, width):
-        is_inside = (start >= low) & (start + width <= high)
-        with lang.when(is_inside):
-            yield _Tile(start, width, offsets(width))
-        with lang.when(~is_inside):
-            yield _Tile(start, width, offsets(width), guarded=True)

@@ -1,5 +1,14 @@
 """Kernels tuned for processors. Where several apply to a node, the one imported last is used."""
 
-from opsmith.backends.cpu.kernels import attention, conv, depthwise, matmul, plain_conv, winograd, winograd_line
+from opsmith.backends.cpu.kernels import (
+    attention,
+    conv,
+    depthwise,
+    few_outputs,
+    matmul,
+    plain_conv,
+    winograd,
+    winograd_line,
+)
 
-__all__ = ["attention", "conv", "depthwise", "matmul", "plain_conv", "winograd", "winograd_line"]
+__all__ = ["attention", "conv", "depthwise", "few_outputs", "matmul", "plain_conv", "winograd", "winograd_line"]
