@@ -26,6 +26,18 @@ def arange(length: int | Expr, *, out: Any = None) -> Any:
 def argmax(x: Any, axis: int = 0, keepdims: bool = True, select_last_index: bool = False, *, out: Any = None) -> Any:
     """The position of the largest element along one axis."""
 
+def argmax_pool(
+    x: Any,
+    window: int | Sequence[int],
+    strides: int | Sequence[int] = (),
+    dilations: int | Sequence[int] = (),
+    pads: Sequence[Sequence[int | Expr]] = (),
+    ceil_mode: bool = False,
+    *,
+    out: Any = None,
+) -> Any:
+    """Where `max_pool` finds each value, first if it is repeated: the cell's number in its plane, or -1 for none."""
+
 def argmin(x: Any, axis: int = 0, keepdims: bool = True, select_last_index: bool = False, *, out: Any = None) -> Any:
     """The position of the smallest element along one axis."""
 
@@ -162,6 +174,20 @@ def cumsum(x: Any, axis: int = 0, exclusive: bool = False, reverse: bool = False
 
 def det(x: Any, *, out: Any = None) -> Any:
     """The determinant of each square matrix on the last two axes."""
+
+def dft(
+    x: Any,
+    length: int | Expr,
+    axis: int = -2,
+    inverse: bool = False,
+    onesided: bool = False,
+    *,
+    out: Any = None,
+) -> Any:
+    """The discrete Fourier transform along `axis`, of a signal cut or padded with zeros to `length`.
+
+    With `onesided`, the signal is real and its spectrum has only the first `length // 2 + 1` entries.
+    """
 
 def div(a: Any, b: Any, *, out: Any = None) -> Any:
     """a / b. Integers round towards zero, and give 0 for a zero divisor."""
@@ -390,17 +416,27 @@ def reshape(x: Any, shape: int | Sequence[int | Expr], *, out: Any = None) -> An
 
 def resize(
     x: Any,
+    factors: Any = None,
+    region: Any = None,
+    *,
     shape: int | Sequence[int | Expr],
     scales: float | Sequence[float] = (),
     mode: Literal['nearest', 'linear', 'cubic'] = 'nearest',
-    coordinates: Literal['half_pixel', 'half_pixel_symmetric', 'pytorch_half_pixel', 'align_corners', 'asymmetric'] = 'half_pixel',  # noqa: E501
+    coordinates: Literal['half_pixel', 'half_pixel_symmetric', 'pytorch_half_pixel', 'tf_half_pixel_for_nn', 'align_corners', 'asymmetric'] = 'half_pixel',  # noqa: E501
     rounding: Literal['round_prefer_floor', 'round_prefer_ceil', 'floor', 'ceil'] = 'round_prefer_floor',
     cubic_coefficient: float = -0.75,
     exclude_outside: bool = False,
-    *,
+    antialias: bool = False,
+    axes: int | Sequence[int] = (),
+    fill: float = 0.0,
     out: Any = None,
 ) -> Any:
-    """Resize to `shape`. `scales` place the samples where they are not exactly the ratios of the sizes."""
+    """Resize to `shape`. `scales` place the samples where they are not exactly the ratios of the sizes.
+
+    Float32 inputs may place them along `axes` instead. `factors` has a scale for each. `region` has a row of starts
+    and a row of ends, from 0 to 1, for the first and the last sample; samples outside the input are then `fill`.
+    With `antialias`, the filter widens along the axes that shrink.
+    """
 
 def right_shift(x: Any, count: Any, *, out: Any = None) -> Any:
     """x >> count, keeping the sign. A negative count, or one past the width, leaves only the sign."""

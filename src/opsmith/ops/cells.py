@@ -9,7 +9,7 @@ import numpy as np
 
 from opsmith import lang
 from opsmith.ir.dims import Dim, ceil_divide
-from opsmith.ir.types import FLOAT32, Array, DType
+from opsmith.ir.types import Array, working_type
 from opsmith.lang import Buffer, Index, Span, Traced
 
 ActivationName: TypeAlias = Literal[
@@ -53,10 +53,6 @@ def activated(activation: Activation, x: Any, bound: float | None = None) -> Any
     return _FORMULAS[name](xp, x if bound is None else xp.clip(x, -bound, bound), alpha, beta)
 
 
-def computed(dtype: DType) -> DType:
-    return FLOAT32 if dtype.itemsize < 4 else dtype
-
-
 def tile_rows() -> int:
     """How many states share each load of the weights."""
     return min(lang.target().registers // _PANEL_VECTORS - 1, 6)
@@ -72,7 +68,7 @@ class Weights:
         if weight.is_constant:
             self.panels = lang.packed(weight, shape, functools.partial(_fill, slice(first, first + count)))
             return
-        self.panels = lang.scratch(shape, computed(weight.dtype))
+        self.panels = lang.scratch(shape, working_type(weight.dtype))
         for direction, panel in lang.grid(*shape[:2]):
             for unit in lang.loop(units):
                 for columns in lang.spans(count, part=(panel, self.width)):

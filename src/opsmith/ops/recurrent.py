@@ -17,9 +17,9 @@ from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import INTEGERS, Array, TensorType, common_dtype, widened
+from opsmith.ir.types import INTEGERS, Array, TensorType, common_dtype, widened, working_type
 from opsmith.lang import Buffer, Index, Span, Traced
-from opsmith.ops.cells import Activation, Step, Weights, activated, computed, tile_rows
+from opsmith.ops.cells import Activation, Step, Weights, activated, tile_rows
 
 _BAD_LENGTH = "a sequence's length is negative, or more than the number of steps"
 _LENGTHS = np.array([2, 0, 3], np.int32)
@@ -80,7 +80,7 @@ class Recurrent(Operator, register=False):
         step: Callable[[Step], None],
     ) -> None:
         """The kernel. A task takes some rows of the batch through every step of one direction."""
-        (y, *finals), dtype = outputs, computed(x.dtype)
+        (y, *finals), dtype = outputs, working_type(x.dtype)
         time, batch, directions, units = y.shape
         height = 2 * tile_rows()
         for direction, block in lang.grid(directions, dims.ceil_divide(batch, height)):

@@ -21,14 +21,14 @@ def refusals(model):
 def test_everything_is_listed_at_once_even_behind_an_unknown_operator():
     b = Builder()
     x = b.Relu(b.Unheard(b.input(X), name="first"))
-    x = b.Resize(x, None, SCALES, mode="linear", antialias=1, name="shrink")
+    x = b.Resize(x, None, SCALES, mode="lanczos", name="shrink")
     x = b.Fancy(b.Unheard(x, name="second"), domain="com.example")
-    b.MaxPool(x, kernel_shape=[2, 2], outputs=2, name="pool")
+    b.Relu(x, slope=1.0, name="leaky")
     assert refusals(b) == [
         "Unheard: 'first', 'second'",
-        "Resize with antialias=1: 'shrink'",
+        "Resize with mode='lanczos': 'shrink'",
         "com.example.Fancy: 'fancy4'",
-        "MaxPool with output 1: 'pool'",
+        "Relu with attribute 'slope': 'leaky'",
     ]
 
 
@@ -46,7 +46,7 @@ def test_nodes_are_not_blamed_for_what_an_unknown_operator_gives_them():
         (single("MaxPool", X, opset=8, kernel_shape=[2, 2], ceil_mode=1), "attribute 'ceil_mode'"),
         (single("Conv", X, normal(1, 2, 1, 1), auto_pad="SAME"), "auto_pad='SAME'"),
         (single("Pad", X, ints(*[1] * 8), mode="mirror"), "mode='mirror'"),
-        (single("Resize", X, None, SCALES, coordinate_transformation_mode="tf_crop_and_resize"), "tf_crop_and_resize"),
+        (single("Resize", X, None, SCALES, coordinate_transformation_mode="corners"), "corners"),
         (single("BatchNormalization", X, *[normal(2)] * 4, opset=9, outputs=5), "training mode"),
         (single("Dropout", X, np.float32(0.5), np.True_), "training mode"),
         (single("Cast", X, to=TensorProto.STRING), "element type string"),

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.formats.models import check, floats, load, normal, single
+import opsmith
+from tests.formats.models import BOTH, Builder, check, compiled, floats, load, normal, single
 
 IMAGE = normal(2, 4, 9, 8)
 FREE = ("n", 4, "h", "w")
@@ -100,3 +101,38 @@ def test_indices_that_nothing_reads_are_no_obstacle():
 @pytest.mark.parametrize("kind", ["GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool"])
 def test_global_pooling(kind):
     check(single(kind, IMAGE, shape=FREE), feeds=OTHER_SIZES)
+
+
+@pytest.mark.parametrize("storage_order", [0, 1])
+def test_max_pool_indices(storage_order):
+    attributes = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 1], "storage_order": storage_order}
+    check(single("MaxPool", IMAGE.round(), shape=FREE, outputs=2, **attributes), feeds=OTHER_SIZES)
+
+
+def test_max_unpool_puts_the_maxima_back():
+    builder, attributes = Builder(), {"kernel_shape": [2, 2], "strides": [2, 2]}
+    builder.MaxUnpool(*builder.MaxPool(builder.input(IMAGE[:, :, :8], FREE), outputs=2, **attributes), **attributes)
+    check(builder, feeds=[[normal(1, 4, 2, 6)]])
+
+
+@pytest.mark.parametrize("backend", BOTH)
+@pytest.mark.parametrize("index", [-1, 2])
+def test_max_unpool_checks_its_indices(backend, index):
+    builder = Builder()
+    builder.MaxUnpool(floats(1).reshape(1, 1, 1), builder.input(np.full((1, 1, 1), index)), kernel_shape=[2])
+    with pytest.raises(opsmith.Error, match="out of range"):
+        compiled(load(builder), backend).run(builder.feed)
+
+
+@pytest.mark.parametrize(
+    "attributes", [{}, {"p": 3, "pads": [1, 0, 0, 1], "dilations": [1, 2]}, {"p": 1, "strides": [2, 3], "ceil_mode": 1}]
+)
+def test_lp_pool(attributes):
+    check(single("LpPool", IMAGE, shape=FREE, kernel_shape=[2, 3], **attributes), feeds=OTHER_SIZES)
+
+
+def test_an_average_that_the_standard_leaves_open_is_refused():
+    attributes = {"kernel_shape": [2], "dilations": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
+    check(single("AveragePool", normal(1, 1, 7), **attributes))
+    with pytest.raises(opsmith.Error, match="past the padding"):
+        load(single("AveragePool", normal(1, 1, 8), **attributes))

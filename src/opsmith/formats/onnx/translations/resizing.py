@@ -1,81 +1,87 @@
 """Resize, and Upsample, which it replaced."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+import typing
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from opsmith.formats import shapes
+from opsmith.formats.building import cast, reshaped
 from opsmith.formats.onnx.operands import choice
 from opsmith.formats.ratios import Ratio
+from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
-from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value, constant
+from opsmith.ir.measures import measured
 from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode
-from opsmith.ir.types import normalize_axes
-from opsmith.ops.resize import Resize
+from opsmith.ir.types import FLOAT32, FLOAT64, INT64, normalize_axes
+from opsmith.ops.activations import Clip
+from opsmith.ops.arithmetic import Maximum, Minimum
+from opsmith.ops.functions import Floor, Round
+from opsmith.ops.gather import Gather
+from opsmith.ops.reduce import Max, Min
+from opsmith.ops.resize import Coordinates, Resize
+from opsmith.ops.sizes import Sizes
+from opsmith.ops.views import Expand
 
-_COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
-# tf_half_pixel_for_nn samples half a cell further on than half_pixel, which another rounding makes up for.
-_HALF_A_CELL_ON = {"floor": "round_prefer_ceil", "round_prefer_floor": "ceil"}
 
 
 @translates("onnx", "Resize", "Upsample")
 def resize(node: SourceNode) -> Value:
     if node.kind == "Upsample" or node.version < 11:
         return _before_opset_11(node)
-    x, sampling = node.input(0), _sampling(node)
+    x = node.input(0)
+    coordinates = choice(node, "coordinate_transformation_mode", (*typing.get_args(Coordinates), "tf_crop_and_resize"))
+    sampling = {
+        "mode": choice(node, "mode", ("nearest", "linear", "cubic")),
+        "rounding": choice(node, "nearest_mode", _ROUNDINGS),
+        "cubic_coefficient": node.attribute("cubic_coeff_a", -0.75),
+        "exclude_outside": node.attribute("exclude_outside", 0),
+        "antialias": node.attribute("antialias", 0),
+        "fill": node.attribute("extrapolation_value", 0.0),
+    }
     policy = choice(node, "keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"))
     axes = normalize_axes(node.attribute("axes", range(x.rank)), x.rank)
     scales, sizes = (None if value is None or value.type.size == 0 else value for value in map(node.optional, (2, 3)))
     if scales is not None and sizes is None:
-        return _scaled(x, _by_axis(axes, shapes.ratios(scales, "scales"), "scales"), sampling)
-    if sizes is None or scales is not None:
+        target = _scaled(x, axes, scales)
+    elif sizes is not None and scales is None:
+        target = _sized(x, _by_axis(axes, shapes.sizes(sizes, "sizes"), "sizes"), policy)
+    else:
         raise Error("exactly one of scales and sizes must be given")
-    wanted = _by_axis(axes, shapes.sizes(sizes, "sizes"), "sizes")
-    if policy == "stretch":
-        return _resized(x, [wanted.get(axis, size) for axis, size in enumerate(x.shape)], [], sampling)
-    ratios = [Ratio(size) / Ratio(x.shape[axis]) for axis, size in wanted.items()]
-    if not all(ratio.is_constant for ratio in ratios):
-        raise shapes.DataDependentError(f"keep_aspect_ratio_policy={policy!r} on a free dimension")
-    scale = (min if policy == "not_larger" else max)(ratios, key=float)
-    shape = [(scale * Ratio(n) + Ratio(1, 2)).floor() if axis in axes else n for axis, n in enumerate(x.shape)]
-    return _resized(x, shape, [float(scale) if axis in axes else 1.0 for axis in range(x.rank)], sampling)
+    if coordinates == "tf_crop_and_resize":
+        return _resized(x, _cropped(x, target, node.input(1)), sampling)
+    return _resized(x, target, {**sampling, "coordinates": coordinates})
+
+
+class _Target(typing.NamedTuple):
+    sizes: dict[int, Dim]  # by axis
+    scales: Sequence[float] | Value = ()  # for the same axes; none where they are the ratios of the sizes
+    region: Value | None = None
 
 
 def _before_opset_11(node: SourceNode) -> Value:
     x, mode = node.input(0), choice(node, "mode", ("nearest", "linear", "bilinear")).removeprefix("bi")
-    given = constant(np.array(node.attribute("scales"), np.float32)) if "scales" in node.attributes else node.input(1)
-    scales = _by_axis(range(x.rank), shapes.ratios(given, "scales"), "scales")
-    sampling = {"mode": mode, "coordinates": "asymmetric", "rounding": "floor"}
+    scales = constant(np.array(node.attribute("scales"), np.float32)) if "scales" in node.attributes else node.input(1)
+    target, sampling = _scaled(x, range(x.rank), scales), {"mode": mode, "coordinates": "asymmetric"}
     if mode == "nearest" and node.kind == "Resize":
-        if not all(scale.is_constant for scale in scales.values()):
-            raise shapes.DataDependentError("opset 10's nearest mode and scales computed from a free dimension")
         # The nearest cell is found by rounding up along axes that shrink, and down along the others.
-        shrinking = {axis: scales.pop(axis) for axis in range(x.rank) if float(scales[axis]) < 1}
-        x = _scaled(x, shrinking, {**sampling, "rounding": "ceil"})
-    return _scaled(x, scales, sampling)
-
-
-def _sampling(node: SourceNode) -> dict[str, Any]:
-    mode, rounding = choice(node, "mode", ("nearest", "linear", "cubic")), choice(node, "nearest_mode", _ROUNDINGS)
-    shifted = ["tf_half_pixel_for_nn"] if mode == "nearest" and rounding in _HALF_A_CELL_ON else []
-    coordinates = choice(node, "coordinate_transformation_mode", (*_COORDINATES, *shifted))
-    if coordinates in shifted:
-        coordinates, rounding = "half_pixel", _HALF_A_CELL_ON[rounding]
-    if node.attribute("antialias", 0) and mode != "nearest":
-        raise UnsupportedError("antialias=1")
-    node.attribute("extrapolation_value", None)  # like the input `roi`, it only concerns tf_crop_and_resize
-    return {
-        "mode": mode,
-        "coordinates": coordinates,
-        "rounding": rounding,
-        "cubic_coefficient": node.attribute("cubic_coeff_a", -0.75),
-        "exclude_outside": node.attribute("exclude_outside", 0),
-    }
+        smaller = {axis: dims.minimum(size, x.shape[axis]) for axis, size in target.sizes.items()}
+        if isinstance(target.scales, Value):
+            shrinking, growing = Minimum()(target.scales, 1), Maximum()(target.scales, 1)
+        else:
+            shrinking, growing = ([limit(scale, 1) for scale in target.scales] for limit in (min, max))
+            for axis, scale in enumerate(target.scales):
+                smaller[axis] = target.sizes[axis] if scale < 1 else x.shape[axis]
+        x = _resized(x, _Target(smaller, shrinking), {**sampling, "rounding": "ceil"})
+        target = target._replace(scales=growing)
+    return _resized(x, target, {**sampling, "rounding": "floor"})
 
 
 def _by_axis(axes: Sequence[int], values: Sequence[Any], name: str) -> dict[int, Any]:
@@ -84,17 +90,63 @@ def _by_axis(axes: Sequence[int], values: Sequence[Any], name: str) -> dict[int,
     return dict(zip(axes, values, strict=True))
 
 
-def _scaled(x: Value, by_axis: dict[int, Ratio], sampling: dict[str, Any]) -> Value:
-    scales = [by_axis.get(axis, Ratio(1)) for axis in range(x.rank)]
-    shape = [_scaled_size(size, scale) for size, scale in zip(x.shape, scales, strict=True)]
-    if all(scale.is_constant for scale in scales):
-        if not all(float(scale) > 0 for scale in scales):
-            raise Error(f"scales must be positive, not {[float(scale) for scale in scales]}")
-        return _resized(x, shape, [float(np.float32(scale)) for scale in scales], sampling)
-    # Old exporters state a size as the scale `size / shape`.
-    if any(new * s.denominator != old * s.numerator for old, new, s in zip(x.shape, shape, scales, strict=True)):
-        raise UnsupportedError("scales computed from a free dimension")
-    return _resized(x, shape, [], sampling)
+def _scaled(x: Value, axes: Sequence[int], given: Value) -> _Target:
+    with contextlib.suppress(shapes.DataDependentError):
+        scales = _by_axis(axes, shapes.ratios(given, "scales"), "scales")
+        sizes = {axis: _scaled_size(x.shape[axis], scale) for axis, scale in scales.items()}
+        if all(scale.is_constant for scale in scales.values()):
+            numbers = [float(np.float32(scale)) for scale in scales.values()]
+            if not all(number > 0 for number in numbers):
+                raise Error(f"scales must be positive, not {numbers}")
+            return _Target(sizes, numbers)
+        # Old exporters state a size as the scale `size / shape`.
+        if all(sizes[axis] * s.denominator == x.shape[axis] * s.numerator for axis, s in scales.items()):
+            return _Target(sizes)
+    factors = _vector(given, len(axes), "scales")
+    return _measured(axes, _real(x.shape[axis] for axis in axes) * factors, factors)
+
+
+def _sized(x: Value, sizes: dict[int, Dim], policy: str) -> _Target:
+    if policy == "stretch":
+        return _Target(sizes)
+    ratios = [Ratio(size) / Ratio(x.shape[axis]) for axis, size in sizes.items()]
+    if all(ratio.is_constant for ratio in ratios):
+        scale = (min if policy == "not_larger" else max)(ratios, key=float)
+        rounded = {axis: (scale * Ratio(x.shape[axis]) + Ratio(1, 2)).floor() for axis in sizes}
+        return _Target(rounded, [float(scale)] * len(sizes))
+    old = _real(x.shape[axis] for axis in sizes)
+    factor = (Min if policy == "not_larger" else Max)()(_real(sizes.values()) / old)
+    return _measured(list(sizes), old * factor + 0.5, Expand(shape=old.shape)(factor))
+
+
+def _measured(axes: Sequence[int], sizes: Value, factors: Value) -> _Target:
+    whole = cast(Floor()(sizes), INT64)
+    return _Target({axis: measured(whole[number]) for number, axis in enumerate(axes)}, factors)
+
+
+def _cropped(x: Value, target: _Target, roi: Value) -> _Target:
+    sizes, scales = target.sizes, target.scales
+    region = reshaped(_vector(roi, 2 * len(sizes), "roi"), (2, len(sizes)))
+    if not isinstance(scales, Value):
+        ratios = _real(sizes.values()) / _real(x.shape[axis] for axis in sizes)
+        scales = constant(np.array(scales, FLOAT32)) if scales else ratios
+    if roi.data is None:
+        return _Target(sizes, scales, region)
+    is_whole = (roi.data.reshape(2, -1).T == (0, 1)).all(1)
+    kept = {n: axis for n, axis in enumerate(sizes) if not is_whole[n] or sizes[axis] != x.shape[axis]}
+    picks = np.array(list(kept), INT64)
+    return _Target(
+        {axis: sizes[axis] for axis in kept.values()}, Gather()(scales, picks), Gather(axis=1)(region, picks)
+    )
+
+
+def _vector(value: Value, length: int, name: str) -> Value:
+    conditions.require_equal(value.type.size, length, f"{name} must have {length} values, but is {value.type}")
+    return cast(reshaped(value, (length,)), FLOAT32)
+
+
+def _real(sizes: Iterable[Dim]) -> Value:
+    return cast(Sizes(values=tuple(sizes))(), FLOAT32)
 
 
 def _scaled_size(size: Dim, scale: Ratio) -> Dim:
@@ -103,7 +155,17 @@ def _scaled_size(size: Dim, scale: Ratio) -> Dim:
     return (Ratio(size) * scale).floor()
 
 
-def _resized(x: Value, shape: Sequence[Dim], scales: Sequence[float], sampling: dict[str, Any]) -> Value:
-    if tuple(shape) == x.shape and all(scale == 1 for scale in scales):
+def _resized(x: Value, target: _Target, sampling: dict[str, Any]) -> Value:
+    op = Resize(shape=tuple(target.sizes.get(axis, size) for axis, size in enumerate(x.shape)), **sampling)
+    inputs = [value for value in (target.scales, target.region) if isinstance(value, Value)]
+    if isinstance(target.scales, Value):
+        op = op.replace(axes=tuple(target.sizes))
+    elif target.scales:
+        by_axis = dict(zip(target.sizes, target.scales, strict=True))
+        op = op.replace(scales=[by_axis.get(axis, 1) for axis in range(x.rank)])
+    if op.shape == x.shape and not op.axes and all(scale == 1 for scale in op.scales):
         return x
-    return Resize(shape=tuple(shape), scales=tuple(scales), **sampling)(x)
+    if op.mode == "nearest" or x.dtype.kind not in "iu":
+        return typing.cast(Value, op(x, *inputs))
+    y, limits = op(cast(x, FLOAT32 if x.dtype.itemsize < 4 else FLOAT64), *inputs), np.iinfo(x.dtype)
+    return cast(Clip(low=limits.min, high=limits.max)(Round()(y)), x.dtype)

@@ -1,18 +1,27 @@
 """Convolution and pooling. ONNX has the channels first, and our operators have them last."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from opsmith.formats.building import channels_first, channels_last, reshaped, transposed
+import numpy as np
+
+from opsmith.formats import shapes
+from opsmith.formats.building import cast, channels_first, channels_last, power, reshaped, transposed, widened
 from opsmith.formats.onnx.operands import choice, with_rank
-from opsmith.ir import dims
+from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
-from opsmith.ir.errors import Error
-from opsmith.ir.graph import Value
+from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.graph import Value, constant
 from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode
 from opsmith.ops.conv import Conv, ConvTranspose
-from opsmith.ops.pool import AveragePool, MaxPool
+from opsmith.ops.gather import Gather
+from opsmith.ops.logic import Where
+from opsmith.ops.pool import ArgMaxPool, AveragePool, MaxPool
+from opsmith.ops.scatter import ScatterElements
+from opsmith.ops.sizes import Arange
+from opsmith.ops.views import Expand
 
 
 @translates("onnx", "Conv")
@@ -55,15 +64,59 @@ def conv_transpose(node: SourceNode) -> Value:
 
 
 @translates("onnx", "MaxPool")
-def max_pool(node: SourceNode) -> Value:
-    node.attribute("storage_order", 0)  # it only concerns the indices, which are not given
-    return channels_first(MaxPool(**_pool_attributes(node))(channels_last(node.input(0))))
+def max_pool(node: SourceNode) -> list[Value]:
+    x, attributes, column_major = node.input(0), _pool_attributes(node), node.attribute("storage_order", 0)
+    y = channels_first(MaxPool(**attributes)(channels_last(x)))
+    if node.output_count == 1:
+        return [y]
+    cells = channels_first(ArgMaxPool(**attributes)(channels_last(x)))
+    if column_major:
+        numbers = reshaped(Arange(length=dims.product(x.shape[2:]))(), x.shape[:1:-1]).T
+        cells = Gather()(reshaped(numbers, (numbers.type.size,)), cells)
+    planes = reshaped(Arange(length=dims.product(x.shape[:2]))(), (*x.shape[:2], *[1] * (x.rank - 2)))
+    return [y, cells + planes * dims.product(x.shape[2:])]
+
+
+@translates("onnx", "MaxUnpool")
+def max_unpool(node: SourceNode) -> Value:
+    x, indices, taps = with_rank(node, 0, 3), node.input(1), _kernel_shape(node)
+    window = _Window(node, taps)
+    paths = zip(x.shape[2:], window.strides, taps, window.pads, strict=True)
+    shape = [*x.shape[:2], *((size - 1) * stride + count - sum(pads) for size, stride, count, pads in paths)]
+    if (given := node.optional(2)) is not None:
+        shape = shapes.sizes(given, "output_shape")
+    if len(shape) != x.rank or indices.rank != x.rank:
+        raise Error(f"the indices and output_shape must have the {x.rank} dimensions of the input")
+    for size, other in zip(x.shape, indices.shape, strict=True):
+        conditions.require_equal(size, other, "the indices must have the shape of the input")
+    zeros = Expand(shape=(dims.product(shape),))(constant(np.zeros((), x.dtype)))
+    indices = Where()(indices < 0, zeros.shape[0], indices)  # these do not count from the end
+    return reshaped(ScatterElements()(zeros, *(reshaped(v, (x.type.size,)) for v in (indices, x))), shape)
 
 
 @translates("onnx", "AveragePool")
 def average_pool(node: SourceNode) -> Value:
     op = AveragePool(count_include_pad=node.attribute("count_include_pad", 0), **_pool_attributes(node))
-    return channels_first(op(channels_last(node.input(0))))
+    x = channels_last(node.input(0))
+    if op.count_include_pad and op.ceil_mode:
+        for axis in op.window_axes(x.shape, op.window):
+            # The official tests count the cells that such a window has beyond the padding; ONNX Runtime does not.
+            if axis.dilation > 1 and axis.stride > 1 and axis.count(ceil_mode=True) != axis.count():
+                raise UnsupportedError("count_include_pad=1 and a dilated window that ceil_mode takes past the padding")
+    return channels_first(op(x))
+
+
+@translates("onnx", "LpPool")
+def lp_pool(node: SourceNode) -> Value:
+    op, p = AveragePool(count_include_pad=True, **_pool_attributes(node)), node.attribute("p", 2)
+    if p < 1:
+        raise Error(f"p must be at least 1, not {p}")
+    x = channels_last(widened(node.input(0)))
+    if op.ceil_mode:  # pad the last window to its end, so that every mean is over the same count
+        axes = op.window_axes(x.shape, op.window)
+        pads = [(a.before, dims.maximum(a.source(a.count(True) - 1, 0) + a.reach - a.size, 0)) for a in axes]
+        op = op.replace(pads=pads, ceil_mode=False)
+    return cast(channels_first(power(op(power(abs(x), p)) * math.prod(op.window), 1 / p)), node.input(0).dtype)
 
 
 def _convolution_inputs(node: SourceNode) -> tuple[Value, Value]:
@@ -76,10 +129,15 @@ def _convolution_inputs(node: SourceNode) -> tuple[Value, Value]:
     return x, weight
 
 
+def _kernel_shape(node: SourceNode) -> tuple[int, ...]:
+    count, taps = with_rank(node, 0, 3).rank - 2, tuple(node.attribute("kernel_shape"))
+    if len(taps) != count:
+        raise Error(f"kernel_shape must have {count} sizes, but is {list(taps)}")
+    return taps
+
+
 def _pool_attributes(node: SourceNode) -> dict[str, Any]:
-    x, taps = with_rank(node, 0, 3), node.attribute("kernel_shape")
-    if len(taps) != x.rank - 2:
-        raise Error(f"kernel_shape must have {x.rank - 2} sizes, but is {list(taps)}")
+    x, taps = node.input(0), _kernel_shape(node)
     window = _Window(node, taps)
     ceil_mode = node.attribute("ceil_mode", 0) and window.auto_pad == "NOTSET"  # otherwise auto_pad sets the size
     return {"window": taps, "ceil_mode": ceil_mode, **window.attributes(x)}
