@@ -1,7 +1,7 @@
 """Questions that patterns ask of values, and reshaping that leaves nothing in their way."""
 
 from opsmith.ir.dims import Shape
-from opsmith.ir.graph import Node, Value
+from opsmith.ir.graph import Node, Value, constant
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import FLOAT32, unbroadcast
 from opsmith.ops.arithmetic import Div, Mul
@@ -35,5 +35,7 @@ def scaling(node: Node) -> tuple[Value, float] | None:
 
 def reshaped(x: Value, shape: Shape) -> Value:
     """One reshape in place of two, which may spare a copy; and none if it would change nothing."""
+    if x.data is not None and all(isinstance(size, int) for size in shape):
+        return x if x.shape == shape else constant(Reshape(shape=shape).reference(x.data))
     x = x if x.shape == shape else (*inputs_of(x, Reshape), x)[0]
     return x if x.shape == shape else Reshape(shape=shape)(x)

@@ -6,7 +6,10 @@ stays channels-last from its first such layer to its last.
 
 from opsmith.ir.graph import Graph, Node, Value, constant
 from opsmith.ir.layout import inverse
+from opsmith.ops.arithmetic import Add
+from opsmith.ops.matmul import MatMul
 from opsmith.ops.views import Reshape, Transpose
+from opsmith.passes.matching import inputs_of
 from opsmith.passes.rewriting import rewrite
 
 
@@ -25,11 +28,17 @@ def _sunk(node: Node) -> Value | None:
     for value in sorted(moved, key=lambda value: value.shape != output.shape):
         if value.node and isinstance(value.node.op, Transpose) and value.rank == output.rank:
             order = value.node.op.order
-            if (op := node.op.permuted(order)) is None:
+            turns_rows = order[-1] != output.rank - 1 and any(x.shape == output.shape and _is_linear(x) for x in moved)
+            if turns_rows or (op := node.op.permuted(order)) is None:
                 return None
             inputs = [_transposed(_with_rank(value, output.rank), inverse(order)) for value in moved]
             return _transposed(op(*inputs, *node.inputs[len(moved) :]), order)
     return None
+
+
+def _is_linear(value: Value) -> bool:
+    """A product writes rows and wants to read them, so a transformer keeps its layout even after a convolution."""
+    return any(inputs_of(term, MatMul) for term in (value, *inputs_of(value, Add)))
 
 
 def _transposed(value: Value, order: tuple[int, ...]) -> Value:

@@ -3,8 +3,8 @@
 Each query keeps its largest score so far, the sum of its weights, and the weighted sum of the values; a larger score
 scales the sums down. The rows of a shared head are the queries of all the heads that read it.
 
-With many rows, each has a lane. The softmax then never crosses lanes, and keys and values are the broadcast operand
-of the product tile, so they need no packing and may have any strides. With few rows, lanes run along a head instead.
+With many rows, each has a lane: the softmax never crosses lanes, and keys and values are the broadcast operand of
+the product tile. With few rows, as in decoding, lanes run along a head, and keys and values are read where they lie.
 """
 
 import itertools
@@ -50,12 +50,28 @@ def _attend(op: FusedAttention, y: Buffer, q: Buffer, k: Buffer, v: Buffer, *ope
     rows, width = group * queries, 2 * lang.target().lanes
     # Free sizes get both grids, and the one that does not suit them has no tasks.
     many = dims.minimum(rows // (width // 4 + 1), 1)
-    for method, length, used in (_many_rows, width, many), (_few_rows, _FEW_ROWS, 1 - many):
+    ways = (_many_rows, width, many, _gathered(k, v, many, tallest(width))), (_few_rows, _FEW_ROWS, 1 - many, (k, v))
+    for method, length, used, pair in ways:
         for *place, shared, block in lang.grid(*batch, k.shape[-3], used * dims.ceil_divide(rows, length)):
-            own = [buffer.at(*place).sliced(0, shared * group, group) for buffer in (y, q, *operands)]
-            first = block * length
-            rest = (lang.index(rows) - first).min(length)
-            method(_Task(op, own[0], own[1], k.at(*place, shared), v.at(*place, shared), own[2:], first, rest), length)
+            result, own, *given = (x.at(*place).sliced(0, shared * group, group) for x in (y, q, *operands))
+            keys, values = (x.at(*place, shared) for x in pair)
+            count = (rows - block * length).min(length)
+            method(_Task(op, result, own, keys, values, given, block * length, count, k.shape[-2]), length)
+
+
+def _gathered(k: Buffer, v: Buffer, used: Dim, spare: int) -> tuple[Buffer, Buffer]:
+    """Each head in one piece, with `spare` rows after it for the last tile to run into.
+
+    Between the rows of a head lie all the other heads, so where they are they would crowd a few sets of the cache.
+    """
+    *outer, keys, _ = k.shape
+    copies = [lang.scratch((*outer, used * (keys + spare), x.shape[-1])) for x in (k, v)]
+    for *place, block, shared in lang.grid(*outer[:-1], used * dims.ceil_divide(keys, _KEYS), outer[-1]):
+        for key in lang.loop(block * _KEYS, (block * _KEYS + _KEYS).min(keys)):
+            for x, copy in zip((k, v), copies, strict=True):
+                for span in lang.spans(x.shape[-1], 4 * lang.target().lanes):
+                    copy[*place, shared, key, span] = x[*place, shared, key, span]
+    return copies[0], copies[1]
 
 
 @dataclass(frozen=True)
@@ -70,6 +86,7 @@ class _Task:
     operands: Sequence[Buffer]  # (heads, queries, keys)
     first: Index
     count: Index
+    key_count: Dim
 
     def place(self, row: Index | int) -> tuple[Index, Index]:
         """The head and the query of a row. Rows past the last repeat it."""
@@ -82,7 +99,7 @@ class _Task:
 
     def keys(self) -> tuple[Index, Index]:
         """The range of keys that any of the rows sees."""
-        op, start, stop = self.op, lang.index(0), lang.index(self.k.shape[0])
+        op, start, stop = self.op, lang.index(0), lang.index(self.key_count)
         if op.before is not None:
             start = start.max(self.place(0)[1] + op.offset - op.before)
         if op.ahead is not None:
@@ -120,9 +137,8 @@ class _Task:
         return score
 
     def normalised(self, sums: Traced, total: Traced) -> Traced:
-        is_kept = self.op.masked_rows == "nan" and not self.op.guarded and self.k.shape[0] != 0
-        is_empty = (total == 0) & (lang.index(self.k.shape[0]) == 0) if is_kept else total == 0
-        result = sums * lang.where(is_empty, 0.0, 1 / total)
+        gives_zeros = (lang.index(self.key_count) == 0) | (self.op.masked_rows == "zeros" or self.op.guarded)
+        result = sums * lang.where((total == 0) & gives_zeros, 0.0, 1 / total)
         return lang.where(total != total, 0.0, result) if self.op.guarded else result
 
 
@@ -131,7 +147,7 @@ def _many_rows(task: _Task, width: int) -> None:
     height = tallest(width)
     length = _KEYS // height * height
     queries, sums = (lang.scratch((depth, width), private=True) for depth in (size, value_size))
-    scores, values = lang.local((length, width)), task.v.permuted((1, 0))
+    scores, values = lang.local((length + 1, width)), task.v.permuted((1, 0))
 
     for row in lang.loop(width):
         for span in lang.spans(size):
@@ -144,7 +160,7 @@ def _many_rows(task: _Task, width: int) -> None:
         count, earlier = (last - start).min(length), peak.value
         for top in lang.loop(0, count, height):
             tile = Tile(Span(start + top, height), everyone, width, None)
-            tile.accumulate(lambda key: task.k.at(key.min(last - 1)), queries, lambda _: None)
+            tile.accumulate(lambda key: task.k.at(key), queries, lambda _: None)
             tile.save(scores, top)
         score = task.scorer(range(width))
         for key in lang.loop(count):
@@ -152,18 +168,21 @@ def _many_rows(task: _Task, width: int) -> None:
             peak.value = _larger(peak.value, found)
         highest = peak.value
         decay, subtotal = _weight(earlier, highest), lang.var(lang.constant(0.0, lanes=width))
-        for key in lang.loop(count):
-            scores[key, everyone] = weight = _weight(scores[key, everyone], highest)
-            subtotal.value += weight
+        scores[count, everyone] = -math.inf
+        for key in lang.loop(0, count, 2):  # two at once, since each step of a weight waits for the one before
+            flat, pair = scores.grouped(2), Span(key * width, 2 * width)
+            flat[pair] = weights = _weight(flat[pair], highest.take([*range(width)] * 2))
+            subtotal.value += operator.add(*_halves(weights))
         total.value = lang.fma(total.value, decay, subtotal.value)
-        decays = [decay.take(range(width // 2)), decay.take(range(width // 2, width))]
         for part in lang.spans(value_size, height):
             tile = Tile(part, everyone, width, None)
             block = values.sliced(1, start, length)
             lefts = [block.at(lang.index(part.start) + row) for row in range(part.lanes)]
-            for key in lang.loop(count):
-                tile.advance(lefts, scores, Span(key, 1))
-            for ((position, vector), added), factor in zip(tile.places(part.start), itertools.cycle(decays)):
+            for key in lang.loop(0, count - 1, 2):
+                tile.advance(lefts, scores, Span(key, 2))
+            with lang.when(count % 2 == 1):
+                tile.advance(lefts, scores, Span(count - 1, 1))
+            for ((position, vector), added), factor in zip(tile.places(part.start), itertools.cycle(_halves(decay))):
                 sums[position, vector] = lang.fma(sums[position, vector], factor, added.value)
 
     divisor = total.value
@@ -215,6 +234,10 @@ def _few_rows(task: _Task, most: int) -> None:
         divisor = totals[row]
         for span in lang.spans(value_size):
             task.y[*task.place(row), span] = task.normalised(sums[row, span], divisor)
+
+
+def _halves(x: Traced) -> tuple[Traced, Traced]:
+    return x.take(range(x.lanes // 2)), x.take(range(x.lanes // 2, x.lanes))
 
 
 def _larger(peak: Traced, score: Traced) -> Traced:

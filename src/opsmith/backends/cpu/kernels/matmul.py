@@ -5,14 +5,19 @@ from collections.abc import Sequence
 from opsmith.backends.cpu.kernels.product import Operands, Product
 from opsmith.backends.cpu.kernels.tile import choose_tile
 from opsmith.backends.tuned import tuned
+from opsmith.ir import dims
 from opsmith.ir.graph import Value
 from opsmith.ir.types import FLOAT32
 from opsmith.lang import Buffer, Index
 from opsmith.ops.matmul import MatMul
 
+_WIDE = 256  # columns
+
 
 def _rows(op: MatMul, a: Value, b: Value) -> tuple[int, ...]:
-    return (1,) if b.data is None and b.rank > 1 else ()
+    """The left operand is read a value at a time, so turning it pays only if many panels will read it."""
+    wanted = (b.rank > 1 and dims.typical(b.shape[-1]) >= _WIDE, b.data is None and b.rank > 1)
+    return tuple(position for position in (0, 1) if wanted[position])
 
 
 @tuned("cpu", MatMul, applies=lambda op, a, b: a.dtype == FLOAT32, rows=_rows, takes_epilogue=True)

@@ -80,7 +80,9 @@ class Product:
                         tile.accumulate(
                             _narrowed(operands.left, taps, chunk * depth, depth),
                             right.sliced(0, start + done, depth),
-                            self._prefetcher(right, start, self.length // passes, height, first, done, is_packed),
+                            self._prefetcher(right, start, self.length // passes, block, height, rows, done)
+                            if is_packed
+                            else lambda _: None,
                         )
                     if passes > 1:
                         with lang.when(turn < passes - 1):
@@ -117,16 +119,21 @@ class Product:
         return (*self.taps, next((n for n in range(fewest, 2 * fewest + 1) if self.depth % n == 0), 1)), ()
 
     def _prefetcher(
-        self, panel: Buffer, start: Index, steps: Dim, height: int, first_row: Index, done: Index, is_packed: bool
+        self, panel: Buffer, start: Index, steps: Dim, block: Index, height: int, rows: Span, done: Index
     ) -> Callable[[Span], None]:
         """The tiles of a pass share the job of fetching the weights that follow it, so that memory never idles."""
         tiles = min(height, dims.typical(self.rows)) // self.tile.rows
-        if not is_packed or tiles < 2 or self._weight_bytes() < lang.target().l1_bytes:
+        if tiles < 2 or self._weight_bytes() < lang.target().l1_bytes:
             return lambda _: None
-        share = -(-self.tile.columns // tiles)
+        share, turn = -(-self.tile.columns // tiles), (-block * height + rows.start) // self.tile.rows
+        pace = lang.index(share)
+        if not isinstance(self.rows, int):
+            # Fewer tiles than expected each take more, up to the line that a run of two steps can fetch.
+            present = ((-block * height + self.rows).min(height) // self.tile.rows).max(1)
+            pace = ((present + (self.tile.columns - 1)) // present).min(max(share, LINE // 2))
 
         def fetch(run: Span) -> None:
-            position = (first_row // self.tile.rows * steps + done + run.start) * share
+            position = (turn * steps + done + run.start) * pace
             for line in range(0, share * run.lanes, LINE):
                 panel.prefetch(start + steps, position + line)
 

@@ -16,6 +16,7 @@ from opsmith.lang.control import keep_order
 from opsmith.lang.indices import Position
 
 _FMA_LATENCY = 4  # cycles
+_INTERLEAVED = 4  # vectors that go through a long epilogue side by side, to hide its latency
 _MOST_ROWS = 12
 _MOST_SCATTERED_ROWS = 8  # each takes an address register
 
@@ -117,8 +118,10 @@ class Tile:
         # A long epilogue runs in a loop: unrolled over the tile, it would spill, and be slow to compile.
         parked = lang.local((self.rows.lanes, sum(vector.lanes for vector in self.vectors)))
         self.save(parked, 0)
+        width = _INTERLEAVED * lang.target().lanes
         for number in lang.loop(self.rows.lanes):
-            for wanted in self.wanted:
+            for start in range(0, self.columns.lanes, width):
+                wanted = Span(start, min(width, self.columns.lanes - start))
                 result[top + number, wanted + left] = parked[number, wanted]
 
     def places(self, first_row: Position) -> Iterator[tuple[tuple[Index, Span], lang.var]]:
