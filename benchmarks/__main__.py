@@ -4,43 +4,52 @@ import json
 
 import click
 
-from benchmarks import cases, latency, operators, overhead, report, startup
-from benchmarks.engines import MismatchError
+from benchmarks import cases, latency, operators, overhead, report, scaling, shapes, startup
+from benchmarks.engines import OURS, PEERS, MismatchError
 from benchmarks.store import HubError
 
-SECTIONS = ("latency", "startup", "overhead", "operators")
+SECTIONS = ("latency", "startup", "shapes", "scaling", "overhead", "operators")
 STARTUP_ROUNDS = 3
 
 
 @click.command()
 @click.option("--section", "sections", type=click.Choice(SECTIONS), multiple=True, default=SECTIONS)
 @click.option("--model", "names", type=click.Choice(cases.available()), multiple=True)
+@click.option("--peer", "peers", type=click.Choice(PEERS), multiple=True, default=PEERS, help="For latency, overhead.")
 @click.option("--threads", "thread_counts", type=click.IntRange(1), multiple=True, default=(1, 2), show_default=True)
 @click.option("--rounds", type=click.IntRange(1), default=9, show_default=True, help="Turns for each engine.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
-def main(sections: tuple, names: tuple, thread_counts: tuple, rounds: int, as_json: bool) -> None:
+def main(sections: tuple, names: tuple, peers: tuple, thread_counts: tuple, rounds: int, as_json: bool) -> None:
     """Time opsmith beside ONNX Runtime and OpenVINO, after checking each one's outputs.
 
-    --section, --model and --threads may be repeated. By default every section runs, latency on every model and
-    startup on ResNet-50.
+    --section, --model, --peer and --threads may be repeated. By default every section runs, latency on every model
+    and startup on ResNet-50 and MiniLM. `--peer onnxruntime` leaves OpenVINO out.
     """
-    results = {"machine": report.machine()} | {section: [] for section in SECTIONS if section in sections}
+    results = {"machine": report.machine(peers)} | {section: [] for section in SECTIONS if section in sections}
     try:
         for threads in thread_counts:
             if "latency" in sections:
                 for name in names or cases.available():
                     _announce(f"latency of {name}", threads)
-                    results["latency"].append(latency.compare(cases.load(name), threads, rounds))
+                    results["latency"].append(latency.compare(cases.load(name), peers, threads, rounds))
             if "startup" in sections:
-                for name in names or ["resnet50"]:
+                for name in names or ["resnet50", "minilm_128"]:
                     _announce(f"startup of {name}", threads)
                     results["startup"] += startup.compare(cases.load(name), threads, min(rounds, STARTUP_ROUNDS))
+            if "shapes" in sections:
+                for name in shapes.SIZES:
+                    _announce(f"shapes of {name}", threads)
+                    results["shapes"] += shapes.compare(name, threads)
             if "overhead" in sections:
                 _announce("overhead", threads)
-                results["overhead"].append(overhead.compare(threads, rounds))
+                results["overhead"].append(overhead.compare(peers, threads, rounds))
             if "operators" in sections:
                 _announce("operators", threads)
                 results["operators"] += [operators.rms_norm(shape, threads, rounds) for shape in operators.SHAPES]
+        if "scaling" in sections:
+            for name in scaling.GRAPHS:
+                _announce(f"scaling of {name}", max(thread_counts))
+                results["scaling"] += [scaling.compare(name, nodes, max(thread_counts)) for nodes in scaling.NODES]
         if "operators" in sections:
             results["eager_microseconds"] = operators.eager(rounds)
     except (HubError, MismatchError) as error:
@@ -49,6 +58,8 @@ def main(sections: tuple, names: tuple, thread_counts: tuple, rounds: int, as_js
         click.echo(json.dumps(results, indent=2))
     else:
         report.show(results)
+    if failed := [row["model"] for row in results.get("latency", ()) if OURS in row["failures"]]:
+        raise click.ClickException(f"{OURS} failed on {', '.join(dict.fromkeys(failed))}")
 
 
 def _announce(task: str, threads: int) -> None:

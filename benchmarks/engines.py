@@ -12,6 +12,7 @@ Arrays = Mapping[str, np.ndarray]
 Run = Callable[[Arrays], Arrays]
 
 OURS, BASELINE = "opsmith", "onnxruntime"
+TOLERANCE = 1e-4  # of the largest value, or of 1
 
 
 class MismatchError(Exception):
@@ -45,13 +46,14 @@ def prepare_openvino(path: Path, threads: int) -> Run:
 
 
 ENGINES = {OURS: prepare_opsmith, BASELINE: prepare_onnxruntime, "openvino": prepare_openvino}
+PEERS = tuple(engine for engine in ENGINES if engine != OURS)
 
 
-def check(subject: str, actual: Arrays, expected: Arrays) -> None:
+def check(subject: str, actual: Arrays, expected: Arrays, tolerance: float = TOLERANCE) -> None:
     for name, wanted in expected.items():
         given = actual[name]
         if given.shape != wanted.shape:
             raise MismatchError(f"{subject}: output {name!r} has shape {given.shape}, not {wanted.shape}")
-        error = np.abs(given - wanted).max()
-        if not error <= 1e-4 * max(np.abs(wanted).max(), 1):  # Negated, so that NaN fails.
+        error = np.abs(given - wanted).max(initial=0)
+        if not error <= tolerance * np.abs(wanted).max(initial=1):  # Negated, so that NaN fails.
             raise MismatchError(f"{subject}: output {name!r} is off by {error:.3g}")

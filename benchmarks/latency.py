@@ -1,32 +1,43 @@
 """The time of one inference. Engines take short turns, so that a machine's drift falls on all of them alike."""
 
+import textwrap
 import time
 from functools import partial
 from statistics import median
 
 from benchmarks.cases import Case
-from benchmarks.engines import ENGINES, OURS, check
+from benchmarks.engines import ENGINES, OURS, MismatchError, check
 from opsmith.tools.benchmark import measure
 
 TURN_SECONDS = 0.25
 
 
-def compare(case: Case, threads: int, rounds: int) -> dict:
-    """Median milliseconds for each engine, and each peer's time over ours as the median and range of the rounds."""
-    calls = {}
-    for engine, prepare in ENGINES.items():
-        calls[engine] = partial(prepare(case.path, threads), case.inputs)
-        check(f"{case.name} on {engine}", calls[engine](), case.expected)
+def compare(case: Case, peers: tuple[str, ...], threads: int, rounds: int) -> dict:
+    """Median milliseconds for each engine, and each peer's time over ours as the median and range of the rounds.
 
-    times = take_turns(calls, rounds)
+    An engine that cannot run the model, or gives a wrong answer, is listed under `failures` and is not timed.
+    """
+    calls, failures = {}, {}
+    for engine in (OURS, *peers):
+        try:
+            call = partial(ENGINES[engine](case.path, threads), case.inputs)
+            check("wrong answer", call(), case.expected, case.tolerance)
+            calls[engine] = call
+        except MismatchError as error:
+            failures[engine] = str(error)
+        except Exception as error:  # Each engine has exceptions of its own.
+            failures[engine] = f"cannot run it: {textwrap.shorten(str(error), 300)}"
+
+    times = take_turns(calls, rounds) if calls else {}
     ratios = {
         peer: [theirs / ours for theirs, ours in zip(times[peer], times[OURS], strict=True)]
-        for peer in calls
-        if peer != OURS
+        for peer in peers
+        if peer in times and OURS in times
     }
     return {
         "model": case.name,
         "threads": threads,
+        "failures": failures,
         "milliseconds": {engine: 1e3 * median(turns) for engine, turns in times.items()},
         "ratios": {
             peer: {"median": median(each), "low": min(each), "high": max(each)} for peer, each in ratios.items()

@@ -65,8 +65,8 @@ def _encoded_recordings(batch: int = 1) -> Arrays:
     } | _no_past(batch, layers=4, heads=6)
 
 
-def _pages(batch: int = 1, height: int = 48, width: int = 320) -> Arrays:
-    return {"x": samples.page(batch, height, width)}
+def _pages(usual_height: int, usual_width: int) -> Callable[..., Arrays]:
+    return lambda batch=1, height=usual_height, width=usual_width: {"x": samples.page(batch, height, width)}
 
 
 def _frames(rate: int, first: int, count: int) -> np.ndarray:
@@ -109,9 +109,9 @@ MODELS = {
     "whisper_encoder": Published(_exported("whisper_encoder", dynamo=False), _recordings),
     "whisper_decoder": Published(_exported("whisper_decoder", dynamo=False), _encoded_recordings),
     "piper": Published(partial(store.from_hub, samples.VOICES, samples.VOICE), samples.utterance),
-    "ocr_detection": Published(_ocr("ch_PP-OCRv4_det"), partial(_pages, height=480, width=640)),
-    "ocr_recognition": Published(_ocr("ch_PP-OCRv4_rec"), _pages),
-    "ocr_orientation": Published(_ocr("ch_ppocr_mobile_v2.0_cls"), partial(_pages, width=192)),
+    "ocr_detection": Published(_ocr("ch_PP-OCRv4_det"), _pages(480, 640)),
+    "ocr_recognition": Published(_ocr("ch_PP-OCRv4_rec"), _pages(48, 320)),
+    "ocr_orientation": Published(_ocr("ch_ppocr_mobile_v2.0_cls"), _pages(48, 192)),
     "silero": Published(_silero("silero_vad"), _voice_frame),
     "silero_16k": Published(_silero("silero_vad_16k_op15"), _voice_frame),
     "silero_sequence": Published(_silero("silero_vad_16k_sequence"), _voice_frames),

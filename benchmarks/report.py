@@ -9,10 +9,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from benchmarks.engines import BASELINE, ENGINES, OURS
+from benchmarks.engines import BASELINE, OURS, PEERS
 
 
-def machine() -> dict:
+def machine(peers: tuple[str, ...]) -> dict:
     details = Path("/proc/cpuinfo")
     lines = details.read_text().splitlines() if details.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
@@ -21,19 +21,27 @@ def machine() -> dict:
         "cores": os.cpu_count(),
         "target": os.environ.get("OPSMITH_TARGET", "host"),
         "python": platform.python_version(),
-    } | {engine: version(engine) for engine in ENGINES}
+    } | {engine: version(engine) for engine in (OURS, *peers)}
 
 
 def show(results: dict) -> None:
     console = Console(highlight=False, markup=False)
     console.width = max(console.width, 110)  # A narrow or absent terminal must not cut figures short.
     console.print(", ".join(f"{name} {value}" for name, value in results["machine"].items()), soft_wrap=True)
+    peers = [peer for peer in PEERS if peer in results["machine"]]
     if "latency" in results:
-        console.print(_times("Latency in ms", results["latency"], scale=1))
+        console.print(_times("Latency in ms", results["latency"], peers, scale=1))
+        for row in results["latency"]:
+            for engine, reason in row["failures"].items():
+                console.print(f" {row['model']} on {engine}, threads {row['threads']}: {reason}")
     if "startup" in results:
         console.print(_starts(results["startup"]))
     if "overhead" in results:
-        console.print(_times("Overhead of a call in µs", results["overhead"], scale=1e3))
+        console.print(_times("Overhead of a call in µs", results["overhead"], peers, scale=1e3))
+    if "shapes" in results:
+        console.print(_shapes(results["shapes"]))
+    if "scaling" in results:
+        console.print(_scaling(results["scaling"]))
     if "operators" in results:
         console.print(_norms(results["operators"]))
         console.print("\nAn eager call, in µs.")
@@ -46,19 +54,19 @@ def _table(title: str, *headings: str) -> Table:
     return Table("model", *columns, title=f"\n{title}", title_justify="left", box=box.SIMPLE_HEAD, show_edge=False)
 
 
-def _times(title: str, rows: list[dict], scale: float) -> Table:
-    peers = [engine for engine in ENGINES if engine != OURS]
+def _times(title: str, rows: list[dict], peers: list[str], scale: float) -> Table:
+    engines, ratio = [OURS, *peers], "{median:.2f} ({low:.2f}-{high:.2f})"
     table = _table(
         f"{title}. A ratio is the peer's time over ours, with its range over the rounds.",
-        *ENGINES,
+        *engines,
         *(f"{peer} ratio" for peer in peers),
     )
     for row in rows:
         table.add_row(
             row["model"],
             str(row["threads"]),
-            *(f"{row['milliseconds'][engine] * scale:.2f}" for engine in ENGINES),
-            *("{median:.2f} ({low:.2f}-{high:.2f})".format(**row["ratios"][peer]) for peer in peers),
+            *("failed" if e in row["failures"] else f"{row['milliseconds'][e] * scale:.3f}" for e in engines),
+            *(ratio.format(**row["ratios"][peer]) if peer in row["ratios"] else "" for peer in peers),
         )
     return table
 
@@ -71,6 +79,26 @@ def _starts(rows: list[dict]) -> Table:
         if "resident_bytes" in row:
             cells += [f"{row['resident_bytes'] / 2**20:.0f}", f"{row['memory_ratio']:.2f}"]
         table.add_row(*cells)
+    return table
+
+
+def _shapes(rows: list[dict]) -> Table:
+    title = "The time at a new size over the time when it is repeated; and resident MiB as different shapes go by."
+    table = _table(title, "engine", "median", "9 in 10 under", "shapes", "after the largest", "halfway", "at the end")
+    for row in rows:
+        ratios = (f"{row['new_over_repeated'][figure]:.2f}" for figure in ("median", "percentile_90"))
+        memory = (f"{size / 2**20:.0f}" for size in row["resident_bytes"] if size is not None)
+        table.add_row(row["model"], str(row["threads"]), row["engine"], *ratios, str(row["shapes"]), *memory)
+    return table
+
+
+def _scaling(rows: list[dict]) -> Table:
+    title = "Seconds to read and to compile generated graphs, with a cold cache."
+    table = _table(title, "nodes", "read", "compile", "µs for each node", BASELINE)
+    for row in rows:
+        ours, theirs = (row["read_seconds"], row["compile_seconds"]), row["baseline_seconds"]
+        cells = *(f"{seconds:.2f}" for seconds in ours), f"{1e6 * sum(ours) / row['nodes']:.0f}", f"{theirs:.2f}"
+        table.add_row(row["model"], str(row["threads"]), str(row["nodes"]), *cells)
     return table
 
 

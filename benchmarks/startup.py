@@ -41,5 +41,5 @@ def _start(engine: str, case: Case, threads: int, folder: Path) -> dict:
         env=os.environ | {"OPSMITH_CACHE": str(folder / "cache")},
     )
     with np.load(folder / "outputs.npz") as outputs:
-        check(f"{case.name} on {engine}", outputs, case.expected)
+        check(f"{case.name} on {engine}", outputs, case.expected, case.tolerance)
     return json.loads(report)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import opsmith
-from benchmarks import networks, store
+from benchmarks import networks
 
 torch = pytest.importorskip("torch", reason="exporting the networks needs PyTorch")
-for module in ("huggingface_hub", "onnxscript", "safetensors", "sklearn"):
+for module in ("filelock", "huggingface_hub", "onnxscript", "safetensors", "sklearn"):
     pytest.importorskip(module, reason=f"exporting the networks needs {module}")
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # PyTorch's exporters
@@ -21,10 +21,7 @@ PALACE = 698  # The nearest that ImageNet has to a pagoda.
 
 @functools.cache
 def pytorch_logits(name):
-    try:
-        network = networks.build(name)
-    except store.HubError as error:
-        pytest.skip(str(error))
+    network = networks.build(name)
     with torch.no_grad():
         return network(torch.from_numpy(networks.photos(5))).numpy()
 
