@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from opsmith import lang
+from opsmith.lang.maths import gelu
 from tests.lang.support import run
 from tests.support import TARGETS
 
@@ -99,6 +100,14 @@ def test_doubles_get_double_precision(rng, target):
     x = rng.uniform(0.5, 3, 101)
     actual = run(lambda y, x: lang.apply(total, y, x), x, target=target)
     np.testing.assert_allclose(actual, sum(meaning(x) for meaning, _, _ in FUNCTIONS.values()) + x**x, rtol=2e-15)
+
+
+def test_the_error_bound_of_gelu(rng, target):
+    x = np.float32([*rng.uniform(-7, 7, 100_000), *rng.normal(0, 0.01, 1000), HUGE, -HUGE, 0]).astype(np.float64)
+    error = np.abs(computed(gelu, target, x) - x / 2 * np.vectorize(math.erfc)(-x / math.sqrt(2)))
+    assert (error <= 3e-7 * np.abs(x)).all()
+    assert error[x < 0].max() <= 2e-7
+    np.testing.assert_array_equal(computed(gelu, target, [INF, NAN]), [INF, NAN])
 
 
 def test_the_error_bound_of_power(rng, target):

@@ -23,6 +23,10 @@ _TANH_TOP = (1.0, 0.13413249, 3.53402854e-3, 2.12510695e-5, 1.4269264e-8)
 _TANH_BOTTOM = (1.0, 0.467465699, 0.0260227583, 3.34886747e-4, 8.14513783e-7)
 _ERF_TOP = (1.12837911, 0.18966724, 0.0526681431, 3.73836467e-3, 2.85062793e-4, 2.06647246e-6)
 _ERF_BOTTOM = (1.0, 0.501420975, 0.11381913, 0.0149143143, 1.15738099e-3, 3.82700455e-5)
+_EXP2 = (1.0, 0.693147, 0.24022242, 0.055507336, 0.00967152, 0.001326475)
+_LOG2_NORMAL_TAIL = (
+    -1.0, -1.151109, -0.4591653, -0.052653763, 7.3237596e-3, -3.556081e-4, -9.000481e-5, 1.8450586e-5, -1.0718493e-6,
+)  # fmt: skip
 _ATANH = (2.0, 2 / 3, 2 / 5, 2 / 7, 2 / 9)
 _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 5))
 _COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(6))
@@ -112,7 +116,19 @@ def tanh(x: Traced) -> Traced:
 @_in_float64("erf")
 def erf(x: Traced) -> Traced:
     """Within 8 units in the last place, and exactly 1 or -1 far from zero."""
-    return where(abs(x) > 3.9, where(x > 0, 1.0, constant(-1.0, FLOAT32)), _odd_ratio(x, _ERF_TOP, _ERF_BOTTOM))
+    return _odd_ratio(clip(x, -4.2, 4.2), _ERF_TOP, _ERF_BOTTOM)
+
+
+def gelu(x: Traced) -> Traced:
+    """x times the standard normal distribution function, within 3e-7 * |x|; for a negative x, within 2e-7."""
+    if x.dtype == FLOAT64:
+        return 0.5 * x * library("erfc", x * -math.sqrt(0.5))
+    # The tail is computed directly: as 1 + erf it would have no digits left.
+    size = abs(x)
+    exponent = _polynomial(size, _LOG2_NORMAL_TAIL)
+    shifted = exponent + _ROUNDER
+    tail = _polynomial(exponent - (shifted - _ROUNDER), _EXP2).view(np.int32) + (shifted.view(np.int32) << 23)
+    return maximum(x, 0) - where(size <= 6, size * tail.view(np.float32), 0)
 
 
 @_in_float64("sin")

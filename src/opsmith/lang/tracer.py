@@ -19,7 +19,7 @@ class Tracer:
     def __init__(self, target: Target, checked: bool) -> None:
         self.target = target
         self.checked = checked
-        self.default_float = FLOAT32  # float64, in a kernel that is given a buffer of it
+        self.default_float: DType = FLOAT32  # float64, in a kernel that is given a buffer of it
         self.kernel = Kernel()
         self.scopes = [Scope(0)]
         self._count = 0

@@ -9,6 +9,7 @@ from opsmith import lang
 from opsmith.ir.example import Example
 from opsmith.ir.types import NUMBERS, Array, widened
 from opsmith.lang import Traced
+from opsmith.lang.maths import gelu
 from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.functions import erf
 
@@ -165,5 +166,6 @@ class Gelu(Elementwise):
 
     def formula(self, x: Traced) -> Traced:
         if self.approximate == "tanh":
-            return 0.5 * x * (1 + lang.tanh(math.sqrt(2 / math.pi) * x * lang.fma(x * x, 0.044715, 1)))
-        return 0.5 * x * (1 + lang.erf(x * math.sqrt(0.5)))
+            scale = -2 * math.sqrt(2 / math.pi)  # as a sigmoid, since 1 + tanh cancels in the tail
+            return x / (1 + lang.exp(x * lang.fma(x * x, scale * 0.044715, scale)))
+        return gelu(x)

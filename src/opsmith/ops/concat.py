@@ -10,7 +10,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.layout import Layout
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import ALL_DTYPES, Array, TensorType, common_dtype
+from opsmith.ir.types import STORABLE, Array, TensorType, common_dtype
 
 
 class Concat(Operator):
@@ -18,7 +18,7 @@ class Concat(Operator):
 
     axis: int
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
     source_names = {"onnx": "Concat"}
     folds_dims = True
     aligned_inputs = True

@@ -11,7 +11,7 @@ from opsmith.ir.example import Example
 from opsmith.ir.graph import Value
 from opsmith.ir.layout import Layout, inverse, replaced
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import ALL_DTYPES, Array, TensorType
+from opsmith.ir.types import STORABLE, Array, TensorType
 
 
 class Reshape(Operator):
@@ -19,7 +19,7 @@ class Reshape(Operator):
 
     shape: tuple[Dim, ...]
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
     folds_dims = True
     examples = [
         Example(("m", "n", 6), shape=(-1, 3)),
@@ -66,7 +66,7 @@ class Transpose(Operator):
 
     order: tuple[int, ...]
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
     folds_dims = True
     examples = [Example(("m", "n"), order=(1, 0)), Example(("m", 3, "n"), order=(2, 0, 1))]
 
@@ -93,7 +93,7 @@ class Slice(Operator):
     stop: Dim | None = None
     step: int = 1
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
     folds_dims = True
     examples = [Example(("m", "n"), axis=-1, start=1, stop=-1, step=2), Example(("m", "n"), axis=0, start=4, step=-3)]
 
@@ -137,7 +137,7 @@ class Expand(Operator):
 
     shape: tuple[Dim, ...]
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
     folds_dims = True
     examples = [Example(("m", 1), shape=(2, 1, 19)), Example(("n",), shape=(3, dims.symbol("n")))]
 

@@ -25,7 +25,7 @@ def widen_halves(graph: Graph) -> Graph:
 
     def rule(node: Node, _: object) -> Sequence[Value] | None:
         computed = [value for value in node.inputs if is_half(value.dtype) and value.data is None]
-        gives_halves = any(is_half(value.dtype) for value in node.outputs)
+        gives_halves = all(is_half(value.dtype) for value in node.outputs)
         if _only_moves(node) and not (gives_halves and computed and all(value in unrounded for value in computed)):
             return None
         wide = _rebuilt(node, lambda value: unrounded[value] if gives_halves and value in unrounded else exact(value))

@@ -44,11 +44,7 @@ def subject_of(operator: type[Operator], seed: int, quick: bool) -> Subject:
             if is_stated:
                 raise Fault(f"{example} cannot be used: {fault}", fault.line) from None
             continue
-        families: list[Family] = []
-        for template in templates:
-            # Searching for sizes is slow, and in vain if it is the element type that is refused.
-            hopeless = families and all(is_refused(case.but(template=template)) for case in families[0])
-            families += [family] if not hopeless and (family := list(sized(template, seed))) else []
+        families = _families(templates, seed)
         if is_stated and not families and (refusal := _refusal(operator, example)):
             raise Fault(f"{example} is refused: {refusal}", refusal.line)
         main += families[:1]
@@ -62,6 +58,15 @@ def subject_of(operator: type[Operator], seed: int, quick: bool) -> Subject:
         reason = "" if required or not (refusal := _refusal(operator, guess)) else f" ({refusal})"
         raise Fault(f"no inputs that it accepts were found{reason}. Give the class an example:\n{line}", operator)
     return Subject(operator, seed, quick, main, others)
+
+
+def _families(templates: list[Template], seed: int) -> list[Family]:
+    """A search for sizes is slow, and in vain where it is the element type that is refused. So once some type has
+    sizes, another is tried only if it takes one of them."""
+    likely = [template for template in templates if not is_refused(Case(template, dict.fromkeys(template.names, 8)))]
+    first = next((family for template in likely or templates if (family := list(sized(template, seed)))), [])
+    hopeful = (t for t in templates if t in likely or not all(is_refused(case.but(template=t)) for case in first))
+    return [family for t in hopeful if (family := first if first and t is first[0].template else list(sized(t, seed)))]
 
 
 def _refusal(operator: type[Operator], example: Example) -> Fault | None:

@@ -11,7 +11,7 @@ from opsmith.formats.onnx.translations.casts import saturated
 from opsmith.formats.onnx.translations.windows import conv
 from opsmith.ir import conditions, dims
 from opsmith.ir.errors import Error, UnsupportedError
-from opsmith.ir.graph import Results, Value
+from opsmith.ir.graph import Results, Value, as_results
 from opsmith.ir.layout import replaced
 from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode
@@ -114,7 +114,7 @@ def _convolution(
     """In floats, since those are what `Conv` takes. Doubles hold any such sum exactly. Padding is the zero point."""
     x = _centred(with_rank(node, 0, 3), None if x_zero is None else scalar(x_zero, "the input's zero point"), 1)
     operands = [x, _centred(weight, weight_zero, 0), *([] if bias is None else [bias])]
-    total = conv(dataclasses.replace(node, inputs=[cast(value, FLOAT64) for value in operands]))
+    (total,) = as_results(conv(dataclasses.replace(node, inputs=[cast(value, FLOAT64) for value in operands])))
     return cast(cast(total, INT64), INT32)
 
 
