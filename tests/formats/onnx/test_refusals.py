@@ -23,12 +23,12 @@ def test_everything_is_listed_at_once_even_behind_an_unknown_operator():
     x = b.Relu(b.Unheard(b.input(X), name="first"))
     x = b.Resize(x, None, SCALES, mode="lanczos", name="shrink")
     x = b.Fancy(b.Unheard(x, name="second"), domain="com.example")
-    b.Relu(x, slope=1.0, name="leaky")
+    b.MaxPool(x, kernel_shape=[2, 2], auto_pad="FULL", name="pool")
     assert refusals(b) == [
         "Unheard: 'first', 'second'",
         "Resize with mode='lanczos': 'shrink'",
         "com.example.Fancy: 'fancy4'",
-        "Relu with attribute 'slope': 'leaky'",
+        "MaxPool with auto_pad='FULL': 'pool'",
     ]
 
 

@@ -50,6 +50,16 @@ def test_stft(window, length):
     check(builder, feeds=[[normal(1, 16, 1)]])
 
 
+@pytest.mark.parametrize("backend", BOTH)
+def test_frames_that_do_not_fit_are_an_error(backend):
+    builder = Builder()
+    builder.STFT(builder.input(normal(1, 8, 1), (1, "samples", 1)), builder.input(np.array(2)), normal(4))
+    model = compiled(load(builder), backend)
+    for samples, step, complaint in (3, 2, "shorter than a frame"), (8, 0, "frame_step"):
+        with pytest.raises(opsmith.Error, match=complaint):
+            model(normal(1, samples, 1), np.array(step))
+
+
 @pytest.mark.parametrize("settings", [(80, 400, 16000, 0, 8000), (12, 64, 22050, 125, 7600)])
 def test_mel_weight_matrix(settings):
     builder = Builder()

@@ -136,3 +136,11 @@ def test_an_average_that_the_standard_leaves_open_is_refused():
     check(single("AveragePool", normal(1, 1, 7), **attributes))
     with pytest.raises(opsmith.Error, match="past the padding"):
         load(single("AveragePool", normal(1, 1, 8), **attributes))
+
+
+@pytest.mark.parametrize("attributes", [{"pads": [1, 0, 2, 1], "dilations": [2, 1]}, {"auto_pad": "SAME_LOWER"}])
+def test_convolution_by_a_weight_of_free_sizes(attributes):
+    builder = Builder()
+    weight, bias = builder.input(normal(6, 2, 3, 2), ("m", 2, "kh", "kw")), builder.input(normal(6), ("m",))
+    builder.Conv(builder.input(IMAGE, FREE), weight, bias, group=2, strides=[1, 2], **attributes)
+    check(builder, feeds=[[normal(2, 2, 1, 5), normal(2), normal(1, 4, 6, 7)]])

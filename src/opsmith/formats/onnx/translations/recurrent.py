@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped, transposed, widened
+from opsmith.formats import shapes
+from opsmith.formats.building import cast, required, reshaped, transposed, widened
 from opsmith.formats.onnx.operands import choice, with_rank
-from opsmith.ir import conditions, dims
+from opsmith.ir import dims
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value, constant
 from opsmith.ir.registry import translates
@@ -89,7 +90,7 @@ class _Layer:
         if value.rank != len(shape):
             raise Error(complaint)
         for size, wanted in zip(value.shape, shape, strict=True):
-            conditions.require_equal(size, wanted, complaint)
+            value = required(value, shapes.equal(size, wanted), complaint)
         return reshaped(widened(value), shape)
 
     def state(self, position: int, part: slice) -> Value:

@@ -1,10 +1,10 @@
 """DFT, STFT and MelWeightMatrix."""
 
 from opsmith.formats import shapes
-from opsmith.formats.building import cast, reshaped, scalar, widened
+from opsmith.formats.building import cast, required, reshaped, scalar, widened
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.operands import with_rank
-from opsmith.ir import conditions, dims
+from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.graph import Value
 from opsmith.ir.measures import measured
@@ -56,12 +56,13 @@ def stft(node: SourceNode) -> Value:
     signal = widened(x if x.rank == 3 else x[..., None])
     length = _size(node, 3, "frame_length", x.shape[1] if window is None else with_rank(node, 2, 1, 1).shape[0])
     step = _size(node, 1, "frame_step")
-    conditions.require_at_least(step, 1, "frame_step must be at least 1")
-    conditions.require_at_least(x.shape[1], length, "the signal is shorter than a frame")
+    signal = required(signal, dims.minimum(step, 1), "frame_step must be at least 1")
+    fits = shapes.equal(dims.minimum(x.shape[1], length), length)
+    signal = required(signal, fits, "the signal is shorter than a frame")
     starts = Arange(length=(x.shape[1] - length) // step + 1)() * scalar_size(step)
     frames = Gather(axis=1)(signal, starts[:, None] + Arange(length=length)())
     if window is not None:
-        conditions.require_equal(window.shape[0], length, "the window must be as long as a frame")
+        window = required(window, shapes.equal(window.shape[0], length), "the window must be as long as a frame")
         frames = frames * reshaped(widened(window), (length, 1))
     return cast(Dft(length=length, onesided=node.attribute("onesided", 1))(frames), x.dtype)
 

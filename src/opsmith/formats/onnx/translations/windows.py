@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from opsmith.formats import shapes
-from opsmith.formats.building import cast, channels_first, channels_last, power, reshaped, transposed, widened
+from opsmith.formats.building import cast, channels_first, channels_last, power, required, reshaped, transposed, widened
 from opsmith.formats.onnx.operands import choice, with_rank
-from opsmith.ir import conditions, dims
+from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value, constant
@@ -18,6 +18,7 @@ from opsmith.ir.source import SourceNode
 from opsmith.ops.conv import Conv, ConvTranspose
 from opsmith.ops.gather import Gather
 from opsmith.ops.logic import Where
+from opsmith.ops.pad import Pad
 from opsmith.ops.pool import ArgMaxPool, AveragePool, MaxPool
 from opsmith.ops.scatter import ScatterElements
 from opsmith.ops.sizes import Arange
@@ -27,13 +28,37 @@ from opsmith.ops.views import Expand
 @translates("onnx", "Conv")
 def conv(node: SourceNode) -> Value:
     x, weight = _convolution_inputs(node)
+    if not all(isinstance(size, int) for size in weight.shape):
+        return _conv_as_product(node, x, weight)
     op = Conv(groups=node.attribute("group", 1), **_Window(node, weight.shape[2:]).attributes(x))
     return channels_first(op(channels_last(x), channels_last(weight), *node.all_inputs()[2:]))
+
+
+def _conv_as_product(node: SourceNode, x: Value, weight: Value) -> Value:
+    """For a weight of free sizes, such as a template to search for: gather the windows, and multiply."""
+    (outputs, inputs, *taps), groups, rank = weight.shape, node.attribute("group", 1), x.rank - 2
+    if groups < 1:
+        raise Error(f"group must be at least 1, not {groups}")
+    window = _Window(node, taps)
+    x = required(x, shapes.equal(x.shape[1], inputs * groups), "the input and the weight differ in their channels")
+    x = Pad(pads=((0, 0), (0, 0), *window.attributes(x)["pads"]))(x)
+    for axis in reversed(range(rank)):
+        count = (x.shape[2 + axis] - window.reaches[axis]) // window.strides[axis] + 1
+        x = required(x, dims.minimum(dims.maximum(count, 0), 1), "the window does not fit the input and its padding")
+        offsets = Arange(length=taps[axis])()[:, None] * window.dilations[axis]
+        x = Gather(axis=2 + axis)(x, offsets + Arange(length=dims.maximum(count, 0))() * window.strides[axis])
+    batch, space, depth = x.shape[0], x.shape[3::2], inputs * dims.product(taps)
+    x = transposed(x, (0, 1, *range(2, x.rank, 2), *range(3, x.rank, 2)))
+    y = reshaped(weight, (groups, outputs // groups, depth)) @ reshaped(x, (batch, groups, depth, dims.product(space)))
+    y, bias = reshaped(y, (batch, outputs, *space)), node.optional(2)
+    return y if bias is None else y + reshaped(bias, (outputs, *[1] * rank))
 
 
 @translates("onnx", "ConvTranspose")
 def conv_transpose(node: SourceNode) -> Value:
     x, weight = _convolution_inputs(node)
+    if not all(isinstance(size, int) for size in weight.shape):
+        raise UnsupportedError("a weight that has a free dimension")
     groups, (inputs, outputs, *taps) = node.attribute("group", 1), weight.shape
     if groups < 1 or inputs % groups:
         raise Error(f"{inputs} input channels cannot be split into {groups} groups")
@@ -88,7 +113,7 @@ def max_unpool(node: SourceNode) -> Value:
     if len(shape) != x.rank or indices.rank != x.rank:
         raise Error(f"the indices and output_shape must have the {x.rank} dimensions of the input")
     for size, other in zip(x.shape, indices.shape, strict=True):
-        conditions.require_equal(size, other, "the indices must have the shape of the input")
+        indices = required(indices, shapes.equal(size, other), "the indices must have the shape of the input")
     zeros = Expand(shape=(dims.product(shape),))(constant(np.zeros((), x.dtype)))
     indices = Where()(indices < 0, zeros.shape[0], indices)  # these do not count from the end
     return reshaped(ScatterElements()(zeros, *(reshaped(v, (x.type.size,)) for v in (indices, x))), shape)
@@ -122,10 +147,12 @@ def lp_pool(node: SourceNode) -> Value:
 def _convolution_inputs(node: SourceNode) -> tuple[Value, Value]:
     x = with_rank(node, 0, 3)
     weight = with_rank(node, 1, x.rank, x.rank)
-    if not all(isinstance(size, int) and size for size in weight.shape):
-        raise Error(f"the weight must have constant sizes above zero, but is {weight.type}")
-    if (taps := node.attribute("kernel_shape", ())) and taps != weight.shape[2:]:
-        raise Error(f"kernel_shape is {list(taps)}, but the weight is {weight.type}")
+    if 0 in weight.shape:
+        raise Error(f"the weight must have sizes above zero, but is {weight.type}")
+    if taps := node.attribute("kernel_shape", ()):
+        complaint = f"kernel_shape is {list(taps)}, but the weight is {weight.type}"
+        agrees = len(taps) == x.rank - 2 and dims.product(map(shapes.equal, taps, weight.shape[2:]))
+        weight = reshaped(required(weight, agrees or 0, complaint), (*weight.shape[:2], *taps))
     return x, weight
 
 
