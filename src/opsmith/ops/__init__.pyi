@@ -192,6 +192,9 @@ def dft(
 def div(a: Any, b: Any, *, out: Any = None) -> Any:
     """a / b. Integers round towards zero, and give 0 for a zero divisor."""
 
+def einsum(first: Any, *others: Any, equation: str, out: Any = None) -> Any:
+    """As NumPy's `einsum`, such as "bij,bjk->bik". It runs as transposes, sums and matrix products."""
+
 def elu(x: Any, alpha: float = 1.0, *, out: Any = None) -> Any:
     """x, or alpha * (exp(x) - 1) where it is negative."""
 

@@ -23,6 +23,13 @@ def test_elements_are_gathered_and_scattered(rng, seed):
     check(at_run_time("ScatterElements", x, indices, normal(*sizes, seed=1), reduction=reduction, **options))
 
 
+@pytest.mark.parametrize(
+    ("indices", "is_view"), [([[1, 4], [7, 10]], True), ([-2, -1], True), ([1, 2, 4], False), ([3, 3], False)]
+)
+def test_evenly_spaced_constants_make_a_view(indices, is_view):
+    assert ("Gather" not in kinds(check(single("Gather", X, np.array(indices), axis=-1)))) == is_view
+
+
 def test_an_expanded_index_moves_whole_rows():
     builder = Builder()
     x, indices = (
@@ -112,6 +119,14 @@ def test_cumulative_sums(axis, exclusive, reverse):
     check(builder, feeds=[[normal(1, 2, 3)], [normal(2, 0, 3)]])
 
 
+def test_an_axis_given_at_run_time():
+    builder = at_run_time("CumSum", X, np.array(0), free=True, name="culprit")
+    graph = check(builder, feeds=[[X, np.array(-2)], [normal(2, 0, 3), np.array(2)]])
+    for backend in BOTH:
+        with pytest.raises(opsmith.Error, match=r"culprit.*out of range"):
+            compiled(graph, backend)(X, np.array(3))
+
+
 def test_a_cumulative_product():
     builder = single("CumProd", ints(2, 3, 4), np.int64(0), exclusive=1, reverse=1, opset=26)
     check(builder, expected=[ints(12, 4, 1)])
@@ -134,6 +149,9 @@ def test_one_hot(axis):
     indices = ints(0, 4, -1, 5, -6, 2).reshape(2, 3)
     check(single("OneHot", indices, np.int64(5), floats(-1, 3), axis=axis, shape=("m", "n")))
     check(single("OneHot", indices.astype(np.float32), floats(5.5), floats(0, 1), axis=axis))
+    check(
+        at_run_time("OneHot", indices, floats(3), floats(0, 1), axis=axis), feeds=[[indices, floats(7), floats(2, 1)]]
+    )
 
 
 def test_one_hot_had_no_negative_indices():

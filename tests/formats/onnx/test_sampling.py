@@ -49,6 +49,13 @@ def test_wild_coordinates_stay_inside_the_image(padding):
     )
 
 
+@pytest.mark.parametrize("corners", [0, 1])
+def test_affine_grid(corners):
+    check(single("AffineGrid", normal(2, 3, 4), ints(2, 1, 3, 4, 5), align_corners=corners))
+    builder = at_run_time("AffineGrid", normal(2, 2, 3), ints(2, 3, 4, 19), align_corners=corners)
+    check(builder, feeds=[[normal(2, 2, 3), ints(2, 1, 5, 2)]])
+
+
 @pytest.mark.parametrize(
     "attributes",
     [
@@ -116,5 +123,7 @@ def test_columns_become_an_image():
     attributes = {"strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 2, 1]}
     check(single("Col2Im", normal(2, 18, 50), ints(9, 11), ints(3, 2), shape=("n", 18, 50), **attributes))
     check(single("Col2Im", normal(1, 8, 12), ints(3, 4, 2), ints(2, 2, 1)))
+    builder = at_run_time("Col2Im", normal(1, 4, 5), ints(6, 6), ints(2, 2), dilations=[1, 5])
+    check(builder, feeds=[[normal(1, 4, 5), ints(1, 20), ints(1, 4)]])
     with pytest.raises(opsmith.Error, match="cannot be reshaped"):
         load(single("Col2Im", normal(1, 4, 5), ints(3, 3), ints(2, 2)))

@@ -52,8 +52,7 @@ def eye_like(node: SourceNode) -> Value:
 def one_hot(node: SourceNode) -> Results:
     indices, given, values = cast(node.input(0), INT64), node.input(1), node.input(2)
     axis = normalize_axis(node.attribute("axis", -1), indices.rank + 1)
-    stated = cast(scalar(given, "depth"), INT64)
-    depth = shapes.sizes(stated, "depth")[0] if given.data is None else int(given.data.item())
+    depth = shapes.size(cast(scalar(given, "depth"), INT64))
     conditions.require_at_least(depth, 0, "depth cannot be negative")
     if node.version >= 11:
         indices = Where()(indices < 0, indices + scalar_size(depth), indices)

@@ -8,7 +8,7 @@ from opsmith.formats.building import cast, channels_first, channels_last, reshap
 from opsmith.formats.indexing import positions
 from opsmith.formats.onnx.operands import choice, with_rank
 from opsmith.ir import conditions, dims
-from opsmith.ir.dims import Dim
+from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
 from opsmith.ir.registry import translates
@@ -19,7 +19,8 @@ from opsmith.ops.conv import Conv
 from opsmith.ops.overlap_add import OverlapAdd
 from opsmith.ops.regions import RoiAlign, RoiMaxPool
 from opsmith.ops.sample import Sample
-from opsmith.ops.sizes import scalar_size
+from opsmith.ops.sizes import Arange, scalar_size
+from opsmith.ops.views import Expand
 
 
 @translates("onnx", "GridSample")
@@ -36,6 +37,22 @@ def grid_sample(node: SourceNode) -> Value:
         coordinates.append(at / 2 * (size - 1) if corners else (at * size - 1) / 2)
     y = op(cast(channels_last(x), grid.dtype), _stacked(coordinates))
     return cast(channels_first(reshaped(y, (*grid.shape[:-1], x.shape[1]))), x.dtype)
+
+
+@translates("onnx", "AffineGrid")
+def affine_grid(node: SourceNode) -> Value:
+    """Not by the specification's function, whose ranks depend on the values in `size`."""
+    theta, size = with_rank(node, 0, 3, 3), shapes.sizes(node.input(1), "size")
+    rank, corners = len(size) - 2, node.attribute("align_corners", 0)
+    if rank not in (2, 3):
+        raise Error(f"size must be 4 or 5 integers, not {len(size)}")
+    matrix = reshaped(widened(_required(theta, (size[0], rank, rank + 1))), (size[0], *[1] * rank, rank, rank + 1))
+    grid = matrix[..., rank]
+    for column, cells in enumerate(reversed(size[2:])):
+        steps = cast(reshaped(Arange(length=cells)(), (cells, *[1] * (column + 1))), matrix.dtype)
+        length = cast(scalar_size(dims.maximum(cells - 1, 1) if corners else cells), matrix.dtype)
+        grid = grid + ((2 * steps if corners else 2 * steps + 1) / length - 1) * matrix[..., column]
+    return cast(grid, theta.dtype)
 
 
 @translates("onnx", "RoiAlign")
@@ -71,10 +88,7 @@ def deform_conv(node: SourceNode) -> Value:
         raise Error(f"{channels} channels cannot be split into {groups} groups of offsets")
     path, rank = _Path(node, space, window), len(space)
     images, taps, places = batch * groups, dims.product(window), dims.product(path.counts)
-    for given, depth in (offsets, rank), (mask, 1):
-        expected = (batch, groups * taps * depth, *path.counts)
-        if given is not None and (given.rank != x.rank or any(map(_differ, given.shape, expected))):
-            raise Error(f"{given.type} must have shape {dims.show(expected)}")
+    offsets = _required(offsets, (batch, groups * taps * rank, *path.counts))
 
     offsets, coordinates = reshaped(widened(offsets), (images * taps, rank, places)), []
     for axis in range(rank):
@@ -84,6 +98,7 @@ def deform_conv(node: SourceNode) -> Value:
         coordinates.append(reshaped(cast(cells, shifts.dtype) + shifts, (images, taps, places)).swapaxes(1, 2))
     samples = Sample()(channels_last(reshaped(widened(x), (images, channels // groups, *space))), _stacked(coordinates))
     if mask is not None:
+        mask = _required(mask, (batch, groups * taps, *path.counts))
         samples = samples * reshaped(widened(mask), (images, taps, places, 1)).swapaxes(1, 2)
     samples = transposed(reshaped(samples, (batch, groups, places, taps, channels // groups)), (0, 2, 3, 1, 4))
     samples = cast(reshaped(samples, (batch, places, taps, channels)), x.dtype)
@@ -120,12 +135,13 @@ class _Path:
         for axis, taps in enumerate(window):
             room = self.padded[axis] - (taps - 1) * self.dilations[axis] - 1
             conditions.require_at_least(dims.minimum(room, taps - 1), 0, f"the window does not fit axis {axis}")
-            self.counts.append(room // self.strides[axis] + 1)
+            self.counts.append(dims.maximum(room, 0) // self.strides[axis] + 1)
 
 
-def _differ(a: Dim, b: Dim) -> bool:
-    """Known to differ. Free sizes are left to the reshapes that follow."""
-    return isinstance(a - b, int) and a != b
+def _required(x: Value, shape: Shape) -> Value:
+    if x.rank != len(shape) or any(isinstance(a - b, int) and a != b for a, b in zip(x.shape, shape, strict=True)):
+        raise Error(f"{x.type} must have shape {dims.show(shape)}")
+    return x if x.shape == shape else Expand(shape=shape)(x)  # it checks each free size when the model runs
 
 
 def _stacked(coordinates: Sequence[Value]) -> Value:

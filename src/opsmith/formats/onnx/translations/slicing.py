@@ -19,7 +19,6 @@ from opsmith.ir.types import INT64, normalize_axes
 from opsmith.ops.arithmetic import Maximum, Minimum, Sign
 from opsmith.ops.concat import Concat
 from opsmith.ops.gather import Gather
-from opsmith.ops.indices import OUT_OF_RANGE
 from opsmith.ops.logic import Equal, Where
 from opsmith.ops.pad import Pad
 from opsmith.ops.sizes import Arange
@@ -75,21 +74,6 @@ def split(node: SourceNode) -> Results:
     conditions.require_equal(size, edges[-1], complaint)
     x = reshaped(x, replaced(x.shape, axis, edges[-1]))  # for a free size, this node checks the sum at run time
     return [_sliced(x, axis, start, stop) for start, stop in itertools.pairwise(edges)]
-
-
-@translates("onnx", "Gather")
-def gather(node: SourceNode) -> Results:
-    x, indices = node.input(0), node.input(1)
-    axis = x.type.axis(node.attribute("axis", 0))
-    y, size = Gather(axis=axis)(x, indices), x.shape[axis]
-    if indices.data is None or not indices.data.size or not isinstance(size, int):
-        return y
-    for index in int(indices.data.min()), int(indices.data.max()):
-        if not -size <= index < size:
-            raise Error(f"{OUT_OF_RANGE}: {index}, for an axis of size {size}")
-    if indices.data.size > 1:
-        return y
-    return reshaped(_sliced(x, axis, index % size, index % size + 1), y.shape)
 
 
 @translates("onnx", "Pad")
