@@ -16,7 +16,7 @@ from opsmith.ir.graph import Value
 from opsmith.ir.layout import replaced
 from opsmith.ir.types import Array, TensorType, common_dtype, widened
 from opsmith.ops.pad import Pad
-from opsmith.ops.views import Reshape, Slice, Transpose
+from opsmith.ops.views import Expand, Reshape, Slice, Transpose
 from opsmith.ops.windows import Axis, Windowed, output_space, shifted
 
 
@@ -53,6 +53,8 @@ class Conv(Convolution):
         Example(("b", "h", "w", 13), (19, 3, 2, 13), (19,), pads=((1, 1), (0, 1)), strides=(1, 2)),
         Example(("b", "w", 19), (19, 3, 1), groups=19, dilations=(2,), pads=((2, 2),)),
         Example((1, "h", 18, 32), (32, 3, 3, 32), pads=((1, 1), (1, 1))),
+        Example((1, 93, 64), (64, 5, 64), dilations=(2,), pads=((4, 3),)),
+        Example((2, 11, 35), (1, 3, 35), (1,), pads=((1, 0),)),
     ]
 
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
@@ -115,7 +117,9 @@ class ConvTranspose(Convolution):
         counts = [dims.ceil_divide(axis.before + size, axis.stride) for axis, size in zip(axes, space, strict=True)]
         sizes = zip(weight.shape[1:], dilations, counts, axes, strict=False)
         pads = tuple(((taps - 1) * step, dims.maximum(count - axis.size, 0)) for taps, step, count, axis in sizes)
-        y = Conv(groups=self.groups, dilations=tuple(dilations), pads=pads)(x, weight)
+        phases = Expand(shape=(1, math.prod(strides), 1))
+        biases = [] if bias is None else [phases(bias.reshape(self.groups, 1, -1)).reshape(-1)]
+        y: Value = Conv(groups=self.groups, dilations=tuple(dilations), pads=pads)(x, weight, *biases)
 
         batch, *cells, _ = y.shape
         y = Reshape(shape=(batch, *cells, self.groups, *strides, outputs // self.groups))(y)
@@ -124,7 +128,7 @@ class ConvTranspose(Convolution):
         y = Reshape(shape=(batch, *map(math.prod, zip(cells, strides, strict=True)), outputs))(y)
         for number, (axis, size) in enumerate(zip(axes, space, strict=True), 1):
             y = Slice(axis=number, start=axis.before, stop=axis.before + size)(y)
-        return y if bias is None else y + bias
+        return y
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return 2 * dims.product(inputs[0].shape[:-1]) * inputs[1].size
