@@ -30,8 +30,8 @@ class GuardedBackend(Backend):
             return _expected(self.backend.hardware(), str, "hardware")
 
     def refusal(self, node: Node) -> str | None:
-        if node.op.measures or node.op.graphs:
-            return "only opsmith's own backends run subgraphs and measure sizes"
+        if node.op.measures or node.op.graphs or any(it.dtype == object for it in (*node.inputs, *node.outputs)):
+            return "only opsmith's own backends run subgraphs, measure sizes and hold sequences"
         with guarding(f"{node.label}: {self.place}"):
             reason = self.backend.refusal(node)
             if reason is not None and not (isinstance(reason, str) and reason):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from opsmith.formats.building import required
 from opsmith.formats.ordering import WiringError
 from opsmith.ir import dims, measures
+from opsmith.ir.containers import ContainerType
 from opsmith.ir.control import If, Loop
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error, UnsupportedError
@@ -74,7 +75,10 @@ def branch(condition: Dim, then: Branch, otherwise: Branch) -> Sequence[Value]:
     def either(a: Dim, b: Dim) -> Dim:
         return a if a == b and inner.isdisjoint(dims.symbols(a)) else unknown.setdefault((a, b), measures.fresh())
 
-    types = [a.with_shape(map(either, a.shape, b.shape)) for a, b in zip(first, second, strict=True)]
+    types = [
+        _outside(a.joined(b), inner) if isinstance(a, ContainerType) else a.with_shape(map(either, a.shape, b.shape))
+        for a, b in zip(first, second, strict=True)
+    ]
     inputs = list(dict.fromkeys(value for draft in drafts for value in draft.captured))
     graphs = [draft.graph(inputs) for draft in drafts]
     op = If(condition=condition, then=graphs[0], otherwise=graphs[1], types=tuple(types), unknown=(*unknown.values(),))
@@ -88,10 +92,13 @@ def repeat(limit: Dim, first: Dim, initial: Sequence[Value], body: Body) -> Sequ
     while True:
         state, (draft, again) = _iteration(body, count, carried)
         loosened = [_loosened(old, y.type, unknown) for old, y in zip(carried, draft.outputs, strict=False)]
+        varying = {*draft.sizes, *map(str, unknown)}
+        loosened = [_outside(type, varying) if isinstance(type, ContainerType) else type for type in loosened]
         if loosened == carried:
             break
         carried = loosened
-    varying = {*draft.sizes, *map(str, unknown)}
+    if any(isinstance(y.type, ContainerType) for y in draft.outputs[len(carried) :]):
+        raise Error("only tensors can be stacked")
 
     def outside(size: Dim) -> Dim:
         if varying.isdisjoint(dims.symbols(size)):
@@ -128,6 +135,8 @@ def _iteration(body: Body, count: Dim, carried: Sequence[TensorType]) -> tuple[l
 
 def _loosened(old: TensorType, new: TensorType, unknown: list[Expr]) -> TensorType:
     """A carried value's type, with a new unknown for each dimension that an iteration changes."""
+    if isinstance(old, ContainerType):
+        return old.joined(new)
     if old.dtype != new.dtype:
         raise Error(f"a value that it carries changes from {old} to {new}")
     if old.rank != new.rank:
@@ -135,6 +144,12 @@ def _loosened(old: TensorType, new: TensorType, unknown: list[Expr]) -> TensorTy
     shape = [a if a == b or a in unknown else measures.fresh() for a, b in zip(old.shape, new.shape, strict=True)]
     unknown += [size for size, a in zip(shape, old.shape, strict=True) if isinstance(size, Expr) and size != a]
     return old.with_shape(shape)
+
+
+def _outside(type: ContainerType, inner: set[str]) -> ContainerType:
+    """Without the sizes that mean something only inside a subgraph."""
+    sizes = type.sizes and tuple(None if size is None or inner & dims.symbols(size) else size for size in type.sizes)
+    return type.changed(sizes=sizes)
 
 
 def _listed(types: Sequence[TensorType]) -> str:

@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
 from opsmith.backends.interface import Backend, Program
+from opsmith.ir.containers import OBJECT, unboxed
 from opsmith.ir.errors import Error, locate, located
 from opsmith.ir.graph import Graph
 from opsmith.ir.types import Array, TensorType
@@ -89,6 +90,7 @@ class Model:
     def _run(self, given: Any, named: bool) -> list[Array]:
         signature = self._signature
         try:
-            return self._sessions.run(signature.arrays(signature.ordered(given) if named else given))
+            outputs = self._sessions.run(signature.arrays(signature.ordered(given) if named else given))
         except (Error, MemoryError) as error:
             raise locate(error, self._name) from None
+        return [unboxed(y) if y.dtype == OBJECT else y for y in outputs] if signature.boxes else outputs

@@ -1,5 +1,7 @@
 """Checks a caller's arrays against a model's inputs, and works out the free dimensions from them."""
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from typing import Any
@@ -8,6 +10,7 @@ import numpy as np
 
 from opsmith.ir import dim_table, dims
 from opsmith.ir.conditions import Condition, Pending, Rule
+from opsmith.ir.containers import ContainerType
 from opsmith.ir.dims import Expr
 from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import Graph
@@ -20,6 +23,7 @@ class Signature:
     inputs: dict[str, TensorType]
     outputs: dict[str, TensorType]
     rules: list[Rule]  # those that the inputs' shapes settle
+    meetings: list[tuple[int, str]]  # where inputs first come together: a bit for each input, and the node's label
 
     @classmethod
     def of(cls, graph: Graph) -> "Signature":
@@ -31,17 +35,22 @@ class Signature:
                 - free
             ):
                 raise Error(f"the size {min(unknown)!r} in {value.type} is not a dimension of any input")
-        return cls(inputs, outputs, Pending(graph.rules, graph.sizes).at_once)
+        return cls(inputs, outputs, Pending(graph.rules, graph.sizes).at_once, _meetings(graph))
+
+    @functools.cached_property
+    def boxes(self) -> bool:
+        """Whether a list or an optional is among the inputs or outputs."""
+        return any(isinstance(type, ContainerType) for type in (*self.inputs.values(), *self.outputs.values()))
 
     def to_json(self) -> str:
         ends = [[(name, t.dtype.name, t.shape) for name, t in types.items()] for types in (self.inputs, self.outputs)]
-        return dim_table.dumps([*ends, [(label, astuple(condition)) for label, condition in self.rules]])
+        return dim_table.dumps([*ends, [(label, astuple(condition)) for label, condition in self.rules], self.meetings])
 
     @classmethod
     def from_json(cls, text: str) -> "Signature":
-        *ends, conditions = dim_table.loads(text)
+        *ends, conditions, meetings = dim_table.loads(text)
         inputs, outputs = ({name: TensorType(dtype, shape) for name, dtype, shape in types} for types in ends)
-        return cls(inputs, outputs, [Rule(label, Condition(*fields)) for label, fields in conditions])
+        return cls(inputs, outputs, [Rule(label, Condition(*fields)) for label, fields in conditions], list(meetings))
 
     def ordered(self, named: Mapping[str, Any]) -> list[Any]:
         if type(named) is not dict and not isinstance(named, Mapping):  # the second test alone is slow
@@ -58,7 +67,7 @@ class Signature:
             raise Error(f"expected {len(self.inputs)} inputs ({self.listing()}), but got {len(given)}")
         return [
             item
-            if type(item) is np.ndarray and item.dtype == expected.dtype and item.flags.c_contiguous
+            if type(item) is np.ndarray and item.dtype == expected.dtype and item.flags.c_contiguous and not self.boxes
             else _converted(name, item, expected)
             for (name, expected), item in zip(self.inputs.items(), given, strict=True)
         ]
@@ -75,20 +84,42 @@ class Signature:
             if len(shape) != type.rank or shape != type.sized(sizes):
                 known = sorted(set().union(*map(dims.symbols, type.shape))) if len(shape) == type.rank else []
                 where = "".join(f", {symbol} being {sizes[symbol]}" for symbol in known)
-                raise Error(
-                    f"input {name!r} must have shape {dims.show(type.shape)}{where}, but has {dims.show(shape)}"
-                )
+                fault = f"input {name!r} must have shape {dims.show(type.shape)}{where}, but has {dims.show(shape)}"
+                raise Error(fault + (self._meeting(name, shape, sizes) if known else ""))
         for label, condition in self.rules:
             if failure := condition.failure(sizes):
                 raise Error(f"{label}: {failure}, with {', '.join(f'{k} = {v}' for k, v in sizes.items())}")
         return sizes
 
+    def _meeting(self, name: str, shape: tuple[int, ...], sizes: Mapping[str, int]) -> str:
+        """The input that a free dimension of this one disagrees with, and the first node that needs both."""
+        names, pairs = list(self.inputs), zip(self.inputs[name].shape, shape, strict=True)
+        disputed = next((it for it, size in pairs if isinstance(it, Expr) and dims.evaluate(it, sizes) != size), None)
+        other = next((other for other in names if disputed in self.inputs[other].shape), name)
+        both = 1 << names.index(name) | 1 << names.index(other)
+        label = next((label for inputs, label in self.meetings if inputs & both == both), None)
+        place = f", which it meets at {label}" if label else ""
+        return "" if other == name else f"; it disagrees with input {other!r}{place}"
+
     def listing(self) -> str:
         return ", ".join(f"{name!r}: {type}" for name, type in self.inputs.items()) or "none"
 
 
+def _meetings(graph: Graph) -> list[tuple[int, str]]:
+    reaching = {value: 1 << position for position, value in enumerate(graph.inputs.values())}
+    meetings: dict[int, str] = {}
+    for node in graph.nodes:
+        inputs = functools.reduce(operator.or_, (reaching.get(value, 0) for value in node.inputs), 0)
+        reaching |= dict.fromkeys(node.outputs, inputs)
+        if inputs.bit_count() > 1 and inputs not in meetings:
+            meetings[inputs] = node.label
+    return list(meetings.items())
+
+
 def _converted(name: str, item: Any, expected: TensorType) -> Array:
     with located(f"input {name!r} must be {expected}"):
+        if isinstance(expected, ContainerType):
+            return expected.checked(item)
         array = as_array(item)
     acceptable = array.dtype.name == expected.dtype.name or (array.dtype.name, expected.dtype) == ("float64", FLOAT32)
     if not acceptable and isinstance(item, int | float | list | tuple) and array.dtype.kind in "iuf":

@@ -53,7 +53,7 @@ class CpuBackend(Backend):
     def refusal(self, node: Node) -> str | None:
         for value in (*node.inputs, *node.outputs):
             if value.dtype.name not in DTYPES:
-                return f"it has no {value.dtype.name} kernels"
+                return f"it has no {'sequences' if value.dtype == object else value.dtype.name + ' kernels'}"
         for inner in (inner for graph in node.op.graphs.values() for inner in graph.nodes):
             if reason := self.refusal(inner):
                 return f"{inner.label}: {reason}"

@@ -13,14 +13,12 @@ from opsmith.formats.onnx.tensors import TensorReader
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value, constant
 
-OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 
 
 class ModelFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, model: onnx.ModelProto, path: Path) -> None:
         self.path = path
-        model = _parse(path)
         self.tensors = TensorReader(path)
         self.opsets = opsets_of(model)
         if self.opsets.get("", 0) > NEWEST_OPSET:
@@ -42,7 +40,7 @@ class ModelFile:
             raise Error(f"tensor {name!r}: {error}") from None
 
 
-def _parse(path: Path) -> onnx.ModelProto:
+def parse(path: Path) -> onnx.ModelProto:
     model = onnx.ModelProto()
     # The parser copies what it keeps, so mapping the file saves a copy of the weights.
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
@@ -61,9 +59,4 @@ def opsets_of(model: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     opsets = {names.domain(entry.domain): entry.version for entry in model.opset_import}
     if not all(0 < version < 2**31 for version in opsets.values()):
         raise Error(f"an opset version is a positive integer, but the model imports {opsets}")
-    version = opsets.get("", NEWEST_OPSET)
-    if version < OLDEST_OPSET:
-        raise UnsupportedError(
-            f"opset {version} is older than {OLDEST_OPSET}; upgrade the model with onnx.version_converter"
-        )
     return opsets

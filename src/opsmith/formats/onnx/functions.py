@@ -7,6 +7,7 @@ from onnx import defs, helper
 
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.nodes import schema_of
+from opsmith.ir.containers import ContainerType
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
 
@@ -53,9 +54,9 @@ def _body(schema: defs.OpSchema, node: onnx.NodeProto, version: int, inputs: Seq
     if schema.has_function:  # type: ignore[attr-defined]
         return schema.get_function_with_opset_version(closest(schema.function_opset_versions))  # type: ignore[attr-defined]
     # The library's generators are native code that trusts its caller, so all that they read must be there.
-    optional = defs.OpSchema.FormalParameterOption.Optional
+    single = defs.OpSchema.FormalParameterOption.Single
     for position, parameter in enumerate(schema.inputs):
-        if parameter.option != optional and (position >= len(inputs) or inputs[position] is None):
+        if parameter.option == single and (position >= len(inputs) or inputs[position] is None):
             raise Error(f"input {position} is missing")
     present = {attribute.name for attribute in node.attribute}
     if missing := [name for name, it in schema.attributes.items() if it.required and name not in present]:
@@ -73,5 +74,8 @@ def _body(schema: defs.OpSchema, node: onnx.NodeProto, version: int, inputs: Seq
 def _type(value: Value | None) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
-    shape = [size if isinstance(size, int) else None for size in value.shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+    type = value.type
+    dtype, sizes = (type.element, type.sizes) if isinstance(type, ContainerType) else (type.dtype, type.shape)
+    shape = sizes and [size if isinstance(size, int) else None for size in sizes]
+    tensor = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)
+    return helper.make_sequence_type_proto(tensor) if isinstance(type, ContainerType) else tensor

@@ -10,9 +10,12 @@ from onnx import AttributeProto, defs
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.file import ModelFile
 from opsmith.formats.ordering import FileNode
+from opsmith.ir.containers import ContainerType
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
 from opsmith.ir.source import SourceNode
+
+OLDEST_OPSET = 7  # an older one serves where an operator did not change in between
 
 # Those whose inputs all broadcast against each other.
 _BROADCASTING = {
@@ -38,7 +41,10 @@ def source_node(
         raise Error(f"the model imports no opset for the domain {domain or 'ai.onnx'!r}")
     version = opsets[domain]
     if schema := schema_of(names.text(node.content.op_type), version, domain):
+        if not domain and schema_of(schema.name, OLDEST_OPSET, domain).since_version > version < OLDEST_OPSET:  # type: ignore[union-attr]
+            raise UnsupportedError(f"opset {version}, which is older than {OLDEST_OPSET} (use onnx.version_converter)")
         _check(node.content, schema, version)
+        _check_containers(inputs, schema)
     attributes = {
         names.text(it.name): subgraph(it.g) if it.type == AttributeProto.GRAPH else _value(it, file)
         for it in node.content.attribute
@@ -67,6 +73,14 @@ def _check(node: onnx.NodeProto, schema: defs.OpSchema, version: int) -> None:
             raise UnsupportedError(f"attribute {name!r}, which it does not have in opset {version}")
         if attribute.type != int(expected[name].type):
             raise Error(f"attribute {name!r} must be {expected[name].type.name.lower()}, not {_kind(attribute)}")
+
+
+def _check_containers(inputs: Sequence[Value | None], schema: defs.OpSchema) -> None:
+    for position, value in enumerate(inputs):
+        if value is not None and isinstance(value.type, ContainerType):
+            allowed = schema.inputs[min(position, len(schema.inputs) - 1)].types
+            if all(type.startswith("tensor") for type in allowed):
+                raise Error(f"input {position} must be a tensor, not {value.type}")
 
 
 def _value(attribute: AttributeProto, file: ModelFile) -> Any:

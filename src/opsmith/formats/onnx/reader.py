@@ -4,7 +4,7 @@ import contextlib
 
 from opsmith.formats.cuts import Cuts
 from opsmith.formats.onnx.file import ModelFile
-from opsmith.formats.onnx.inputs import InputShapes, declared_dtype, declared_shape
+from opsmith.formats.onnx.inputs import InputShapes, declared_container, declared_dtype, declared_shape, is_container
 from opsmith.formats.onnx.scopes import Reading, Scope
 from opsmith.formats.ordering import needed
 from opsmith.formats.translating import Refusals
@@ -12,7 +12,7 @@ from opsmith.ir import dims
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Graph, Origin, Value
 from opsmith.ir.measures import measuring
-from opsmith.ir.types import FLOAT32, DType
+from opsmith.ir.types import FLOAT32, DType, TensorType
 
 
 class Reader:
@@ -50,7 +50,11 @@ class Reader:
         shapes = InputShapes({name: declared_shape(body.declared.get(name)) for name in names}, given)
         for name in names:
             try:
-                inputs[name] = self._scope.values[name] = Value(shapes.type(name, self._input_dtype(name)), name)
+                if is_container(body.declared.get(name)):
+                    type: TensorType = declared_container(body.declared[name])
+                else:
+                    type = shapes.type(name, self._input_dtype(name))
+                inputs[name] = self._scope.values[name] = Value(type, name)
             except UnsupportedError as error:
                 self._refusals.add(Origin(name, "an input"), str(error))
                 self._scope.guess(name, None)
