@@ -90,7 +90,7 @@ def check(builder, *outputs, feeds=(), expected=None, backends=BOTH):
     """Each backend gives `expected`, or else what ONNX Runtime gives, also for each further feed. Returns the graph."""
     model = builder.model(*outputs)
     feeds = [builder.feed, *(dict(zip(builder.feed, arrays, strict=True)) for arrays in feeds)]
-    answers = [expected] if expected is not None else [_session(model).run(None, feed) for feed in feeds]
+    answers = [expected] if expected is not None else [session(model).run(None, feed) for feed in feeds]
     graph = load(model)
     for backend in backends:
         runner = compiled(graph, backend)
@@ -108,7 +108,7 @@ def assert_matches(actual, expected, tolerance, label=""):
         np.testing.assert_array_equal(actual, expected, err_msg=label)
 
 
-def _session(model):
+def session(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1

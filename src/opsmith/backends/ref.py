@@ -61,7 +61,10 @@ class _Step:
             function = functools.partial(op.reference, interpreter=interpreter)
         elif op.is_symbolic and not op.measures:
             op = op.sized(sizes)
-        results = op.evaluate(inputs, self.types, function)
+        try:
+            results = op.evaluate(inputs, self.types, function)
+        except (OverflowError, ValueError) as error:  # how NumPy refuses absurd sizes
+            raise Error(f"it cannot be computed: {error}") from error
         sizes |= measured_sizes(op.measures, self.types, results)
         for result, type in zip(results, self.types, strict=True):
             if result.shape != (expected := type.sized(sizes)):

@@ -5,6 +5,7 @@
 An instruction is four 32-bit numbers: what to do, then a, b and c, which are mostly positions among the words.
 
     ADD MULTIPLY DIVIDE MIN MAX   a = f(b, c); division rounds down, and gives 0 for a zero divisor
+    UNLESS_ONE   a = b, or c where that is 1
     LOAD      a = the int64 at address b; an address is two words: which base, and an offset from it
     COPY      c bytes to address a from address b
     CALL      run the step at a
@@ -29,7 +30,7 @@ only ever take a real piece of the current step.
 from string import Template
 
 FRAME_CODE, FRAME_WORDS, FRAME_POOL, FRAME_AT, FRAME_BASES = range(5)
-ADD, MULTIPLY, DIVIDE, MIN, MAX, LOAD, COPY, CALL, JUMP, REQUIRE, END = range(11)
+ADD, MULTIPLY, DIVIDE, MIN, MAX, UNLESS_ONE, LOAD, COPY, CALL, JUMP, REQUIRE, END = range(12)
 UNMET, OVERFLOW, PAUSED = -1, -2, -3
 PATIENCE = 1 << 26  # cycles after which a jump back pauses the run, so that the caller can cancel it
 
@@ -149,7 +150,7 @@ fetch:
   switch i64 %what, label %stop [
     i64 $ADD, label %add  i64 $MULTIPLY, label %multiply  i64 $DIVIDE, label %divide  i64 $MIN, label %min
     i64 $MAX, label %max  i64 $LOAD, label %load  i64 $COPY, label %copy  i64 $CALL, label %call
-    i64 $JUMP, label %jump  i64 $REQUIRE, label %require
+    i64 $JUMP, label %jump  i64 $REQUIRE, label %require  i64 $UNLESS_ONE, label %choose
   ]
 add:
   %sum = call {i64, i1} @llvm.sadd.with.overflow.i64(i64 %left, i64 %right)
@@ -171,12 +172,17 @@ min:
 max:
   %higher = call i64 @llvm.smax.i64(i64 %left, i64 %right)
   br label %write
+choose:
+  %one = icmp eq i64 %left, 1
+  %chosen = select i1 %one, i64 %right, i64 %left
+  br label %write
 load:
   %number.at = call ptr @address(ptr %frame, ptr %b.at)
   %number = load i64, ptr %number.at, align 1
   br label %write
 write:
-  %value = phi i64 [%fitting, %check], [%quotient, %divide], [%lower, %min], [%higher, %max], [%number, %load]
+  %value = phi i64 [%fitting, %check], [%quotient, %divide], [%lower, %min], [%higher, %max],
+    [%chosen, %choose], [%number, %load]
   store i64 %value, ptr %a.at
   br label %next
 copy:

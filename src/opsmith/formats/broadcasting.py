@@ -5,13 +5,14 @@ does. So a size that is given from outside, or measured, is made to stretch firs
 convolution's output, is not: it would cost the kernels their constant strides for a case that nobody means.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 
 from opsmith.ir import conditions, dims
-from opsmith.ir.dims import Dim, Expr, Shape
+from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.graph import Value
 from opsmith.ir.layout import Layout
 from opsmith.ir.operator import Operator
@@ -29,7 +30,7 @@ class Stretch(Operator, register=False):
         for own, size in zip(x.shape, self.shape, strict=True):
             if own != size:
                 complaint = f"the shape {dims.show(x.shape)} does not broadcast to {dims.show(self.shape)}"
-                conditions.require_equal(_unless_one(own, size), size, complaint)
+                conditions.require_equal(dims.unless_one(own, size), size, complaint)
         return x.with_shape(self.shape)
 
     def reference(self, x: Array) -> Array:
@@ -70,32 +71,20 @@ def aligned(values: Sequence[Value], own_axes: int = 0) -> list[Value]:
 def _common(a: Dim, b: Dim) -> Dim:
     if a == b or 1 in (a, b):
         return b if a == 1 else a
-    if _is_given(a) and _is_given(b):
-        first, second = sorted((a, b), key=str)
-        return _unless_one(first, second)
-    if isinstance(a, Expr) and isinstance(b, Expr) and dims.symbols(a) & dims.symbols(b):
-        # One is made from the other. If it is their common size from an earlier node, it stays that.
-        return b if _covers(b, a) else a
-    return b if isinstance(b, int) or _is_given(a) else a
+    first, second = dims.broadcast_symbols(a), dims.broadcast_symbols(b)
+    if first and second:
+        return functools.reduce(dims.unless_one, map(dims.symbol, sorted(first | second)))  # type: ignore[arg-type]
+    if dims.symbols(a) & dims.symbols(b):  # one is made from the other, so they are meant to be equal
+        return b if second else a
+    return b if first or isinstance(b, int) else a
 
 
 def _may_stretch(own: Dim, size: Dim) -> bool:
-    return own != size and _is_given(own) and (dims.symbols(own).isdisjoint(dims.symbols(size)) or _covers(size, own))
-
-
-def _covers(size: Dim, own: Dim) -> bool:
-    """Whether `size` is what `own` and one other given size broadcast to."""
-    others = map(dims.symbol, dims.symbols(size) - dims.symbols(own))
-    return _is_given(own) and any(size == _common(own, other) for other in others)
-
-
-def _is_given(size: Dim) -> bool:
-    return isinstance(size, Expr) and size.name is not None
+    given = dims.broadcast_symbols(own)
+    return (
+        own != size and bool(given) and (given.isdisjoint(dims.symbols(size)) or given < dims.broadcast_symbols(size))
+    )
 
 
 def _is_not_one(size: Dim) -> Dim:
     return dims.minimum(dims.maximum(size - 1, 1 - size), 1)
-
-
-def _unless_one(size: Dim, otherwise: Dim) -> Dim:
-    return otherwise + (size - otherwise) * _is_not_one(size)

@@ -160,6 +160,21 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return b if is_nonnegative(b - a) else a if is_nonnegative(a - b) else _atom(("max", a, b))
 
 
+def unless_one(a: Dim, b: Dim) -> Dim:
+    """`a`, or `b` where that is 1: what the two broadcast to, if they do."""
+    if isinstance(a, int) or b in (a, 1):
+        return b if a == 1 else a
+    return _atom(("broadcast", a, b))
+
+
+def broadcast_symbols(dim: Dim) -> frozenset[str]:
+    """If `dim` is a symbol, or what some symbols broadcast to: those. Otherwise none."""
+    atom = _lone_atom(dim)
+    if isinstance(atom, tuple):
+        return symbols(dim) if atom[0] == "broadcast" and all(map(broadcast_symbols, atom[1:])) else frozenset()
+    return frozenset([atom] if atom else [])
+
+
 def is_nonnegative(dim: Dim) -> bool:
     """Whether `dim` is provably at least zero, whatever its symbols are."""
     return dim._is_nonnegative if isinstance(dim, Expr) else dim >= 0
@@ -192,6 +207,7 @@ FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "//": lambda a, b: operator.floordiv(a, b) if b else 0,
     "min": min,
     "max": max,
+    "broadcast": lambda a, b: b if a == 1 else a,
 }
 
 

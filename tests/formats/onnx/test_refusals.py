@@ -71,11 +71,13 @@ def test_an_attribute_that_a_translation_does_not_read(monkeypatch):
 
 def test_an_input_that_is_no_tensor():
     b = Builder()
-    b.inputs.append(helper.make_tensor_sequence_value_info("items", TensorProto.FLOAT, [2]))
+    pairs = helper.make_map_type_proto(TensorProto.INT64, helper.make_tensor_type_proto(TensorProto.FLOAT, []))
+    b.inputs.append(helper.make_value_info("items", pairs))
     b.Identity("items")
-    assert refusals(b) == ["an input with sequence type: 'items'"]
+    assert refusals(b) == ["an input with map type: 'items'"]
 
 
 def test_an_old_opset():
-    with pytest.raises(UnsupportedError, match="opset 6 is older than 7"):
-        load(single("Relu", X, opset=6))
+    load(single("Relu", X, opset=6))
+    with pytest.raises(UnsupportedError, match="Add with opset 6, which is older than 7"):
+        load(single("Add", X, X, opset=6))

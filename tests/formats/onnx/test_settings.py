@@ -5,6 +5,7 @@ import pytest
 
 import opsmith
 from tests.formats.models import BOTH, Builder, check, compiled, floats, ints, load, normal
+from tests.runtime.third_party import Logged
 
 MOST = 2**63 - 1
 
@@ -46,7 +47,7 @@ def test_slice(rng):
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect"])
 def test_pad(mode):
     cases = [(ints(1, 0, 2, 1), ints(0, -1)), (ints(-1, 2, 1, -2), ints(1, 2)), (ints(0, 0, 0, 0), ints(2, 0))]
-    check_all("Pad", [(X, pads, np.float32(7), axes) for pads, axes in cases], mode=mode)
+    check_all("Pad", [(X, pads, np.array(7, np.float32), axes) for pads, axes in cases], mode=mode)
 
 
 @pytest.mark.parametrize("keepdims", [0, 1])
@@ -174,5 +175,5 @@ def test_another_backend_sees_a_run_time_size_as_a_free_dimension():
     for shape in (6, 10), (6, 10), (-1, 4):
         np.testing.assert_allclose(model(X, ints(*shape)), np.exp(X).reshape(shape), rtol=1e-6)
     assert other.log.count("resize") == 3  # once for the first Neg, and for the second once for each shape
-    with pytest.raises(opsmith.Error, match="Reshape .* cannot be reshaped"):
+    with pytest.raises(opsmith.Error, match=r"Reshape .* cannot be reshaped"):
         model(X, ints(7, 10))

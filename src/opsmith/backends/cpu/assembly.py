@@ -12,7 +12,7 @@ import numpy as np
 
 from opsmith.backends.cpu import plan
 from opsmith.backends.cpu.plan import Argument, Plan
-from opsmith.codegen.step_loop import ADD, CALL, COPY, DIVIDE, END, JUMP, LOAD, MAX, MIN, MULTIPLY, REQUIRE
+from opsmith.codegen.step_loop import ADD, CALL, COPY, DIVIDE, END, JUMP, LOAD, MAX, MIN, MULTIPLY, REQUIRE, UNLESS_ONE
 from opsmith.ir import dims
 from opsmith.ir.dims import Atom, Dim, Expr, Shape
 from opsmith.ir.errors import Error
@@ -21,7 +21,7 @@ from opsmith.lang.storage import ALIGNMENT
 
 TOO_LARGE = "the tensors are too large to address"
 _CYCLES_PER_PIECE = 4000  # less work than this is not worth handing to another thread
-_CODES = {"+": ADD, "*": MULTIPLY, "//": DIVIDE, "min": MIN, "max": MAX}
+_CODES = {"+": ADD, "*": MULTIPLY, "//": DIVIDE, "min": MIN, "max": MAX, "broadcast": UNLESS_ONE}
 _FOLDS: dict[str, Callable[[int, int], int]] = {"+": int.__add__, "*": int.__mul__, **dims.FUNCTIONS}
 
 
