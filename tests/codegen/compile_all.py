@@ -13,6 +13,7 @@ from opsmith.ir.types import ALL_DTYPES, TensorType
 from opsmith.lang.targets import TARGETS
 from opsmith.ops.activations import Gelu
 from opsmith.ops.arithmetic import Cast, Div
+from opsmith.ops.attention import Attention
 from opsmith.ops.bits import BitCast
 from opsmith.ops.conv import Conv, ConvTranspose
 from opsmith.ops.elementwise import Elementwise
@@ -53,6 +54,7 @@ def layers(x):
     yield Conv(groups=35, pads=pads)(x, ones(35, 3, 3, 1))
     yield ConvTranspose(strides=(2, 2))(x, ones(3, 2, 2, 35))
     yield MatMul()(x, Transpose(order=(0, 1, 3, 2))(x))
+    yield Attention(causal=True, softcap=2.0)(x, x, x)
     yield from (cls(window=(3, 3), pads=pads)(x) for cls in (MaxPool, AveragePool))
     yield from (op(x) for op in (Sum(axes=(3,)), Mean(axes=(1, 2)), ArgMax(axis=3), Softmax(), LogSoftmax(axis=1)))
     yield from (op(x) for op in (Standardize(axes=(3,)), Pad(pads=[(0, 1)] * 4), Slice(axis=3, step=3)))

@@ -113,7 +113,8 @@ def _fused(scoring: Sequence[Node], guarded: bool, last: Node, steps: "_Steps") 
     q, k, v = _Source.of(first.inputs[0]), _Source.of(first.inputs[1], flipped=True), _Source.of(last.inputs[1])
     # Exporters merge the batch with the heads. Taking them apart again lets every operand stay where it lies.
     leads = [node.outputs[0].shape[:-2] for node in scoring]
-    lead = max([*leads, *([q.base.shape[:-2]] if q.lead == leads[0] else []), (1,)], key=len)
+    options = [*leads, *([q.base.shape[:-2]] if q.lead == leads[0] else []), (1,)]
+    lead = max(options, key=lambda shape: (len(shape) - shape.count(1), min(len(shape), 2)))
 
     scale, current = q.factor * k.factor, _SCORES
     for node in between:

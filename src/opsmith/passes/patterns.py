@@ -12,6 +12,7 @@ from opsmith.ops.views import Reshape
 from opsmith.passes.attention import fuse_attention
 from opsmith.passes.matching import inputs_of, number_in, reshaped, scaling
 from opsmith.passes.rewriting import rewrite
+from opsmith.passes.slices import hoist_slices
 
 
 def recognise(graph: Graph, is_formula: Callable[[Node], bool], is_tuned: Callable[[Node], bool]) -> Graph:
@@ -21,7 +22,7 @@ def recognise(graph: Graph, is_formula: Callable[[Node], bool], is_tuned: Callab
         found = _RULES.get(type(node.op))
         return found(node, readers) if found else None
 
-    return rewrite(fuse_attention(graph, is_formula, is_tuned), rule)
+    return hoist_slices(rewrite(fuse_attention(graph, is_formula, is_tuned), rule))
 
 
 def _reshape(node: Node, readers: Counter[Value]) -> Value:
