@@ -30,6 +30,16 @@ def test_transposed_operands_and_a_long_epilogue(rng, seed):
     )
 
 
+@pytest.mark.seeds(12)
+def test_a_computed_right_operand_that_is_transposed(rng, seed):
+    a, b = (
+        normal(rng, 2, 3, [70, 70, 3][seed % 3], 300),
+        normal(rng, *pick(rng, [(), (3,), (2, 1)]), pick(rng, [2, 7, 61, 96]), 300),
+    )
+    free = free_axes(rng, [b.ndim - 2, b.ndim - 1], chance=0.7, of=1)
+    check(lambda a, b: a @ b.swapaxes(-1, -2), a, b, seed=seed, free=free)
+
+
 @pytest.mark.seeds(4)
 def test_large_weights(rng, seed):
     weight = normal(rng, 2048, 300)

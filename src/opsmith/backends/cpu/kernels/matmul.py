@@ -1,7 +1,9 @@
 """Matrix products."""
 
+import operator
 from collections.abc import Sequence
 
+from opsmith import lang
 from opsmith.backends.cpu.kernels.product import Operands, Product
 from opsmith.backends.cpu.kernels.tile import choose_tile
 from opsmith.backends.tuned import tuned
@@ -12,38 +14,57 @@ from opsmith.lang import Buffer, Index
 from opsmith.ops.matmul import MatMul
 
 _WIDE = 256  # columns
+_TALL = 64  # rows
+_THIN = 4  # rows or columns
 
 
 def _rows(op: MatMul, a: Value, b: Value) -> tuple[int, ...]:
     """The left operand is read a value at a time, so turning it pays only if many panels will read it."""
-    wanted = (b.rank > 1 and dims.typical(b.shape[-1]) >= _WIDE, b.data is None and b.rank > 1)
-    return tuple(position for position in (0, 1) if wanted[position])
+    return (0,) if b.rank > 1 and dims.typical(b.shape[-1]) >= _WIDE else ()
 
 
 @tuned("cpu", MatMul, applies=lambda op, a, b: a.dtype == FLOAT32, rows=_rows, takes_epilogue=True)
 def matmul(op: MatMul, y: Buffer, a: Buffer, b: Buffer) -> None:
-    has_rows, has_columns = int(a.rank > 1), int(b.rank > 1)
-    batch = y.shape[: y.rank - has_rows - has_columns]
-    # The two depths are equal, but only one of them may be a constant.
-    depth = min(b.shape[-1 - has_columns], a.shape[-1], key=lambda size: not isinstance(size, int))
-    columns = b.shape[-1] if has_columns else 1
+    source, has_rows, has_columns = b, int(a.rank > 1), int(b.rank > 1)
     if all(size == 1 for size in b.shape[:-2]):
         # With one right operand, the batch is only more rows.
-        source, a, y = b, a.grouped(a.rank - 1, 1), y.grouped(y.rank - has_columns, has_columns)
-        product = Product(choose_tile(y.shape[0], columns, scattered=a.stride(0) is None), y.shape[0], columns, depth)
-        if b.is_constant and depth:
-            right = product.packed(
-                source, 1, lambda matrix: matrix.reshape(1, -1, matrix.shape[-1] if has_columns else 1)
-            ).at(0)
-        else:
-            right = b.grouped(b.rank - has_columns, has_columns)
-        product.run((), 1, lambda *_: Operands(lambda row, _: a.at(row), right, y))
-        return
+        a, y = a.grouped(a.rank - 1, 1), y.grouped(y.rank - has_columns, has_columns)
+        b = b.grouped(b.rank - has_columns, has_columns)
+    else:
+        y = y.grouped(*[1] * (y.rank - has_rows - 1), has_rows, 1)
+        a = (a if has_rows else a.grouped(0, 1)).broadcast((*y.shape[:-1], a.shape[-1]))
+    *batch, rows, columns = y.shape
+    # The two depths are equal, but only one of them may be a constant.
+    depth = min(b.shape[-2], a.shape[-1], key=lambda size: not isinstance(size, int))
+    product = Product(choose_tile(rows, columns, scattered=a.stride(-2) is None), rows, columns, depth)
 
-    a = (a if has_rows else a.grouped(0, 1)).broadcast((*batch, y.shape[-2] if has_rows else 1, a.shape[-1]))
-    b, y = b.broadcast((*batch, *b.shape[-2:])), y.grouped(*[1] * len(batch), has_rows, 1)
+    if b.is_constant and depth and not batch:
+        right = product.packed(source, 1, lambda matrix: matrix.reshape(1, -1, dims.typical(columns))).at(0)
+    elif a.stride(-1) == b.stride(-2) == 1 and min(map(dims.typical, (rows, columns))) <= _THIN < dims.typical(depth):
+        _dot_products(y, a, b.broadcast((*batch, *b.shape[-2:])))
+        return
+    else:
+        right = product.gathered(b) if _is_worth_gathering(product, b) else b
+        right = right.broadcast((*batch, *right.shape[b.rank - 2 :]))
 
     def operands(position: Sequence[Index], _: Index) -> Operands:
-        return Operands(lambda row, _: a.at(*position, row), b.at(*position), y.at(*position))
+        return Operands(lambda row, _: a.at(*position, row), right.at(*position), y.at(*position))
 
-    Product(choose_tile(y.shape[-2], columns), y.shape[-2], columns, depth).run(batch, 1, operands)
+    product.run(tuple(batch), 1, operands)
+
+
+def _is_worth_gathering(product: Product, b: Buffer) -> bool:
+    """It is if many rows are sure to read the panels, or if each vector would be gathered anyway."""
+    is_reused = dims.evaluate(product.rows, lambda _: 1) >= _TALL and dims.typical(product.panels) > 1
+    return is_reused or b.stride(-1) not in (0, 1)
+
+
+def _dot_products(y: Buffer, a: Buffer, b: Buffer) -> None:
+    """Vectors run along the depth, which spares turning an operand that is hardly read twice."""
+    width, (*batch, rows, columns) = 4 * lang.target().lanes, y.shape
+    for *place, outer, inner in lang.grid(*batch, *sorted((rows, columns), key=dims.typical, reverse=True)):
+        row, column = (outer, inner) if dims.typical(rows) >= dims.typical(columns) else (inner, outer)
+        total = lang.var(lang.constant(0.0, lanes=width))
+        for span in lang.spans(a.shape[-1], width):
+            total.value += (a[*place, row, span] * b[*place, span, column]).take(range(width))
+        y[*place, row, column] = total.value.fold(operator.add)

@@ -48,6 +48,18 @@ class Product:
         """`count` constant right operands, as panels. `matrices(source)` is (count, ..., columns)."""
         return lang.packed(source, self.packed_shape(count), lambda original, out: fill_panels(matrices(original), out))
 
+    def gathered(self, matrices: Buffer) -> Buffer:
+        """Right operands that are not constant, (..., length, columns), as panels in scratch."""
+        width, batch = self.tile.columns, matrices.shape[:-2]
+        panels = lang.scratch((*batch, self.panels, self.length, width))
+        # Where rows are contiguous, a task takes a few of them across all panels, and so reads whole cache lines.
+        band = LINE if matrices.stride(-1) == 1 else 16 * LINE
+        for *place, part, panel in lang.grid(*batch, dims.ceil_divide(self.length, band), self.panels):
+            for columns in lang.spans(self.columns, width, (panel, width)):
+                for step in lang.loop(part * band, (part * band + band).min(self.length)):
+                    panels[*place, panel, step, columns + -panel * width] = matrices[*place, step, columns]
+        return panels
+
     def packed_shape(self, count: int) -> list[int]:
         return [dims.evaluate(size, {}) for size in (count, self.panels, self.length, self.tile.columns)]
 
@@ -67,6 +79,8 @@ class Product:
         for columns in lang.spans(self.columns, self.tile.columns, (panel, self.tile.columns)):
             is_packed = operands.right.rank == 3
             right = operands.right.at(panel) if is_packed else operands.right.sliced(1, columns.start, columns.lanes)
+            if is_packed and not isinstance(self.columns, int):  # the last panel is taken in several spans
+                right = right.sliced(1, -lang.index(panel) * self.tile.columns + columns.start, columns.lanes)
             for turn in lang.loop(passes):
                 for rows in lang.spans(self.rows, self.tile.rows, (block, height)):
                     first = -block * height + rows.start
