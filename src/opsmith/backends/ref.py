@@ -36,13 +36,6 @@ class RefBackend(Backend):
         return _Interpreted(graph)
 
 
-class _Sizes(dict[str, int]):
-    def __missing__(self, name: str) -> int:
-        if name != dims.TICKET.name:
-            raise KeyError(name)
-        return int.from_bytes(os.urandom(7))
-
-
 @dataclass(frozen=True)
 class _Step:
     """A node, with numbers for its values: nodes and values form cycles, which would keep weights past `close`."""
@@ -57,6 +50,8 @@ class _Step:
 
     def evaluate(self, inputs: list[Array], interpreter: "_Interpreter") -> list[Array]:
         op, function, sizes = self.op, self.function, interpreter.sizes
+        if dims.TICKET.name in op.symbols:
+            sizes.update({str(dims.TICKET): int.from_bytes(os.urandom(7))})
         if op.graphs:
             function = functools.partial(op.reference, interpreter=interpreter)
         elif op.is_symbolic and not op.measures:
@@ -65,7 +60,7 @@ class _Step:
             results = op.evaluate(inputs, self.types, function)
         except (OverflowError, ValueError) as error:  # how NumPy refuses absurd sizes
             raise Error(f"it cannot be computed: {error}") from error
-        sizes |= measured_sizes(op.measures, self.types, results)
+        sizes.update(measured_sizes(op.measures, self.types, results))
         for result, type in zip(results, self.types, strict=True):
             if result.shape != (expected := type.sized(sizes)):
                 source = "the function from prepare" if self.function else f"{op.kind}.reference"
@@ -132,10 +127,10 @@ class _Interpreted(Program):
 class _Interpreter(Runner):
     def __init__(self, program: _Interpreted) -> None:
         self.program = program
-        self.sizes: dict[str, int] = _Sizes()
+        self.sizes = dims.Memo({})
 
     def resize(self, sizes: Mapping[str, int]) -> None:
-        self.sizes = _Sizes(sizes)
+        self.sizes = dims.Memo(sizes)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         # Copied, since a result may be a view of an input or of a weight.

@@ -67,8 +67,8 @@ def branch(condition: Dim, then: Branch, otherwise: Branch) -> Sequence[Value]:
         raise Error(f"one branch gives {_listed(first)}, and the other {_listed(second)}")
     if any(a.rank != b.rank for a, b in zip(first, second, strict=True)):
         # PyTorch writes a squeeze of a free axis so, and means the first branch.
-        complaint = f"only its first branch, giving {_listed(first)}, can run: the second gives {_listed(second)}"
-        return [required(y, condition, f"{complaint}; fixing the free dimensions may settle it") for y in then()]
+        complaint = f"its second branch is not supported: it gives {_listed(second)} and the first {_listed(first)}"
+        return [required(y, condition, f"{complaint}, but a rank must be known when the model is read") for y in then()]
     inner = {*drafts[0].sizes, *drafts[1].sizes}
     unknown: dict[tuple[Dim, Dim], Expr] = {}
 

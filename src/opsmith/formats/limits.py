@@ -15,7 +15,7 @@ def plausible(type: TensorType) -> TensorType:
     if type.rank > _MOST_AXES:
         raise Error(f"a tensor has {type.rank} axes, and {_MOST_AXES} is the most")
     # An empty axis does not excuse the others, since strides multiply them all the same.
-    sizes = (max(abs(dims.evaluate(size, lambda _: 1)), 1) for size in type.shape)
+    sizes = (max(abs(dims.at_one(size)), 1) for size in type.shape)
     if math.prod(sizes) * type.dtype.itemsize > _MOST_BYTES:
         raise Error(f"a tensor of {type} is too large for any memory")
     return type

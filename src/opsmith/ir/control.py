@@ -23,7 +23,7 @@ UNEVEN = "what it stacks must have the same shape in every iteration"
 class Interpreter(Protocol):
     """What `ref` lends to the `reference` of these operators."""
 
-    sizes: dict[str, int]
+    sizes: dims.Memo
 
     def call(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]: ...
 
@@ -108,7 +108,7 @@ class Loop(Control, register=False):
         proceed = dims.evaluate(self.first, sizes)
         while proceed and count < dims.evaluate(self.limit, sizes):
             known = {**self.settled([array.shape for array in state]), str(self.count): count}
-            sizes.update((name, dims.evaluate(size, {})) for name, size in known.items())
+            sizes.update({name: dims.evaluate(size, {}) for name, size in known.items()})
             results = interpreter.call(self.body, [*state, *inputs[self.carried :]])
             state, count, proceed = results[: self.carried], count + 1, dims.evaluate(self.again, sizes)
             for stack, result in zip(stacks, results[self.carried :], strict=True):

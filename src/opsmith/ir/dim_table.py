@@ -6,7 +6,8 @@ Each distinct expression is written once, in a table: spelt out, expressions can
 import json
 from typing import Any
 
-from opsmith.ir.dims import Expr
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim, Expr
 
 
 def dumps(data: Any) -> str:
@@ -15,9 +16,9 @@ def dumps(data: Any) -> str:
     numbers: dict[Expr, int] = {}
 
     def reference(dim: Expr) -> dict[str, int]:
-        if dim not in numbers:
-            rows.append(json.dumps(dim.terms, default=reference))
-            numbers[dim] = len(rows) - 1
+        for part in dims.inner_first(dim, numbers) if dim not in numbers else ():
+            rows.append(json.dumps(part.terms, default=reference))
+            numbers[part] = len(rows) - 1
         return {"row": numbers[dim]}
 
     body = json.dumps(data, default=reference)
@@ -26,14 +27,14 @@ def dumps(data: Any) -> str:
 
 def loads(text: str) -> Any:
     """What `dumps` was given, with tuples for its lists."""
-    found: list[Expr] = []
+    found: list[Dim] = []
 
     def parse(line: str) -> Any:
         return _frozen(json.loads(line, object_hook=lambda reference: found[reference["row"]]))
 
     *rows, body = text.split("\n")
     for row in rows:
-        found.append(Expr(parse(row)))
+        found.append(dims.settled(Expr(parse(row))))
     return parse(body)
 
 

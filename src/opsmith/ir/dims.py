@@ -7,7 +7,7 @@ import hashlib
 import math
 import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
@@ -110,6 +110,10 @@ class Expr:
     def _typical(self) -> int:
         return _value(self, lambda _: 256, typical)
 
+    @cached_property
+    def _at_one(self) -> int:
+        return _value(self, lambda _: 1, at_one)
+
     @property
     def name(self) -> str | None:
         """The symbol that this is, if it is nothing more."""
@@ -185,9 +189,44 @@ def evaluate(dim: Dim, sizes: Sizes) -> int:
     return evaluator(sizes)(dim) if isinstance(dim, Expr) else dim
 
 
+class Memo(dict[str, int]):
+    """The values of symbols, which also keep the value of each expression until they are updated."""
+
+    def __init__(self, sizes: Mapping[str, int]) -> None:
+        super().__init__(sizes)
+        self.known: dict[Expr, int] = {}
+
+    def update(self, sizes: Mapping[str, int]) -> None:  # type: ignore[override]
+        if sizes:
+            super().update(sizes)
+            self.known.clear()
+
+
 def evaluator(sizes: Sizes) -> Callable[[Dim], int]:
     """`evaluate` for many dimensions, working out each distinct expression once."""
-    return functools.partial(_evaluate, sizes if callable(sizes) else sizes.__getitem__, {})
+    known = sizes.known if isinstance(sizes, Memo) else {}
+    return functools.partial(_evaluate, sizes if callable(sizes) else sizes.__getitem__, known)
+
+
+def inner_first(dim: Expr, done: Container[Expr]) -> Iterator[Expr]:
+    """`dim` after the expressions within it, apart from those `done`, which the caller adds each one to.
+
+    A size may mention the one before it for thousands of layers, so this does not recurse.
+    """
+    stack = [dim]
+    while stack:
+        atoms = (atom for monomial, _ in stack[-1].terms for atom in monomial if not isinstance(atom, str))
+        if inner := [it for atom in atoms for it in atom[1:] if isinstance(it, Expr) and it not in done]:
+            stack += inner
+        elif (part := stack.pop()) not in done:
+            yield part
+
+
+def settled(dim: Dim) -> Dim:
+    """`dim`, with all that is derived from it worked out now, so that an expression around it need not recurse."""
+    if isinstance(dim, Expr):
+        _ = dim._text, dim._symbols, dim._is_nonnegative, dim._typical, dim._at_one
+    return dim
 
 
 def symbols(dim: Dim) -> frozenset[str]:
@@ -197,6 +236,11 @@ def symbols(dim: Dim) -> frozenset[str]:
 def typical(dim: Dim) -> int:
     """A stand-in for a size that is not known yet. It may steer a choice, never a result."""
     return dim._typical if isinstance(dim, Expr) else dim
+
+
+def at_one(dim: Dim) -> int:
+    """The value when every symbol is 1."""
+    return dim._at_one if isinstance(dim, Expr) else dim
 
 
 def show(shape: Iterable[Dim]) -> str:
@@ -214,9 +258,10 @@ FUNCTIONS: dict[str, Callable[[int, int], int]] = {
 def _evaluate(size_of: Callable[[str], int], known: dict[Expr, int], dim: Dim) -> int:
     if not isinstance(dim, Expr):
         return dim
-    if (value := known.get(dim)) is None:
-        value = known[dim] = _value(dim, size_of, functools.partial(_evaluate, size_of, known))
-    return value
+    if dim not in known:
+        for part in inner_first(dim, known):
+            known[part] = _value(part, size_of, lambda inner: known[inner] if isinstance(inner, Expr) else inner)
+    return known[dim]
 
 
 def _value(dim: Expr, size_of: Callable[[str], int], inner: Callable[[Dim], int]) -> int:
@@ -229,6 +274,8 @@ def _value(dim: Expr, size_of: Callable[[str], int], inner: Callable[[Dim], int]
 
 
 def _atom(atom: Atom) -> Expr:
+    if not isinstance(atom, str):
+        atom = (atom[0], settled(atom[1]), settled(atom[2]))
     return Expr((((atom,), 1),))
 
 

@@ -74,7 +74,7 @@ class Signature:
 
     def sizes(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
         """The free dimensions, once every shape and every node's rules agree with them."""
-        sizes: dict[str, int] = {}
+        sizes = dims.Memo({})
         pairs = list(zip(self.inputs.items(), shapes, strict=True))
         for (_, type), shape in pairs:
             for expected, size in zip(type.shape, shape, strict=False):
@@ -89,7 +89,7 @@ class Signature:
         for label, condition in self.rules:
             if failure := condition.failure(sizes):
                 raise Error(f"{label}: {failure}, with {', '.join(f'{k} = {v}' for k, v in sizes.items())}")
-        return sizes
+        return dict(sizes)
 
     def _meeting(self, name: str, shape: tuple[int, ...], sizes: Mapping[str, int]) -> str:
         """The input that a free dimension of this one disagrees with, and the first node that needs both."""

@@ -177,3 +177,12 @@ def test_another_backend_sees_a_run_time_size_as_a_free_dimension():
     assert other.log.count("resize") == 3  # once for the first Neg, and for the second once for each shape
     with pytest.raises(opsmith.Error, match=r"Reshape .* cannot be reshaped"):
         model(X, ints(7, 10))
+
+
+@pytest.mark.parametrize("backend", BOTH)
+def test_a_size_may_depend_on_the_one_before_it_for_any_number_of_nodes(backend):
+    builder = Builder()
+    x = builder.input(normal(2000), ("n",))
+    for _ in range(1100):
+        x = builder.Slice(x, ints(0), ints(-1))
+    np.testing.assert_array_equal(compiled(load(builder), backend)(normal(2000)), normal(2000)[:900])

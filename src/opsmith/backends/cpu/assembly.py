@@ -5,6 +5,7 @@ is the run itself, and computes what depends on run-time sizes where that is nee
 """
 
 import functools
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -59,26 +60,20 @@ class _Arithmetic:
         # What has been computed: for good, and since run-time sizes last changed.
         self.settled: dict[object, int] = {}
         self.recent: dict[object, int] = {}
+        self.known = ChainMap(self.settled, self.recent)
 
     def new(self, *values: int) -> int:
         self.words += values or (0,)
         return len(self.words) - max(len(values), 1)
 
     def word(self, size: Dim) -> int:
-        if (known := self._known(size)) is not None:
+        if (known := self.known.get(size)) is not None:
             return known
         if not isinstance(size, Expr):
             self.constants[position := self.new(size)] = size
             return self._remember(size, position)
-        # Inner sizes first, with a stack: a size may mention the one before it, for thousands of layers.
-        stack = [size]
-        while stack:
-            atoms = [atom for monomial, _ in stack[-1].terms for atom in monomial if not isinstance(atom, str)]
-            inner = [it for atom in atoms for it in atom[1:] if isinstance(it, Expr) and self._known(it) is None]
-            if inner:
-                stack += inner
-            else:
-                self._polynomial(stack.pop())
+        for part in dims.inner_first(size, self.known):
+            self._polynomial(part)
         return self.word(size)
 
     def apply(self, function: str, a: int, b: int) -> int:
@@ -87,7 +82,7 @@ class _Arithmetic:
         neutral = {"+": 0, "*": 1, "//": 1}.get(function)
         if neutral is not None and self.constants.get(b) == neutral:
             return a
-        if (known := self._known((function, a, b))) is not None:
+        if (known := self.known.get((function, a, b))) is not None:
             return known
         result = self.new()
         if a in self.changing or b in self.changing:
@@ -116,9 +111,6 @@ class _Arithmetic:
         if atom not in self.symbols:
             self.symbols[atom] = self.new()
         return self.symbols[atom]
-
-    def _known(self, key: object) -> int | None:
-        return self.settled.get(key, self.recent.get(key))
 
     def _remember(self, key: object, position: int) -> int:
         (self.recent if position in self.changing else self.settled)[key] = position
