@@ -15,7 +15,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.layout import replaced
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import ALL_DTYPES, INT32, INT64, Array, TensorType, is_float, normalize_axes, widened
+from opsmith.ir.types import INT32, INT64, STORABLE, Array, TensorType, is_float, normalize_axes, widened
 from opsmith.ops.indices import (
     element_key,
     in_range,
@@ -35,7 +35,7 @@ class Gather(Operator):
 
     axis: int = 0
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
     takes_epilogue = True
     examples = [
         Example(("m", "n"), np.array([[0, -1], [2, 1]])),
@@ -61,7 +61,7 @@ class GatherElements(Operator):
 
     axis: int = 0
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
     source_names = {"onnx": "GatherElements"}
     takes_epilogue = True
     examples = [
@@ -87,7 +87,7 @@ class GatherND(Operator, name="gather_nd"):
 
     batch_dims: int = 0
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
     source_names = {"onnx": "GatherND"}
     takes_epilogue = True
     examples = [
@@ -148,7 +148,7 @@ class Resample(Operator):
 
     axes: tuple[int, ...]
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
     takes_epilogue = True
     examples = [
         Example(("m", "n"), np.array([[0, 2, -1, 99]]), axes=(0,)),
