@@ -42,6 +42,7 @@ def test_gelu_and_a_residual_ride_on_products_whose_rows_are_flattened(rng, gelu
         lambda x, w: (x @ w + x).reshape(2, 3, 6) * 2,
         lambda x, w: (x @ w + w[:, :1]).reshape(2, 3, 6) * 2,
         lambda x, w: (x @ w + w[0]).reshape(4, 9) * 2,
+        lambda x, w: (x @ w[:, :0]).reshape(3, 5, 0),
         lambda x, w: (x[0] @ w + w[1]).reshape(1, 6),
         lambda x, w: (lambda y: (y.reshape(2, 3, 6), y))(x @ w),
     ],

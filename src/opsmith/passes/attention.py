@@ -268,8 +268,5 @@ def _is_float_cast(node: Node) -> bool:
 
 def _regroups(node: Node) -> bool:
     """Whether the node only reshapes the axes before the last two."""
-    return (
-        type(node.op) is Reshape
-        and node.inputs[0].rank >= 2
-        and node.inputs[0].shape[-2:] == node.outputs[0].shape[-2:]
-    )
+    matrix = node.outputs[0].shape[-2:]
+    return type(node.op) is Reshape and len(matrix) == 2 and 0 not in matrix and node.inputs[0].shape[-2:] == matrix

@@ -32,7 +32,8 @@ def _reshape(node: Node, readers: Counter[Value]) -> Value:
     product, *bias = sorted(terms, key=lambda term: -term.rank)
     factors = inputs_of(product, MatMul)
     is_linear = factors and factors[1].rank == 2 and product.type == source.type and all(x.rank <= 1 for x in bias)
-    if not (is_linear and readers[source] == readers[product] == 1 and source.shape[-1:] == shape[-1:]):
+    keeps_rows = source.shape[-1:] == shape[-1:] and 0 not in shape
+    if not (is_linear and keeps_rows and readers[source] == readers[product] == 1):
         return reshaped(source, shape)
     with originating(*(product.node or node).origins):
         product = reshaped(factors[0], (*shape[:-1], factors[0].shape[-1])) @ factors[1]
