@@ -15,6 +15,7 @@ from opsmith.api.plugins import load_plugin
 from opsmith.backends import tuned
 from opsmith.formats.missing import starting_command
 from opsmith.ir import registry
+from opsmith.ir.types import NUMBERS
 from tests.formats.models import Builder, ints, normal
 
 KINDS = ["elementwise", "composed", "kernel"]
@@ -58,7 +59,7 @@ def test_a_new_operator_passes_its_check(command, kind):
     output = command("op check row_thing.py").output
     assert "RowThing passes" in output
     assert "times the speed of NumPy" in output
-    assert "refuses" not in output
+    assert "refuses float16" not in output
 
 
 def test_new_never_overwrites(command):
@@ -174,7 +175,7 @@ def test_list(command):
     entries = {entry["name"]: entry for entry in json.loads(command("op list --json --plugin mine.py").stdout)}
     assert entries["mine"]["attributes"] == [{"name": "epsilon", "type": "float", "default": "1e-06"}]
     assert entries["mine"]["backends"]["cpu"] == ["float32"]
-    assert entries["matmul"]["backends"]["cpu"] == ["float32"]
+    assert entries["matmul"]["backends"]["cpu"] == list(NUMBERS)
     assert entries["sum"]["sources"] == {"onnx": ["ReduceSum"]}
     assert entries["logical_and"]["sources"] == {"onnx": ["And"]}
     assert "softmax(x)" in command("op list").output

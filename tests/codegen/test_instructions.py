@@ -7,12 +7,12 @@ import pytest
 
 from opsmith import lang
 from opsmith.ir.errors import Error
-from opsmith.ir.types import TensorType
+from opsmith.ir.types import INTEGERS, TensorType
 from opsmith.lang import Span
-from opsmith.lang.values import DTYPES
 from tests.codegen.harness import Native, OpenCL
 from tests.support import TARGETS
 
+DTYPES = ("float32", *INTEGERS, "bool")  # the other floats are in lang/test_encodings.py
 FLOATS = np.float32([0, -0.0, 1, -1, 0.5, 1.5, -2.5, 1 / 3, 3e38, -1e-3, 8388609, np.inf, -np.inf, np.nan, 7])
 COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]
 
@@ -111,7 +111,7 @@ def test_a_product_and_a_sum_are_fused_only_on_request(machine):
 def test_conversions(machine):
     in_range = np.float32([0, -0.0, 0.99, -0.99, 1, 1.5, 2.5, 126.9, 127, 3, 4, 5, 6, 7, 8])
     sources = [in_range, *map(edges, ["bool", "int8", "uint8", "int32", "uint32", "int64", "uint64"])]
-    cases = [(lambda x, to=to: x.astype(to), x.astype(to), x) for x in sources for to in DTYPES]
+    cases = [(lambda x, to=to: x.astype(to), x.astype(to), x) for x in sources for to in (*DTYPES, "float64")]
     negative, large = -in_range, np.abs(in_range) * 2**25
     cases.append((lambda x: x.astype(np.int16), negative.astype(np.int16), negative))
     cases.append((lambda x: x.astype(np.uint32), large.astype(np.uint32), large))

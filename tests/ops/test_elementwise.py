@@ -5,14 +5,16 @@ import pytest
 
 import opsmith
 from opsmith.ir import registry
-from opsmith.lang.values import DTYPES
+from opsmith.ir.types import INTEGERS
 from opsmith.ops.activations import Clip, Gelu
-from opsmith.ops.arithmetic import Add, Cast, Div
+from opsmith.ops.arithmetic import Add, Cast, Div, Mod
+from opsmith.ops.bits import BitCast
 from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.logic import Where
 from opsmith.ops.views import Transpose
 from tests.support import TARGETS, check, free_axes, graph_of, integers, native, normal, pick
 
+DTYPES = ("float32", "float64", *INTEGERS, "bool")
 SPECIAL = [
     0.0,
     -0.0,
@@ -33,15 +35,17 @@ SPECIAL = [
     -np.inf,
     np.nan,
 ]
+_RETYPING = (BitCast, Cast, Where)
 OPERATORS = [
-    *(cls() for cls in registry.operators.values() if issubclass(cls, Elementwise) and cls not in (Cast, Where)),
+    *(cls() for cls in registry.operators.values() if issubclass(cls, Elementwise) and cls not in _RETYPING),
+    Mod(fmod=True),
     Clip(low=-1, high=2),
     Gelu(approximate="tanh"),
 ]
 
 
 def samples(rng, dtype):
-    if dtype == "float32":
+    if dtype.startswith("float"):
         return np.concatenate([SPECIAL, normal(rng, 21) * 3]).astype(dtype)
     if dtype == "bool":
         return rng.random(19) < 0.5
@@ -74,7 +78,7 @@ def test_formula_matches_reference_on_every_pair_of_edge_values(rng, op, target)
 
 @pytest.mark.parametrize("source", DTYPES)
 def test_casts(rng, source):
-    x = np.abs(normal(rng, 37) * 30) if source == "float32" else samples(rng, source)
+    x = np.abs(normal(rng, 37) * 30).astype(source) if "float" in source else samples(rng, source)
     check(lambda x: [Cast(dtype=dtype)(x) for dtype in DTYPES], x)
 
 

@@ -127,8 +127,9 @@ def gelu(x: Traced) -> Traced:
     size = abs(x)
     exponent = _polynomial(size, _LOG2_NORMAL_TAIL)
     shifted = exponent + _ROUNDER
-    tail = _polynomial(exponent - (shifted - _ROUNDER), _EXP2).view(np.int32) + (shifted.view(np.int32) << 23)
-    return maximum(x, 0) - where(size <= 6, size * tail.view(np.float32), 0)
+    bits = _polynomial(exponent - (shifted - _ROUNDER), _EXP2).view(np.int32) + (shifted.view(np.int32) << 23)
+    tail = where(size <= 6, bits.view(np.float32), 0)
+    return x * where(x < 0, tail, 1 - tail)
 
 
 @_in_float64("sin")

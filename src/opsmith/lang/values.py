@@ -109,7 +109,8 @@ class Traced:
         """The same bits as another type of the same width."""
         dtype = supported(dtype)
         if dtype.itemsize != self.dtype.itemsize or BOOL in (dtype, self.dtype):
-            raise KernelError(f"{self.dtype} cannot be viewed as {dtype}")
+            advice = "; if the kernel is not for doubles, leave them out of `dtypes`" * (self.dtype == FLOAT64)
+            raise KernelError(f"{self.dtype} cannot be viewed as {dtype}{advice}")
         return Traced(current().pure("bitcast", dtype, self.lanes, (self.instruction,)))
 
     def take(self, lanes: Sequence[int], fill: float = 0) -> Traced:
