@@ -25,7 +25,7 @@ def recognise(graph: Graph, is_formula: Callable[[Node], bool], is_tuned: Callab
     return hoist_slices(rewrite(fuse_attention(graph, is_formula, is_tuned), rule))
 
 
-def _reshape(node: Node, readers: Counter[Value]) -> Value:
+def _reshape(node: Node, readers: Counter[Value]) -> Value | None:
     """Exporters flatten the rows around a linear layer, which would come between the product and its epilogue."""
     (source,), shape = node.inputs, node.outputs[0].shape
     terms = inputs_of(source, Add) or (source,)
@@ -34,7 +34,7 @@ def _reshape(node: Node, readers: Counter[Value]) -> Value:
     is_linear = factors and factors[1].rank == 2 and product.type == source.type and all(x.rank <= 1 for x in bias)
     keeps_rows = source.shape[-1:] == shape[-1:] and 0 not in shape
     if not (is_linear and keeps_rows and readers[source] == readers[product] == 1):
-        return reshaped(source, shape)
+        return reshaped(source, shape) if source.shape == shape or inputs_of(source, Reshape) else None
     with originating(*(product.node or node).origins):
         product = reshaped(factors[0], (*shape[:-1], factors[0].shape[-1])) @ factors[1]
     with originating(*(source.node or node).origins, *node.origins):
