@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from opsmith import backends
 from opsmith.backends.interface import BUILT_IN, Backend
 from opsmith.ir import attributes, registry
+from opsmith.ir.example import Example
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import ALL_DTYPES, FLOATS, INTEGERS, STORABLE
 from opsmith.tools.catalogue.sources import Sources, sources
-from opsmith.tools.checker.cases import Template, sized
+from opsmith.tools.checker.cases import Template, is_likely, sized
 from opsmith.tools.checker.examples import derived
 
 
@@ -88,16 +89,25 @@ def _entry(operator: type[Operator], usable: Iterable[Backend], found: Mapping[t
     )
 
 
+def _templates(operator: type[Operator], examples: Iterable[Example], dtype: str) -> list[Template]:
+    """Those that are quickly seen to take this type, if any are: a search for sizes in vain is slow."""
+    templates = []
+    for example in examples:
+        with suppress(Exception):
+            templates.append(Template.of(operator, example, dtype))
+    return [template for template in templates if template.dtype == dtype and is_likely(template)] or templates
+
+
 def _support(operator: type[Operator], usable: Sequence[Backend]) -> dict[str, list[str]]:
     taken: dict[str, list[str]] = {backend.name: [] for backend in usable}
     examples = operator.examples or derived(operator)[:1]
     for dtype in operator.dtypes:
         takers = {"ref"}
-        for example in examples:
+        for template in _templates(operator, examples, dtype):
             if takers >= taken.keys():
                 break
             with suppress(Exception):  # a broken operator is still listed; `opsmith op check` says what is wrong
-                node = next(sized(Template.of(operator, example, dtype), seed=0)).node()
+                node = next(sized(template, seed=0)).node()
                 if not node.inputs or node.inputs[0].dtype.name == dtype:
                     takers |= {backend.name for backend in usable if backend.refusal(node) is None}
         for name in takers & taken.keys():

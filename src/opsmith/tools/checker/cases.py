@@ -132,6 +132,11 @@ def is_refused(case: Case) -> bool:
     return False
 
 
+def is_likely(template: Template) -> bool:
+    """Whether `infer` accepts it at a first guess of the sizes."""
+    return not is_refused(Case(template, dict.fromkeys(template.names, 8)))
+
+
 def sized(template: Template, seed: int) -> Iterator[Case]:
     """Cases that `infer` accepts, an odd one first: then whole vectors, ones, and each size empty and long in turn."""
     rng, names = np.random.default_rng(seed), template.names

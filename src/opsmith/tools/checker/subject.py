@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from opsmith.ir.example import Example
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import ALL_DTYPES, STORABLE
-from opsmith.tools.checker.cases import Case, Template, is_refused, sized
+from opsmith.tools.checker.cases import Case, Template, is_likely, is_refused, sized
 from opsmith.tools.checker.examples import derived, loosened, preferred_dtypes
 from opsmith.tools.checker.trials import Fault, calling
 
@@ -63,7 +63,7 @@ def subject_of(operator: type[Operator], seed: int, quick: bool) -> Subject:
 def _families(templates: list[Template], seed: int) -> list[Family]:
     """A search for sizes is slow, and in vain where it is the element type that is refused. So once some type has
     sizes, another is tried only if it takes one of them."""
-    likely = [template for template in templates if not is_refused(Case(template, dict.fromkeys(template.names, 8)))]
+    likely = list(filter(is_likely, templates))
     first = next((family for template in likely or templates if (family := list(sized(template, seed)))), [])
     hopeful = (t for t in templates if t in likely or not all(is_refused(case.but(template=t)) for case in first))
     return [family for t in hopeful if (family := first if first and t is first[0].template else list(sized(t, seed)))]
