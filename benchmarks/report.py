@@ -26,7 +26,7 @@ def machine(peers: tuple[str, ...]) -> dict:
 
 def show(results: dict) -> None:
     console = Console(highlight=False, markup=False)
-    console.width = max(console.width, 110)  # A narrow or absent terminal must not cut figures short.
+    console.width = max(console.width, 130)  # A narrow or absent terminal must not cut figures short.
     console.print(", ".join(f"{name} {value}" for name, value in results["machine"].items()), soft_wrap=True)
     peers = [peer for peer in PEERS if peer in results["machine"]]
     if "latency" in results:

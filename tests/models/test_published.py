@@ -10,6 +10,7 @@ import opsmith
 from benchmarks import exports, samples, store
 from benchmarks.engines import check, prepare_onnxruntime
 from benchmarks.published import MODELS, next_step
+from opsmith.backends.cpu.backend import CpuBackend
 from tests.formats.models import kinds
 
 for module in ("filelock", "onnxscript", "sklearn", "torch", "transformers"):
@@ -65,6 +66,14 @@ def test_matches_onnx_runtime_at_every_size(name):
     run = both(MODELS[name].path())
     for sizes in SIZES[name]:
         run(MODELS[name].inputs(*sizes))
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("minilm", 6), ("vit", 12), ("distilgpt2", 6), ("whisper_encoder", 4), ("whisper_decoder", 8)]
+)
+def test_every_attention_runs_fused(name, count):
+    found = kinds(CpuBackend().optimize(opsmith.load(MODELS[name].path())))
+    assert found.count("FusedAttention") == count
 
 
 def test_distilgpt2_goes_on_from_its_cache():
