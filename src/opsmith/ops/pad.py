@@ -11,7 +11,7 @@ from opsmith.ir.example import Example
 from opsmith.ir.graph import Value, constant
 from opsmith.ir.layout import replaced
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import ALL_DTYPES, Array, TensorType
+from opsmith.ir.types import STORABLE, Array, TensorType
 from opsmith.ops.arithmetic import Minimum
 from opsmith.ops.concat import Concat
 from opsmith.ops.gather import Resample
@@ -26,7 +26,7 @@ class Pad(Operator):
     pads: tuple[tuple[Dim, Dim], ...]
     mode: Literal["constant", "edge", "reflect", "wrap"] = "constant"
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
     examples = [
         Example(("m", "n"), (), pads=((1, 0), (2, 3))),
         Example((3, "n"), pads=((0, 1), (4, 2)), mode="edge"),
