@@ -6,6 +6,7 @@ import pytest
 from opsmith import ops
 from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.ir.types import TensorType
+from tests.formats import models
 from tests.support import check, graph_of, kernel_kinds, normal
 
 BATCH, HEADS, SIZE, LOWEST = 2, 3, 8, float(np.finfo(np.float32).min)
@@ -181,3 +182,16 @@ def test_deep_chains_need_no_deep_recursion():
 
     graph = CpuBackend().optimize(graph_of(network, *[TensorType("float32", (4, 4))] * 2))
     assert [node.op.kind for node in graph.nodes].count("FusedAttention") == 1
+
+
+@pytest.mark.parametrize("stretching", [None, (0, 0), (1, 0), (2, 0), (3, 0), (0, 2), (3, 2), (4, 3)])
+def test_a_file_whose_sizes_all_have_their_own_names_may_broadcast_any_of_them(rng, stretching):
+    shapes = [[2, 3, 19, 8], [2, 3, 8, 7], [2, 3, 7, 8], [2, 1, 19, 7], [2, 1, 1, 7]]
+    names = [["a", 3, "b", 8], ["c", 3, 8, "d"], ["e", 3, "f", 8], ["g", 1, "h", "i"], ["j", 1, 1, "k"]]
+    if stretching:
+        shapes[stretching[0]][stretching[1]] = 1
+    model = models.Builder()
+    q, k, v, bias, padding = (model.input(normal(rng, *shape), own) for shape, own in zip(shapes, names, strict=True))
+    scores = model.Add(model.Add(model.Mul(model.MatMul(q, k), np.float32(0.3)), bias), padding)
+    model.MatMul(model.Softmax(scores), v)
+    assert kernel_kinds(models.check(model)) == ["fusedattention"]

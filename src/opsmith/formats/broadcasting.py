@@ -7,42 +7,11 @@ convolution's output, is not: it would cost the kernels their constant strides f
 
 import functools
 from collections.abc import Sequence
-from typing import Self
 
-import numpy as np
-
-from opsmith.ir import conditions, dims
+from opsmith.ir import dims
 from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.graph import Value
-from opsmith.ir.layout import Layout
-from opsmith.ir.operator import Operator
-from opsmith.ir.types import STORABLE, Array, TensorType
-
-
-class Stretch(Operator, register=False):
-    """The input at `shape`, where each of its sizes is that size already, or 1."""
-
-    shape: tuple[Dim, ...]
-
-    dtypes = STORABLE
-
-    def infer(self, x: TensorType) -> TensorType:
-        for own, size in zip(x.shape, self.shape, strict=True):
-            if own != size:
-                complaint = f"the shape {dims.show(x.shape)} does not broadcast to {dims.show(self.shape)}"
-                conditions.require_equal(dims.unless_one(own, size), size, complaint)
-        return x.with_shape(self.shape)
-
-    def reference(self, x: Array) -> Array:
-        return np.broadcast_to(x, self.shape)  # type: ignore[arg-type]
-
-    def view(self, x: Layout) -> Layout:
-        axes = zip(x.shape, self.shape, x.strides, strict=True)
-        strides = [stride if own == size else stride * _is_not_one(own) for own, size, stride in axes]
-        return Layout(self.shape, tuple(strides), x.offset)
-
-    def permuted(self, order: tuple[int, ...]) -> Self:
-        return self.replace(shape=[self.shape[order.index(axis)] for axis in range(len(order))])
+from opsmith.ops.stretch import Stretch
 
 
 def common_shape(*shapes: Shape) -> Shape:
@@ -84,7 +53,3 @@ def _may_stretch(own: Dim, size: Dim) -> bool:
     return (
         own != size and bool(given) and (given.isdisjoint(dims.symbols(size)) or given < dims.broadcast_symbols(size))
     )
-
-
-def _is_not_one(size: Dim) -> Dim:
-    return dims.minimum(dims.maximum(size - 1, 1 - size), 1)
