@@ -34,7 +34,7 @@ class Shortcut:
 
     def remember(self, graph: Graph) -> None:
         """Only if all of the graph is native code, and the file did not change while it was read."""
-        if self.key is None or not graph.is_self_contained:
+        if self.key is None or graph.state or not graph.is_self_contained:
             return
         values = (*graph.inputs.values(), *graph.outputs.values())
         # NumPy does not know every other type by name until a reader has imported it.

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from opsmith.formats.building import required
 from opsmith.formats.ordering import WiringError
 from opsmith.ir import dims, measures
+from opsmith.ir.conditions import Rule
 from opsmith.ir.containers import ContainerType
 from opsmith.ir.control import If, Loop
 from opsmith.ir.dims import Dim, Expr
@@ -30,6 +31,7 @@ class _Draft:
 
     outputs: Sequence[Value]
     sizes: dict[str, Value]
+    rules: list[Rule]
     nodes: Sequence[Node]
     captured: list[Value]
 
@@ -41,12 +43,12 @@ class _Draft:
         nodes = ancestors([*outputs, *inner.sizes.values()], outer, inner.sizes)
         used = dict.fromkeys([*(value for node in nodes for value in node.inputs), *outputs])
         captured = [value for value in used if value in outer and value.data is None and value not in own]
-        return cls(outputs, inner.sizes, nodes, captured)
+        return cls(outputs, inner.sizes, inner.rules, nodes, captured)
 
     def graph(self, inputs: Sequence[Value]) -> Graph:
         copies = detached(self.nodes, inputs)
         outputs, sizes = [copies.get(y, y) for y in self.outputs], {n: copies[y] for n, y in self.sizes.items()}
-        return Graph(numbered(copies[x] for x in inputs), numbered(outputs), sizes=sizes)
+        return Graph(numbered(copies[x] for x in inputs), numbered(outputs), sizes=sizes, rules=self.rules)
 
 
 def branch(condition: Dim, then: Branch, otherwise: Branch) -> Sequence[Value]:

@@ -9,7 +9,8 @@ from opsmith.formats import shapes
 from opsmith.formats.cuts import listed
 from opsmith.formats.limits import plausible
 from opsmith.formats.missing import MissingNode, MissingOperatorsError, starting_command
-from opsmith.ir import measures
+from opsmith.ir import conditions, measures
+from opsmith.ir.conditions import Rule
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Earlier, Node, Origin, Value, ancestors, as_results, originating
 from opsmith.ir.registry import Translation
@@ -25,7 +26,7 @@ def translate(translation: Translation, node: SourceNode, origin: Origin, wanted
     earlier, sizes = Earlier(), measures.current().sizes
     count = len(sizes)
     try:
-        with originating(origin):
+        with originating(origin), conditions.collecting() as required:
             results = as_results(translation(node))
         if unread := node.unread_attributes():
             raise UnsupportedError(f"attribute {listed(unread)}")
@@ -36,6 +37,7 @@ def translate(translation: Translation, node: SourceNode, origin: Origin, wanted
         nodes = ancestors([*(results[position] for position in positions), *own.values()], earlier, own)
         folds = replacements(nodes, Counter(), _fold)
         sizes |= {name: folds.get(value, value) for name, value in own.items()}
+        measures.current().rules += (Rule(str(origin), condition) for condition in required)
     except Error as error:
         raise type(error)(str(error).removeprefix(f"{origin}: ")) from None
     except (ArithmeticError, MemoryError, ValueError) as error:  # how NumPy refuses absurd constants

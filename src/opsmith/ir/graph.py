@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from opsmith.ir.arraylike import ArrayLike
 from opsmith.ir.conditions import Rule
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error
+from opsmith.ir.names import Names
 from opsmith.ir.printing import graph_text
 from opsmith.ir.types import FLOAT32, INT64, Array, DType, TensorType, is_float
 
@@ -193,6 +194,14 @@ class Earlier:
         return value.node is None or value.node.serial < self._serial
 
 
+class State(NamedTuple):
+    """A tensor that a session keeps between runs."""
+
+    before: Value  # read like an input
+    after: Value
+    initial: Array
+
+
 class Graph:
     """Named inputs, named outputs, and the nodes between them in an order that can run."""
 
@@ -205,12 +214,32 @@ class Graph:
         outputs: Mapping[str, Value],
         name: str = "",
         sizes: Mapping[str, Value] | None = None,
+        state: Mapping[str, State] | None = None,
+        rules: Iterable[Rule] = (),
     ) -> None:
         self.inputs = dict(inputs)
         self.outputs = dict(outputs)
         self.name = name
         self.sizes = dict(sizes or {})  # for each run-time size, the value in whose shape it is measured
-        self.nodes = ancestors([*self.outputs.values(), *self.sizes.values()], set(self.inputs.values()), self.sizes)
+        self.state = dict(state or {})
+        self._rules = list(rules)  # those that are no node's
+        for key, (before, after, initial) in self.state.items():
+            if not before.type == after.type or (before.dtype, before.shape) != (initial.dtype, initial.shape):
+                raise Error(
+                    f"the state {key!r} is {before.type}, starts as {TensorType.of(initial)}, and becomes {after.type}"
+                )
+        given = {*self.inputs.values(), *(it.before for it in self.state.values())}
+        wanted = [*self.outputs.values(), *(it.after for it in self.state.values()), *self.sizes.values()]
+        self.nodes = ancestors(wanted, given, self.sizes)
+
+    def stateless(self) -> Graph:
+        """With the state as further inputs and outputs, which is all that passes and backends see of it."""
+        if not self.state:
+            return self
+        names = Names([*self.inputs, *self.outputs])
+        inputs = self.inputs | {names.unique(name): it.before for name, it in self.state.items()}
+        outputs = self.outputs | {names.unique(f"{name}'"): it.after for name, it in self.state.items()}
+        return Graph(inputs, outputs, self.name, self.sizes, rules=self._rules)
 
     def rebuilt(self, replacements: Mapping[Value, Value]) -> Graph:
         """The graph that a pass has made of this one. It keeps the rules of nodes that are gone."""
@@ -226,9 +255,8 @@ class Graph:
     def rules(self) -> list[Rule]:
         """What its nodes require of the sizes, each thing once. Subgraphs have their own, for when they run."""
         rules: dict[object, Rule] = {}
-        for node in self.nodes:
-            for condition in node.conditions:
-                rules.setdefault((condition.left, condition.right, condition.exact), Rule(node.label, condition))
+        for rule in (*(Rule(node.label, it) for node in self.nodes for it in node.conditions), *self._rules):
+            rules.setdefault((rule.condition.left, rule.condition.right, rule.condition.exact), rule)
         return list(rules.values())
 
     @cached_property
@@ -259,7 +287,7 @@ class Graph:
         return [value for value in self.readers if value.data is not None]
 
     def __str__(self) -> str:
-        return graph_text(self)
+        return graph_text(self.stateless())
 
     def __repr__(self) -> str:
         def typed(values: Mapping[str, Value]) -> str:

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from opsmith.ir import dims
+from opsmith.ir.conditions import Rule
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Node, Value
@@ -55,10 +56,11 @@ def measured_sizes(names: Collection[str], types: Iterable[TensorType], arrays: 
 
 @dataclass
 class Measures:
-    """The run-time sizes of a graph that is being read."""
+    """The run-time sizes, and the rules about sizes, of a graph that is being read."""
 
     names: Iterator[str]
     sizes: dict[str, Value] = field(default_factory=dict)
+    rules: list[Rule] = field(default_factory=list)  # what translations require, beside what their nodes do
     remembered: dict[Hashable, Dim | Value] = field(default_factory=dict)  # so that equal sizes are spelt the same
 
     def forget(self, count: int) -> None:

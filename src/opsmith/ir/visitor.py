@@ -20,6 +20,7 @@ class Visitor:
         if not isinstance(graph, Graph):
             raise Error(f"expected a graph, but got {type(graph).__name__}")
         _check_callbacks(self)
+        graph = graph.stateless()
         constants = set(graph.constants())
 
         def announce(value: Value) -> None:

@@ -13,6 +13,8 @@ from opsmith.ir.layout import Layout, inverse, replaced
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import STORABLE, Array, TensorType
 
+_FARTHEST = 2**10  # times any stride, it is still an offset
+
 
 class Reshape(Operator):
     """The same elements in another shape. One size may be -1, for whatever is left."""
@@ -103,16 +105,18 @@ class Slice(Operator):
             raise Error("a slice's step cannot be 0")
         low, high = (0, size) if self.step > 0 else (-1, size - 1)
 
-        def clamp(position: Dim | None, default: Dim) -> Dim:
+        def clamp(position: Dim | None, default: Dim, may_pass: bool = False) -> Dim:
             if position is None:
                 return default
             if dims.typical(position) < 0:
                 conditions.require_at_least(-position, 1, f"the slice bound {position} must be negative")
                 return dims.maximum(position + size, low)
             conditions.require_at_least(position, 0, f"the slice bound {position} must not be negative")
-            return 0 if position == 0 and self.step > 0 else dims.minimum(position, high)
+            is_near = isinstance(position, int) and position < _FARTHEST
+            return position if position == 0 < self.step or (may_pass and is_near) else dims.minimum(position, high)
 
-        first = clamp(self.start, low if self.step > 0 else high)
+        # A start past the end leaves nothing to read, so going forwards it can stay as simple as it is.
+        first = clamp(self.start, low if self.step > 0 else high, may_pass=self.step > 0)
         last = clamp(self.stop, high if self.step > 0 else low)
         length = last - first if self.step > 0 else first - last
         return first, dims.ceil_divide(length if length == size else dims.maximum(length, 0), abs(self.step))

@@ -1,8 +1,11 @@
 """A compiled model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
+
+import numpy as np
 
 from opsmith.backends.interface import Backend, Program
 from opsmith.ir.containers import OBJECT, unboxed
@@ -27,6 +30,7 @@ class Model:
         after: Callback | None = None,
     ) -> None:
         # Nothing here keeps the graph, so its weights go once the backends have their own form of them.
+        whole, graph = graph, graph.stateless()
         signature = Signature.of(graph)
         assignments = placement.assign(graph, backends)
         placement.warn_of_fallbacks(assignments)
@@ -36,6 +40,10 @@ class Model:
         else:
             stages = observed_stages(graph, assignments, before, after)
         self._start(pipeline.prepare(graph, stages, threads), signature, graph.name, threads)
+        if whole.state:
+            self._initial = tuple(np.array(state.initial, order="C") for state in whole.state.values())
+            inputs, outputs = ({name: it.type for name, it in ends.items()} for ends in (whole.inputs, whole.outputs))
+            self._signature = replace(signature, inputs=inputs, outputs=outputs)
 
     @classmethod
     def _of_program(cls, program: Program, signature: Signature, name: str, threads: int) -> Self:
@@ -47,6 +55,7 @@ class Model:
     def _start(self, program: Program, signature: Signature, name: str, threads: int) -> None:
         self._name, self._threads, self._signature = name, threads, signature
         self._sessions = Sessions(program, signature)
+        self._initial: tuple[Array, ...] = ()
 
     @property
     def inputs(self) -> Mapping[str, TensorType]:
@@ -69,6 +78,10 @@ class Model:
         outputs = self._run(inputs, named=False)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def session(self) -> "Session":
+        """Something to run like the model, which carries its state from one run to the next. The model never does."""
+        return Session(self)
+
     def close(self) -> None:
         """Free the weights, the arenas and the code. Runs that are under way finish, and the last of them does it."""
         with located(self._name):
@@ -87,10 +100,37 @@ class Model:
         outputs = ", ".join(f"{name!r}: {type}" for name, type in self._signature.outputs.items())
         return f"<Model ({self._signature.listing()}) -> ({outputs})>"
 
-    def _run(self, given: Any, named: bool) -> list[Array]:
+    def _run(self, given: Any, named: bool, state: list[Array] | None = None) -> list[Array]:
+        """`state` is updated, unless the run fails."""
         signature = self._signature
         try:
-            outputs = self._sessions.run(signature.arrays(signature.ordered(given) if named else given))
+            inputs = signature.arrays(signature.ordered(given) if named else given)
+            inputs += state or self._initial
+            outputs = self._sessions.run(inputs)
         except (Error, MemoryError) as error:
             raise locate(error, self._name) from None
+        if self._initial:
+            count = len(signature.outputs)
+            if state:
+                state[:] = outputs[count:]
+            del outputs[count:]
         return [unboxed(y) if y.dtype == OBJECT else y for y in outputs] if signature.boxes else outputs
+
+
+class Session:
+    """A model and its present state, such as an LSTM's memory. One thread uses it at a time."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.reset()
+
+    def reset(self) -> None:
+        """Go back to the state that the model starts with."""
+        self._state = list(self._model._initial)
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        return dict(zip(self._model.outputs, self._model._run(inputs, True, self._state), strict=True))
+
+    def __call__(self, *inputs: Any) -> Any:
+        outputs = self._model._run(inputs, False, self._state)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -34,7 +34,8 @@ def split(graph: Graph, assignments: Mapping[Node, Assignment], default: Backend
     backends = {assignment.backend for assignment in assignments.values()}
     only = next(iter(backends), default)
     # A third party is promised that each output of its part is made by a node there, and is listed once.
-    if len(backends) <= 1 and not isinstance(only, GuardedBackend | Unavailable):
+    has_boxes = any(value.dtype == object for value in (*graph.inputs.values(), *graph.outputs.values()))
+    if len(backends) <= 1 and not has_boxes and not isinstance(only, GuardedBackend | Unavailable):
         return [Part(only, graph, tuple(graph.inputs.values()), tuple(graph.outputs.values()))]
     return [*(cut(graph, group) for group in groups(graph, graph.nodes, assignments)), *passed_through(graph)]
 

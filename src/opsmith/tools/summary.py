@@ -62,6 +62,7 @@ class Summary:
 
 
 def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summary:
+    graph = graph.stateless()
     assignments = placement.assign(graph, backends)
     nodes: dict[Origin, NodeSummary] = {}
     for node, assignment in assignments.items():

@@ -186,3 +186,11 @@ def test_a_size_may_depend_on_the_one_before_it_for_any_number_of_nodes(backend)
     for _ in range(1100):
         x = builder.Slice(x, ints(0), ints(-1))
     np.testing.assert_array_equal(compiled(load(builder), backend)(normal(2000)), normal(2000)[:900])
+
+
+@pytest.mark.parametrize("backend", BOTH)
+def test_what_a_translation_itself_requires_of_a_free_size_is_checked(backend):
+    builder = Builder()
+    builder.Pad(builder.input(normal(9), ("n",)), ints(-3, -3), name="crop")
+    with pytest.raises(opsmith.Error, match="Pad 'crop': the pads cut more from axis 0 than it has"):
+        compiled(load(builder), backend)(normal(5))
