@@ -259,6 +259,40 @@ def hard_sigmoid(x: Any, alpha: float = 0.2, beta: float = 0.5, *, out: Any = No
 def hard_swish(x: Any, *, out: Any = None) -> Any:
     """x * clip(x / 6 + 1 / 2, 0, 1)."""
 
+def integer_conv(
+    x: Any,
+    weight: Any,
+    x_zero: Any,
+    weight_zero: Any,
+    bias: Any = None,
+    *,
+    strides: int | Sequence[int] = (),
+    dilations: int | Sequence[int] = (),
+    pads: Sequence[Sequence[int | Expr]] = (),
+    groups: int = 1,
+    dtype: Literal['int32', 'int64'] = 'int32',
+    out: Any = None,
+) -> Any:
+    """`conv` of x - x_zero by weight - weight_zero, summed in `dtype`, which is also the type of the bias.
+
+    `x_zero` is a scalar, and is what the padding holds. `weight_zero` is a scalar, or has one value for each output.
+    """
+
+def integer_matmul(
+    a: Any,
+    b: Any,
+    a_zero: Any,
+    b_zero: Any,
+    bias: Any = None,
+    *,
+    dtype: Literal['int32', 'int64'] = 'int32',
+    out: Any = None,
+) -> Any:
+    """(a - a_zero) @ (b - b_zero), summed in `dtype`, plus a bias of that type for each column.
+
+    The zero points broadcast to their operands. They may differ between the rows of `a` and the columns of `b`.
+    """
+
 def leaky_relu(x: Any, alpha: float = 0.01, *, out: Any = None) -> Any:
     """x, times alpha where it is negative."""
 
@@ -291,6 +325,9 @@ def logical_or(a: Any, b: Any, *, out: Any = None) -> Any:
 
 def logical_xor(a: Any, b: Any, *, out: Any = None) -> Any:
     """a or b, but not both."""
+
+def lookup(x: Any, table: Any, *, out: Any = None) -> Any:
+    """The entry of `table` for each element. It has one for every value of the type of `x`, the lowest first."""
 
 def lstm(
     x: Any,
@@ -406,6 +443,27 @@ def reciprocal(x: Any, *, out: Any = None) -> Any:
 
 def relu(x: Any, *, out: Any = None) -> Any:
     """max(x, 0)."""
+
+def requantize(
+    x: Any,
+    multiplier: Any,
+    shift: Any = None,
+    *,
+    dtype: Literal['int8', 'uint8', 'int16', 'uint16', 'int32'] = 'int8',
+    rounding: Literal['twice', 'once', 'short', 'float32', 'float64'] = 'twice',
+    zero_point: int = 0,
+    low: int | None = None,
+    high: int | None = None,
+    out: Any = None,
+) -> Any:
+    """Scale integers, round, add `zero_point`, and clamp to `low`, `high` and the range of `dtype`.
+
+    The scale is the int32 `multiplier` times 2^(shift - 31), with shifts held to -31..30, where `rounding` is:
+      twice    shift x left in 32 bits; round to 31 fewer bits, ties up; shift right, ties away from zero
+      once     one rounding, ties up
+      short    the same with the multiplier rounded to 16 bits, for sums of up to 48 bits; shifts end at 14
+    With `float32` (ties to even) and `float64` (ties away from zero) the multiplier is the scale, of that type.
+    """
 
 def resample(x: Any, *tables: Any, axes: int | Sequence[int], out: Any = None) -> Any:
     """Weighted sums of entries, along each of `axes`.
