@@ -68,14 +68,10 @@ def _unexpanded(value: Value) -> Value:
             break
         op, source = node.op, node.inputs[0]
         is_whole_slice = type(op) is Slice and op.step == 1 and source.shape == value.shape
-        if (
-            type(op) in (Expand, Stretch)
-            or is_whole_slice
-            or (type(op) is Reshape and _bare(source.shape) == _bare(value.shape))
-        ):
-            value = source
-        else:
+        only_pads = type(op) is Reshape and _bare(source.shape) == _bare(value.shape)
+        if not (type(op) in (Expand, Stretch) or is_whole_slice or only_pads):
             break
+        value = source
     return value
 
 
