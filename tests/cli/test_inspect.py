@@ -4,6 +4,7 @@ import onnx
 import pytest
 
 from opsmith import ops
+from tests.formats.onnx.test_control import GROWING, model
 
 NETWORK = """<ir_version: 8, opset_import: ["" : 17]>
 network (float[batch, 2] x) => (float[batch, 3] y, double[batch, 3] z) <float[2, 3] w = {1, 2, 3, 4, 5, 6}> {
@@ -63,3 +64,10 @@ def test_code_by_node_or_number(inspect, monkeypatch):
 )
 def test_errors(inspect, options, message):
     assert message in inspect(options, exit_code=1).stderr
+
+
+def test_the_nodes_inside_a_loop_are_listed_with_their_kernels(command):
+    onnx.save(model(GROWING), "loop.onnx")
+    nodes = {node["name"]: node for node in json.loads(command("inspect loop.onnx --json").stdout)["nodes"]}
+    assert nodes["all"]["operator"] == "Loop"
+    assert nodes["gained"]["kernels"]

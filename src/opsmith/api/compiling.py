@@ -60,9 +60,9 @@ def compile(
         model = Model(graph, chosen, count, before, after)
     if shortcut:
         shortcut.remember(graph)
-    large = sum(value.data.nbytes for value in graph.constants() if value.data is not None) > _WORTH_COLLECTING
+    nbytes = sum(it.data.nbytes for part in graph.nested() for it in part.constants() if it.data is not None)
     del graph
-    if large:
+    if nbytes > _WORTH_COLLECTING:
         _release_dead_weights()
     return model
 

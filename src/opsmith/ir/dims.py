@@ -208,7 +208,7 @@ def evaluator(sizes: Sizes) -> Callable[[Dim], int]:
     return functools.partial(_evaluate, sizes if callable(sizes) else sizes.__getitem__, known)
 
 
-def inner_first(dim: Expr, done: Container[Expr]) -> Iterator[Expr]:
+def inner_first(dim: Expr, done: Container[Any]) -> Iterator[Expr]:
     """`dim` after the expressions within it, apart from those `done`, which the caller adds each one to.
 
     A size may mention the one before it for thousands of layers, so this does not recurse.

@@ -21,6 +21,8 @@ from opsmith.runtime.signature import Signature
 class Model:
     """What `opsmith.compile` returns. Any number of threads may call it at once, until it is closed."""
 
+    _initial: tuple[Array, ...] = ()  # the state that every run starts from, outside a session
+
     def __init__(
         self,
         graph: Graph,
@@ -55,7 +57,6 @@ class Model:
     def _start(self, program: Program, signature: Signature, name: str, threads: int) -> None:
         self._name, self._threads, self._signature = name, threads, signature
         self._sessions = Sessions(program, signature)
-        self._initial: tuple[Array, ...] = ()
 
     @property
     def inputs(self) -> Mapping[str, TensorType]:

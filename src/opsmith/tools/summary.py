@@ -66,13 +66,16 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
     assignments = placement.assign(graph, backends)
     nodes: dict[Origin, NodeSummary] = {}
     for node, assignment in assignments.items():
-        for origin in node.origins:
+        inner = [it for graph in node.op.graphs.values() for part in graph.nested() for it in part.nodes]
+        for origin in (origin for it in (node, *inner) for origin in it.origins):
             nodes.setdefault(origin, NodeSummary()).backends[assignment.backend.name] = None
             nodes[origin].refusals |= dict.fromkeys(assignment.refusals)
 
     kernels: list[KernelSummary] = []
     arena_bytes = 0
-    is_fixed = not any(dims.symbols(size) for value in graph.inputs.values() for size in value.shape)
+    is_fixed = not graph.sizes and not any(
+        dims.symbols(size) for value in graph.inputs.values() for size in value.shape
+    )
     for part in parts.split(graph, assignments, backends[0]):
         if isinstance(part.backend, CpuBackend):
             lowered = part.backend.lower(part.graph)
@@ -82,7 +85,8 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
                     nodes[origin].kernels.append(len(kernels))
                 kernels.append(KernelSummary(launch.kernel, lowered.modules[launch.kernel], part.backend.target))
 
-    weights = [value.data for value in graph.constants() if value.data is not None and is_float(value.dtype)]
+    constants = dict.fromkeys(value for part in graph.nested() for value in part.constants())
+    weights = [value.data for value in constants if value.data is not None and is_float(value.dtype)]
     parameters = sum(unbroadcast(weight).size for weight in weights)
     return Summary(
         parameters, sum(node.flops for node in graph.nodes), arena_bytes if is_fixed else None, nodes, kernels

@@ -76,6 +76,6 @@ def _type(value: Value | None) -> onnx.TypeProto:
         return onnx.TypeProto()
     type = value.type
     dtype, sizes = (type.element, type.sizes) if isinstance(type, ContainerType) else (type.dtype, type.shape)
-    shape = sizes and [size if isinstance(size, int) else None for size in sizes]
+    shape = None if sizes is None else [size if isinstance(size, int) else None for size in sizes]
     tensor = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)
     return helper.make_sequence_type_proto(tensor) if isinstance(type, ContainerType) else tensor
