@@ -9,10 +9,12 @@ from opsmith.ir.errors import Error, FallbackWarning
 from opsmith.ir.example import Example
 from opsmith.ir.graph import Graph
 from opsmith.ir.operator import Operator
+from opsmith.ir.quantization import Quantization
 from opsmith.ir.registry import translates
 from opsmith.ir.types import TensorType
 from opsmith.ir.visitor import Visitor
 from opsmith.ops.elementwise import Elementwise
+from opsmith.ops.quantized import integer_form, quantized
 from opsmith.runtime.model import Model
 
 __all__ = [
@@ -24,13 +26,16 @@ __all__ = [
     "GraphBuilder",
     "Model",
     "Operator",
+    "Quantization",
     "TensorType",
     "Visitor",
     "compile",
+    "integer_form",
     "lang",
     "load",
     "nn",
     "ops",
+    "quantized",
     "require_at_least",
     "require_equal",
     "translates",

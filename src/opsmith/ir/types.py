@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim, Expr, Shape
 from opsmith.ir.errors import Error
+from opsmith.ir.quantization import Quantization
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -78,18 +79,27 @@ def unbroadcast(array: Array) -> Array:
 
 @dataclass(frozen=True, init=False)
 class TensorType:
-    """An element type and a shape. A name in the shape is a free dimension."""
+    """An element type and a shape. A name in the shape is a free dimension.
+
+    With a `quantization`, the elements are integers that stand for real numbers.
+    """
 
     dtype: DType
     shape: Shape
+    quantization: Quantization | None = None
 
-    def __init__(self, dtype: DTypeLike, shape: Iterable[Dim | str]) -> None:
+    def __init__(self, dtype: DTypeLike, shape: Iterable[Dim | str], quantization: Quantization | None = None) -> None:
         try:
             dtype = element_type(dtype)
         except TypeError:
             raise Error(f"{dtype!r} is not an element type") from None
         object.__setattr__(self, "dtype", dtype if dtype.isnative else dtype.newbyteorder("="))
         object.__setattr__(self, "shape", tuple(map(_dimension, shape)))
+        if quantization is not None:
+            if not isinstance(quantization, Quantization):
+                raise Error(f"a quantization is an opsmith.Quantization or None, not {quantization!r:.60}")
+            quantization.check(self.dtype, self.shape)
+            object.__setattr__(self, "quantization", quantization)
 
     @classmethod
     def of(cls, array: Array) -> "TensorType":
@@ -108,7 +118,10 @@ class TensorType:
         return self.size * self.dtype.itemsize
 
     def with_shape(self, shape: Iterable[Dim]) -> "TensorType":
-        return TensorType(self.dtype, shape)
+        return TensorType(self.dtype, shape, self.quantization)
+
+    def with_quantization(self, quantization: Quantization | None) -> "TensorType":
+        return self if quantization == self.quantization else TensorType(self.dtype, self.shape, quantization)
 
     def sized(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
         """The shape, once the free dimensions are known."""
@@ -119,7 +132,7 @@ class TensorType:
         return normalize_axis(axis, self.rank)
 
     def __str__(self) -> str:
-        return f"{self.dtype.name}{dims.show(self.shape)}"
+        return f"{self.dtype.name}{dims.show(self.shape)}{f' ({self.quantization})' if self.quantization else ''}"
 
 
 def common_dtype(*types: TensorType | None) -> DType:

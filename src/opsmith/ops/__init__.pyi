@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from opsmith.ir.dims import Expr
+from opsmith.ir.quantization import Quantization
 
 def __getattr__(name: str) -> Callable[..., Any]: ...  # users' operators
 
@@ -171,6 +172,9 @@ def cumprod(x: Any, axis: int = 0, exclusive: bool = False, reverse: bool = Fals
 
 def cumsum(x: Any, axis: int = 0, exclusive: bool = False, reverse: bool = False, *, out: Any = None) -> Any:
     """The sum so far along one axis: without the element itself if `exclusive`, and from the end if `reverse`."""
+
+def dequantize(x: Any, quantization: Quantization | None = None, *, out: Any = None) -> Any:
+    """The real values of a quantized tensor, in float32. An array, which has no `quantization`, must be given one."""
 
 def det(x: Any, *, out: Any = None) -> Any:
     """The determinant of each square matrix on the last two axes."""
@@ -434,6 +438,19 @@ def prelu(x: Any, slope: Any, *, out: Any = None) -> Any:
 
 def prod(x: Any, axes: int | Sequence[int] | None = None, keepdims: bool = False, *, out: Any = None) -> Any:
     """The product; 1 for no elements."""
+
+def quantize(
+    x: Any,
+    dtype: str,
+    quantization: Quantization,
+    rounding: Literal['litert', 'micro', 'onnx'] = 'litert',
+    *,
+    out: Any = None,
+) -> Any:
+    """Round real values to the integers of a quantized tensor, saturating. NaN gives the zero point.
+
+    Ties go away from zero, or for "onnx" to even.
+    """
 
 def random_uniform(key: Any, shape: int | Sequence[int | Expr], *, out: Any = None) -> Any:
     """Float32 numbers spread evenly from 0 up to but not including 1. The same int64 `key` gives the same numbers."""

@@ -39,6 +39,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from opsmith.ir.dims import Expr
+from opsmith.ir.quantization import Quantization
 
 def __getattr__(name: str) -> Callable[..., Any]: ...  # users' operators
 """
