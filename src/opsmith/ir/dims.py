@@ -51,12 +51,12 @@ class Expr:
     def __add__(self, other: Dim) -> Dim:
         if not isinstance(other, Expr | Integral):
             return NotImplemented
-        return _polynomial([*self.terms, *_terms(other)])
+        return _sum(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
         if not isinstance(other, Expr | Integral):
             return NotImplemented
-        return _polynomial((tuple(sorted(m + n, key=repr)), c * d) for m, c in self.terms for n, d in _terms(other))
+        return _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -162,6 +162,12 @@ def minimum(a: Dim, b: Dim) -> Dim:
 
 def maximum(a: Dim, b: Dim) -> Dim:
     return b if is_nonnegative(b - a) else a if is_nonnegative(a - b) else _atom(("max", a, b))
+
+
+def keeps_sign(dim: Dim) -> bool:
+    """Whether `dim` is always negative, or never, for as long as no symbol is 0."""
+    growing = dim - dict(_terms(dim)).get((), 0)
+    return is_nonnegative(growing if at_one(dim) >= 0 else -growing)
 
 
 def unless_one(a: Dim, b: Dim) -> Dim:
@@ -290,6 +296,17 @@ def _terms(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
     if isinstance(dim, Expr):
         return dim.terms
     return (((), int(dim)),) if dim else ()
+
+
+# Layers repeat, and so does the arithmetic on their sizes.
+@functools.lru_cache(4096)
+def _sum(a: Expr, b: Dim) -> Dim:
+    return _polynomial([*a.terms, *_terms(b)])
+
+
+@functools.lru_cache(4096)
+def _product(a: Expr, b: Dim) -> Dim:
+    return _polynomial((tuple(sorted(m + n, key=repr)), c * d) for m, c in a.terms for n, d in _terms(b))
 
 
 def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Dim:

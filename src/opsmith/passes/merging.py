@@ -57,7 +57,8 @@ def merge_groups(
     replacements: dict[Value, Value] = {}
     for node in graph.nodes:
         members = groups.get(node, [node])
-        if node is members[-1]:
+        is_unchanged = len(members) == 1 and replacements.keys().isdisjoint(node.inputs)
+        if node is members[-1] and not is_unchanged:
             op, inputs = merged(members) if len(members) > 1 else (node.op, node.inputs)
             with originating(*(origin for member in members for origin in member.origins)):
                 outputs = Node(op, [replacements.get(value, value) for value in inputs]).outputs

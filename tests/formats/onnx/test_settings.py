@@ -194,3 +194,13 @@ def test_what_a_translation_itself_requires_of_a_free_size_is_checked(backend):
     builder.Pad(builder.input(normal(9), ("n",)), ints(-3, -3), name="crop")
     with pytest.raises(opsmith.Error, match="Pad 'crop': the pads cut more from axis 0 than it has"):
         compiled(load(builder), backend)(normal(5))
+
+
+@pytest.mark.parametrize("step", [1, 2, -1])
+def test_a_bound_computed_from_sizes_may_count_from_either_end(step):
+    builder = Builder()
+    x = builder.input(normal(3), ("n",))
+    bounds = [builder.Sub(ints(4), builder.Shape(x)), builder.Sub(builder.Shape(x), ints(5))]
+    builder.Slice(x, *bounds[:: 1 if step > 0 else -1], ints(0), ints(step))
+    builder.Concat(builder.nodes[-1].output[0], builder.Slice(x, ints(0), bounds[1]), axis=0)
+    check(builder, feeds=[[normal(n)] for n in range(1, 13)])

@@ -47,6 +47,11 @@ def slice_(node: SourceNode) -> Value:
             x = _sliced_by_data(x, axis, *map(as_scalar, (start, end, step)))
             continue
         size = x.shape[axis]
+        if not (dims.keeps_sign(start) and dims.keeps_sign(end)):
+            if step < 0:
+                x = _sliced_by_data(x, axis, *map(as_scalar, (start, end, step)))
+                continue
+            start, end = _from_the_front(start, size), _from_the_front(end, size)
         if step < 0 and dims.typical(start) < 0 and start != -1:
             start = dims.maximum(start, -dims.maximum(size, 1))  # unlike in Python, it stops at the first element
         limit = size + 1 if isinstance(size, int) else _ENDLESS
@@ -109,6 +114,12 @@ def pad(node: SourceNode) -> Results:
         return x
     fills = [] if mode != "constant" or fill is None or fill.type.size == 0 else [scalar(fill, "the value to pad with")]
     return Pad(pads=tuple(pads), mode=mode)(x, *fills)  # type: ignore[arg-type]
+
+
+def _from_the_front(position: Dim, size: Dim) -> Dim:
+    """For a bound that counts from either end, depending on the free sizes."""
+    is_negative = dims.minimum(dims.maximum(-position, 0), 1)
+    return position if dims.keeps_sign(position) else dims.maximum(position + size * is_negative, 0)
 
 
 def _vector(scalars: Sequence[Dim | Value]) -> Value:
