@@ -14,6 +14,8 @@ from opsmith.ops.reduce import Mean
 from opsmith.ops.softmax import Softmax
 from opsmith.ops.views import Reshape, Slice, Transpose
 from opsmith.passes.memory import Block, locate, plan_arena
+from opsmith.tools.summary import summarize
+from tests.formats.models import Builder, load
 from tests.support import check, free_axes, kernel_kinds, normal, pick
 
 
@@ -112,3 +114,11 @@ def test_random_graphs_with_shared_values(rng, seed):
         return [values[-1], *(pick(rng, values) for _ in range(rng.integers(3)))]
 
     check(network, normal(rng, 2, size, size, size), seed=seed, free=free_axes(rng, [0]))
+
+
+def test_the_tensors_alive_at_once_are_those_of_the_file():
+    builder = Builder()
+    first = builder.Exp(builder.input(np.ones((10, 10), np.float32)))
+    wide = builder.Concat(first, first, first, axis=0)
+    builder.Add(builder.ReduceMax(builder.Softsign(wide)), first)
+    assert summarize(load(builder), [CpuBackend()], 1).live_bytes == 400 + 1200 + 1200

@@ -24,7 +24,7 @@ def observed_stages(
 ) -> list[Stage]:
     names = _names(graph)
     stages: list[Stage] = []
-    for nodes in _source_nodes(graph):
+    for nodes in source_nodes(graph):
         origin = nodes[0].origins[0]
         cuts = [parts.cut(graph, group) for group in parts.groups(graph, nodes, assignments)]
         made = [value for part in cuts for value in part.outputs]
@@ -43,7 +43,7 @@ def _names(graph: Graph) -> dict[Value, str]:
     return names
 
 
-def _source_nodes(graph: Graph) -> Iterable[list[Node]]:
+def source_nodes(graph: Graph) -> Iterable[list[Node]]:
     """The nodes that each source node became, in an order that can run."""
     # By identity: nodes without a name have equal origins.
     members: defaultdict[int, list[Node]] = defaultdict(list)

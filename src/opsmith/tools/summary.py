@@ -1,5 +1,6 @@
 """What a graph holds and how it would run, found without compiling any machine code."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,10 +11,11 @@ from opsmith.codegen import llvm
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
-from opsmith.ir.graph import Graph, Origin
+from opsmith.ir.graph import Graph, Origin, Value
 from opsmith.ir.types import is_float, unbroadcast
 from opsmith.lang.targets import Target
 from opsmith.runtime import parts, placement
+from opsmith.runtime.observing import source_nodes
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Summary:
     parameters: int
     flops: Dim
     arena_bytes: int | None  # None while it depends on free dimensions
+    live_bytes: int | None  # likewise; the largest sum of the file's intermediate tensors that are alive at once
     nodes: dict[Origin, NodeSummary]
     kernels: list[KernelSummary]
 
@@ -88,6 +91,21 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
     constants = dict.fromkeys(value for part in graph.nested() for value in part.constants())
     weights = [value.data for value in constants if value.data is not None and is_float(value.dtype)]
     parameters = sum(unbroadcast(weight).size for weight in weights)
-    return Summary(
-        parameters, sum(node.flops for node in graph.nodes), arena_bytes if is_fixed else None, nodes, kernels
-    )
+    memory = (arena_bytes, _live_bytes(graph)) if is_fixed else (None, None)
+    return Summary(parameters, sum(node.flops for node in graph.nodes), *memory, nodes, kernels)
+
+
+def _live_bytes(graph: Graph) -> int:
+    """Inputs and outputs are the caller's, so they count neither here nor in the arena."""
+    lifetimes: dict[Value, tuple[int, int]] = {}
+    steps = {node: step for step, nodes in enumerate(source_nodes(graph)) for node in nodes}
+    for node, step in steps.items():
+        for value in node.inputs:
+            if value.node in steps and steps[value.node] != step:
+                lifetimes[value] = steps[value.node], step
+    changes = [0] * (len(steps) + 1)
+    for value in lifetimes.keys() - set(graph.outputs.values()):
+        (first, last), nbytes = lifetimes[value], dims.evaluate(value.type.nbytes, {})
+        changes[first] += nbytes
+        changes[last + 1] -= nbytes
+    return max(itertools.accumulate(changes))
