@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from opsmith.ir import dims
 from opsmith.ir.control import Require
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
@@ -66,3 +67,10 @@ def power(x: Value, exponent: float) -> Value:
         return result
     root = {0.5: Sqrt, -0.5: Rsqrt, -1.0: Reciprocal}.get(exponent)
     return root()(x) if root else Pow()(x, exponent)
+
+
+def same_padding(size: Dim, stride: int, reach: Dim) -> Dim:
+    """The padding, at both ends together, that makes the output ceil(size / stride) long."""
+    total = (dims.ceil_divide(size, stride) - 1) * stride + reach - size
+    # Clamping only where it can matter keeps a free output size in its simple form.
+    return 0 if reach == 1 else total if dims.is_nonnegative(reach - stride) else dims.maximum(total, 0)

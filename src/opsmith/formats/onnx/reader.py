@@ -3,8 +3,9 @@
 import contextlib
 
 from opsmith.formats.cuts import Cuts
+from opsmith.formats.inputs import InputShapes
 from opsmith.formats.onnx.file import ModelFile
-from opsmith.formats.onnx.inputs import InputShapes, declared_container, declared_dtype, declared_shape, is_container
+from opsmith.formats.onnx.inputs import declared_container, declared_dtype, declared_shape, is_container
 from opsmith.formats.onnx.scopes import Reading, Scope
 from opsmith.formats.ordering import needed
 from opsmith.formats.translating import Refusals

@@ -6,6 +6,7 @@ import operator
 from opsmith.formats import broadcasting, shapes
 from opsmith.formats.axes import Axes
 from opsmith.formats.building import as_scalar, required, reshaped, scalar, transposed
+from opsmith.formats.indexing import tiled
 from opsmith.formats.onnx.operands import choice, integers, late, with_rank
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim, Expr
@@ -117,18 +118,7 @@ def expand(node: SourceNode) -> Value:
 
 @translates("onnx", "Tile")
 def tile(node: SourceNode) -> Value:
-    x, repeats = node.input(0), shapes.sizes(node.input(1), "repeats")
-    if len(repeats) != x.rank:
-        raise Error(f"repeats must be {x.rank} integers, not {dims.show(repeats)}")
-    single: list[Dim] = []
-    repeated: list[Dim] = []
-    for count, size in zip(repeats, x.shape, strict=True):
-        single += [size] if count == 1 else [1, size]
-        repeated += [size] if count == 1 else [count, size]
-    if single == repeated:
-        return x
-    y = Expand(shape=tuple(repeated))(reshaped(x, single))
-    return reshaped(y, (count * size for count, size in zip(repeats, x.shape, strict=True)))
+    return tiled(node.input(0), shapes.sizes(node.input(1), "repeats"))
 
 
 @translates("onnx", "DepthToSpace")

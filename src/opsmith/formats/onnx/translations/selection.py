@@ -1,8 +1,8 @@
 """Operators whose output size depends on data."""
 
 from opsmith.formats import shapes
-from opsmith.formats.building import cast, reshaped, scalar, transposed
-from opsmith.formats.indexing import filled, positions
+from opsmith.formats.building import cast, reshaped, scalar
+from opsmith.formats.indexing import distinct, filled, positions, true_positions
 from opsmith.formats.onnx.operands import sizes, with_rank
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
@@ -11,23 +11,21 @@ from opsmith.ir.graph import Results, Value
 from opsmith.ir.measures import measured
 from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode
-from opsmith.ir.types import BOOL, FLOAT32, INT64, is_float
+from opsmith.ir.types import BOOL, FLOAT32, INT64
 from opsmith.ops.arithmetic import Maximum, Minimum
 from opsmith.ops.concat import Concat
 from opsmith.ops.cumulative import CumSum
 from opsmith.ops.gather import Gather, GatherND
-from opsmith.ops.logic import Equal
-from opsmith.ops.nonzero import NonZero
-from opsmith.ops.reduce import Min, Sum
+from opsmith.ops.reduce import Sum
 from opsmith.ops.scatter import ScatterElements
-from opsmith.ops.sizes import Sizes, scalar_size
-from opsmith.ops.sorting import RowOrder, TopK
+from opsmith.ops.sizes import scalar_size
+from opsmith.ops.sorting import TopK
 from opsmith.ops.suppression import NonMaxSuppression
 
 
 @translates("onnx", "NonZero")
 def non_zero(node: SourceNode) -> Value:
-    return _true_positions(cast(node.input(0), BOOL))
+    return true_positions(cast(node.input(0), BOOL))
 
 
 @translates("onnx", "Compress")
@@ -36,7 +34,7 @@ def compress(node: SourceNode) -> Results:
     if condition.dtype != BOOL:
         raise Error(f"the condition must be bool, not {condition.type}")
     x, axis = _along(node, x)
-    return Gather(axis=axis)(x, _true_positions(condition[: x.shape[axis]])[0])
+    return Gather(axis=axis)(x, true_positions(condition[: x.shape[axis]])[0])
 
 
 @translates("onnx", "TopK")
@@ -51,23 +49,7 @@ def top_k(node: SourceNode) -> Results:
 @translates("onnx", "Unique")
 def unique(node: SourceNode) -> Results:
     x, axis = _along(node, node.input(0))
-    size, others = x.shape[axis], [other for other in range(x.rank) if other != axis]
-    rows = reshaped(transposed(x, (axis, *others)), (size, dims.product(x.shape[other] for other in others)))
-    order = RowOrder()(rows)
-    steps = positions(order, 0)
-    own, previous = Gather()(rows, order), Gather()(rows, Gather()(order, steps - 1))
-    same = Equal()(own, previous)
-    if is_float(x.dtype):
-        same = same | ~(Equal()(own, own) | Equal()(previous, previous))  # all NaNs are one value
-    opens_run = ~Min(axes=(1,))(same) | Equal()(steps, 0)
-
-    starts = _true_positions(opens_run)[0]
-    counts = reshaped(Concat(axis=0)(starts, Sizes(values=(size,))())[1:], starts.shape) - starts
-    firsts, runs = Gather()(order, starts), CumSum()(cast(opens_run, INT64)) - 1
-    if not node.attribute("sorted", 1):
-        firsts, arrival = TopK(k=firsts.shape[0], largest=False)(firsts)
-        counts, runs = Gather()(counts, arrival), Gather()(_placed(positions(arrival, 0), arrival), runs)
-    return Gather(axis=axis)(x, firsts), firsts, _placed(runs, order), counts
+    return distinct(x, axis, in_order=node.attribute("sorted", 1))
 
 
 @translates("onnx", "NonMaxSuppression")
@@ -113,12 +95,3 @@ def _along(node: SourceNode, x: Value) -> tuple[Value, int]:
     """Without an axis, these operators work on all elements in a row."""
     axis = node.attribute("axis", None)
     return (reshaped(x, (x.type.size,)), 0) if axis is None else (x, x.type.axis(axis))
-
-
-def _true_positions(mask: Value) -> Value:
-    return NonZero(count=measured(Sum()(cast(reshaped(mask, (mask.type.size,)), INT64))))(mask)
-
-
-def _placed(values: Value, order: Value) -> Value:
-    """Undoes gathering by the permutation `order`."""
-    return ScatterElements()(values, order, values)

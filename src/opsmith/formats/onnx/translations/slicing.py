@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from opsmith.formats import shapes
 from opsmith.formats.axes import Axes
 from opsmith.formats.building import as_scalar, required, reshaped, scalar
+from opsmith.formats.indexing import sliced, sliced_by_data
 from opsmith.formats.onnx.operands import choice, entries, integers, late, sizes
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
@@ -15,13 +16,10 @@ from opsmith.ir.layout import replaced
 from opsmith.ir.measures import measured
 from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode
-from opsmith.ir.types import INT64, normalize_axes
-from opsmith.ops.arithmetic import Maximum, Minimum, Sign
+from opsmith.ir.types import normalize_axes
+from opsmith.ops.arithmetic import Maximum
 from opsmith.ops.concat import Concat
-from opsmith.ops.gather import Gather
-from opsmith.ops.logic import Equal, Where
 from opsmith.ops.pad import Pad
-from opsmith.ops.sizes import Arange
 from opsmith.ops.views import Slice
 
 # Exporters write "to the end" as the largest int32 or int64, so a free axis is taken to be shorter than this.
@@ -44,7 +42,7 @@ def slice_(node: SourceNode) -> Value:
         axes = normalize_axes(integers(node, "axes", 3) or range(count), x.rank)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if isinstance(start, Value) or isinstance(end, Value) or not isinstance(step, int):
-            x = _sliced_by_data(x, axis, *map(as_scalar, (start, end, step)))
+            x = sliced_by_data(x, axis, *map(as_scalar, (start, end, step)))
             continue
         size = x.shape[axis]
         if not (dims.keeps_sign(start) and dims.keeps_sign(end)):
@@ -57,7 +55,7 @@ def slice_(node: SourceNode) -> Value:
         limit = size + 1 if isinstance(size, int) else _ENDLESS
         first, last, step = _clamped(start, limit), _clamped(end, limit), max(-limit, min(step, limit))
         ahead = limit if step > 0 else -limit
-        x = _sliced(x, axis, None if first == -ahead else first, None if last == ahead else last, step)
+        x = sliced(x, axis, None if first == -ahead else first, None if last == ahead else last, step)
     return x
 
 
@@ -78,7 +76,7 @@ def split(node: SourceNode) -> Results:
     edges: list[Dim] = list(itertools.accumulate(lengths, initial=0))
     conditions.require_equal(size, edges[-1], complaint)
     x = reshaped(x, replaced(x.shape, axis, edges[-1]))  # for a free size, this node checks the sum at run time
-    return [_sliced(x, axis, start, stop) for start, stop in itertools.pairwise(edges)]
+    return [sliced(x, axis, start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 @translates("onnx", "Pad")
@@ -106,7 +104,7 @@ def pad(node: SourceNode) -> Results:
         conditions.require_at_least(before + size + after, 0, f"the pads cut more from axis {axis} than it has")
         # A free amount that looks positive is taken to be, and `Pad` checks that at run time.
         first, last = (dims.maximum(-n, 0) if dims.typical(n) < 0 else 0 for n in (before, after))
-        x = _sliced(x, axis, first, None if last == 0 else dims.maximum(size - last, 0))
+        x = sliced(x, axis, first, None if last == 0 else dims.maximum(size - last, 0))
         # A cut that goes past the far end goes on into the padding there.
         before, after = before + first - dims.maximum(last - size, 0), after + last - dims.maximum(first - size, 0)
         pads[axis] = (dims.maximum(before, 0) if last != 0 else before, dims.maximum(after, 0) if first != 0 else after)
@@ -126,18 +124,6 @@ def _vector(scalars: Sequence[Dim | Value]) -> Value:
     return Concat(axis=0)(*(as_scalar(entry).reshape(1) for entry in scalars))
 
 
-def _sliced_by_data(x: Value, axis: int, start: Value, end: Value, step: Value) -> Value:
-    size, backwards = as_scalar(x.shape[axis]), (step < 0).astype(INT64)
-    x = required(x, shapes.size(~Equal()(step, 0)), "a slice's step cannot be 0")
-
-    def within(position: Value, lowest: Value | int) -> Value:
-        return Minimum()(Maximum()(Where()(position < 0, position + size, position), lowest), size - backwards)
-
-    first, last, step = within(start, 0), within(end, -backwards), Minimum()(Maximum()(step, -size - 1), size + 1)
-    count = Maximum()((last - first + step - Sign()(step)) / step, 0)
-    return Gather(axis=axis)(x, Arange(length=measured(count))() * step + first)
-
-
 def _padded_by_data(x: Value, axis: int, before: Value, after: Value) -> tuple[Value, tuple[Dim, Dim]]:
     """`x` with what negative pads cut gone, and the pads that are left."""
     size = as_scalar(x.shape[axis])
@@ -150,9 +136,3 @@ def _padded_by_data(x: Value, axis: int, before: Value, after: Value) -> tuple[V
 
 def _clamped(position: Dim, limit: int) -> Dim:
     return max(-limit, min(position, limit)) if isinstance(position, int) else position
-
-
-def _sliced(x: Value, axis: int, start: Dim | None, stop: Dim | None, step: int = 1) -> Value:
-    if step == 1 and start in (0, None) and stop in (x.shape[axis], None):
-        return x
-    return Slice(axis=axis, start=start, stop=stop, step=step)(x)

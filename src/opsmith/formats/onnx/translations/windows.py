@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 
 from opsmith.formats import shapes
-from opsmith.formats.building import cast, channels_first, channels_last, power, required, reshaped, transposed, widened
+from opsmith.formats.building import (
+    cast,
+    channels_first,
+    channels_last,
+    power,
+    required,
+    reshaped,
+    same_padding,
+    transposed,
+    widened,
+)
 from opsmith.formats.onnx.operands import choice, with_rank
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
@@ -197,13 +207,6 @@ class _Window:
         return (half, total - half) if self.auto_pad == "SAME_UPPER" else (total - half, half)
 
     def attributes(self, x: Value) -> dict[str, Any]:
-        totals = map(_same_padding, x.shape[2:], self.strides, self.reaches)
+        totals = map(same_padding, x.shape[2:], self.strides, self.reaches)
         pads = list(map(self.shared, totals)) if self.is_same else self.pads
         return {"strides": self.strides, "dilations": self.dilations, "pads": pads}
-
-
-def _same_padding(size: Dim, stride: int, reach: Dim) -> Dim:
-    """The padding, at both ends together, that makes the output ceil(size / stride) long."""
-    total = (dims.ceil_divide(size, stride) - 1) * stride + reach - size
-    # Clamping only where it can matter keeps a free output size in its simple form.
-    return 0 if reach == 1 else total if dims.is_nonnegative(reach - stride) else dims.maximum(total, 0)
