@@ -13,43 +13,16 @@ from opsmith.ir.errors import Error
 from opsmith.ir.graph import Node, Value, constant, originating
 from opsmith.ir.operator import Operator
 from opsmith.ir.quantization import Quantization
-from opsmith.ir.types import FLOAT32, Array, TensorType, is_float
+from opsmith.ir.types import FLOAT32, TensorType, is_float
 from opsmith.ops.activations import Clip, Relu
 from opsmith.ops.arithmetic import Add
-from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.matmul import MatMul
 from opsmith.ops.quantized.conversion import Dequantize, Quantize, Rounding, real, relabelled
 from opsmith.ops.quantized.movement import kept, may_keep
-from opsmith.ops.quantized.node import Quantized, evaluated, forms
+from opsmith.ops.quantized.node import Quantized, evaluated, forms_of
+from opsmith.ops.quantized.operations import Affine, Identity
 
 _DEEPEST = 12  # moves to look through
-
-
-class Identity(Elementwise, register=False):
-    """What is left of a change from one quantization to another."""
-
-    cheap = True
-
-    def reference(self, x: Array) -> Array:
-        return x
-
-    def formula(self, x: Any) -> Any:
-        return x
-
-
-class Affine(Operator, register=False):
-    """a @ b + bias. On quantized tensors it is one operation, which rounds once."""
-
-    def infer(self, a: TensorType, b: TensorType, bias: TensorType) -> TensorType:
-        return Add().infer(MatMul().infer(a, b), bias)
-
-    def reference(self, a: Any, b: Any, bias: Any) -> Any:
-        return a @ b + bias
-
-    compose = reference
-
-    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Any:
-        return MatMul().flops(inputs, outputs)
 
 
 def quantized(y: Value, dtype: DTypeLike, quantization: Quantization | None, rounding: Rounding = "litert") -> Value:
@@ -101,7 +74,7 @@ class _Folder:
                 ends = (node.op.low, node.op.high) if isinstance(node.op, Clip) else (0, math.inf)
                 if ends[0] <= ends[1] and (x := self.folded(node.inputs[0], depth - 1, *ends)) is not None:
                     return x
-        if is_float(y.dtype) if self.output else type(node.op) in forms:
+        if is_float(y.dtype) if self.output else forms_of(node.op):
             op, operands, parts = _operation(node)
             if (inputs := _all_stored(operands, _DEEPEST)) is not None:
                 return self._node(op, inputs, parts, low, high)

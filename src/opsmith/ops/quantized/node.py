@@ -41,6 +41,12 @@ def integer_form(*operators: type[Operator] | Callable[..., object]) -> Callable
     return register
 
 
+def forms_of(op: Operator) -> list[Callable[..., Value | None]]:
+    """Its own, then those of its families, such as `Elementwise`. An ancestor with a meaning of its own lends none."""
+    classes = [cls for cls in type(op).__mro__ if cls is type(op) or not hasattr(cls, "reference")]
+    return [form for cls in classes for form in forms.get(cls, ())]
+
+
 class Quantized(Operator, register=False):
     """`op` on the real values of its inputs, clipped to `low` and `high` and rounded to `dtype` and `output`.
 
@@ -73,16 +79,22 @@ class Quantized(Operator, register=False):
 
     def compose(self, *inputs: Value) -> Value:
         integers = [relabelled(x, None) for x in inputs]
-        for form in forms.get(type(self.op), ()):
-            if (y := form(self.op, self, *integers)) is not None:
-                return relabelled(y, self.output)
+        for form in forms_of(self.op):
+            if (y := form(self.op, self, *integers)) is None:
+                continue
+            if not isinstance(y, Value) or y.dtype != self.dtype:
+                raise Error(f"an integer form of {self.op.kind} must give a graph value of {self.dtype}, not {y!r}")
+            return relabelled(y, self.output)
         return relabelled(self.in_floats(*integers), self.output)
 
     def in_floats(self, *inputs: Value) -> Value:
         """The output's integers, by way of real values."""
         y = self.op(*(Dequantize(quantization=q)(x) if q else x for x, q in zip(inputs, self.inputs, strict=True)))
-        if self.output is None:
-            return y
+        return y if self.output is None else self.rounded(y)
+
+    def rounded(self, y: Value) -> Value:
+        """Real values as the output's integers."""
+        assert self.output
         rounded = Quantize(dtype=self.dtype, quantization=self.output, rounding=self.rounding)(y)
         return self.clamped(relabelled(rounded, None))
 
@@ -95,6 +107,11 @@ class Quantized(Operator, register=False):
         with np.errstate(over="ignore"):
             low, high = rounder.reference(np.array([self.low, self.high])).tolist()
         return low, high
+
+    @property
+    def is_per_tensor(self) -> bool:
+        """Whether every input and the output are quantized, each with one scale."""
+        return all(q is not None and q.axis is None for q in (*self.inputs, self.output))
 
     def clamped(self, y: Value) -> Value:
         """Integers of any type as the output's, kept within `bounds`."""
@@ -112,7 +129,7 @@ class Quantized(Operator, register=False):
 
     @property
     def is_built_in(self) -> bool:
-        return all(map(registry.is_built_in, (type(self.op), *forms.get(type(self.op), ()))))
+        return all(map(registry.is_built_in, (type(self.op), *forms_of(self.op))))
 
     @property
     def symbols(self) -> frozenset[str]:  # type: ignore[override]
