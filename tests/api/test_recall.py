@@ -37,7 +37,9 @@ def test_the_recalled_model_is_the_same(loads, save):
     assert len(loads) == 1
     assert (warm.inputs, warm.outputs, warm.threads) == (cold.inputs, cold.outputs, 3)
     assert warm.run({"x": np.tile(X, (2, 1))})["y"].tolist() == [[2, 4, 6]] * 2
-    with pytest.raises(opsmith.Error, match=r"model.onnx: Mul 'scale': shapes \[n, c\] and \[3\] do not broadcast"):
+    with pytest.raises(
+        opsmith.Error, match=r"model.onnx: Mul 'scale': the shape \[n, c\] does not broadcast to \[n, 3\]"
+    ):
         warm(X[:, :2])
 
 
@@ -60,9 +62,12 @@ def test_a_users_translation_is_not_bypassed(loads, save, monkeypatch):
     assert opsmith.compile(path)(X).tolist() == [[3, 4, 5]]
 
 
+IN_A_SEQUENCE = "rows = SplitToSequence(x) y = ConcatFromSequence <axis = 0> (rows)"
+
+
 @pytest.mark.parametrize(
     ("options", "warning"),
-    [({"opset": 99}, "opset 99"), ({"body": "d = Cast <to = 11> (x) y = Cast <to = 1> (d)"}, "reference backend")],
+    [({"opset": 99}, "opset 99"), ({"body": IN_A_SEQUENCE}, "reference backend")],
 )
 def test_warnings_are_given_every_time(loads, save, options, warning):
     path = save(2, **options)

@@ -4,17 +4,18 @@ A body is read on the outer graph's own values, so their shape arithmetic folds 
 """
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from opsmith.formats.building import required
+import numpy as np
+
 from opsmith.formats.ordering import WiringError
 from opsmith.ir import dims, measures
 from opsmith.ir.conditions import Rule
 from opsmith.ir.containers import ContainerType
-from opsmith.ir.control import If, Loop
+from opsmith.ir.control import If, Loop, Require
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error, UnsupportedError
-from opsmith.ir.graph import Earlier, Graph, Node, Value, ancestors, detached, numbered
+from opsmith.ir.graph import Earlier, Graph, Node, Value, ancestors, constant, detached, numbered
 from opsmith.ir.types import BOOL, TensorType
 
 ENDLESS = 2**63 - 1
@@ -45,6 +46,17 @@ class _Draft:
         captured = [value for value in used if value in outer and value.data is None and value not in own]
         return cls(outputs, inner.sizes, inner.rules, nodes, captured)
 
+    def ranked_like(self, others: Sequence[TensorType]) -> "_Draft":
+        """An empty tensor, such as `torch.empty(0)` for no detections, takes the rank of the other branch's result."""
+
+        def ranked(y: Value, other: TensorType) -> Value:
+            if y.rank == other.rank or y.type.size != 0 or other.size == 0 or not other.rank:
+                return y
+            shape = [size if isinstance(size, int) else 0 for size in other.shape]
+            return constant(np.empty(shape if 0 in shape else [0, *shape[1:]], y.dtype))
+
+        return replace(self, outputs=list(map(ranked, self.outputs, others)))
+
     def graph(self, inputs: Sequence[Value]) -> Graph:
         copies = detached(self.nodes, inputs)
         outputs, sizes = [copies.get(y, y) for y in self.outputs], {n: copies[y] for n, y in self.sizes.items()}
@@ -63,14 +75,16 @@ def branch(condition: Dim, then: Branch, otherwise: Branch) -> Sequence[Value]:
             raise
         except Error as error:
             # It may well be a branch for other sizes, which these never take.
-            return [required(y, is_other, f"it takes a branch that cannot run: {error}") for y in other()]
+            return _only(other, is_other, f"it takes a branch that cannot run: {error}")
     first, second = ([y.type for y in draft.outputs] for draft in drafts)
     if len(first) != len(second) or any(a.dtype != b.dtype for a, b in zip(first, second, strict=True)):
         raise Error(f"one branch gives {_listed(first)}, and the other {_listed(second)}")
+    drafts = [drafts[0].ranked_like(second), drafts[1].ranked_like(first)]
+    first, second = ([y.type for y in draft.outputs] for draft in drafts)
     if any(a.rank != b.rank for a, b in zip(first, second, strict=True)):
         # PyTorch writes a squeeze of a free axis so, and means the first branch.
         complaint = f"its second branch is not supported: it gives {_listed(second)} and the first {_listed(first)}"
-        return [required(y, condition, f"{complaint}, but a rank must be known when the model is read") for y in then()]
+        return _only(then, condition, f"{complaint}, but a rank must be known when the model is read")
     inner = {*drafts[0].sizes, *drafts[1].sizes}
     unknown: dict[tuple[Dim, Dim], Expr] = {}
 
@@ -85,6 +99,13 @@ def branch(condition: Dim, then: Branch, otherwise: Branch) -> Sequence[Value]:
     graphs = [draft.graph(inputs) for draft in drafts]
     op = If(condition=condition, then=graphs[0], otherwise=graphs[1], types=tuple(types), unknown=(*unknown.values(),))
     return measures.define(Node(op, inputs))
+
+
+def _only(read: Branch, is_taken: Dim, complaint: str) -> Sequence[Value]:
+    """One branch, inline. Its guard is a rule of the graph, so that it speaks before the branch's own rules do."""
+    guard = Node(Require(truth=is_taken, complaint=complaint), [constant(True)])
+    measures.current().rules += (Rule(guard.label, condition) for condition in guard.conditions)
+    return read()
 
 
 def repeat(limit: Dim, first: Dim, initial: Sequence[Value], body: Body) -> Sequence[Value]:

@@ -2,10 +2,10 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from pathlib import Path
 
-from opsmith.formats import shapes
+from opsmith.formats import broadcasting, shapes
 from opsmith.formats.cuts import listed
 from opsmith.formats.limits import plausible
 from opsmith.formats.missing import MissingNode, MissingOperatorsError, starting_command
@@ -45,10 +45,13 @@ def translate(translation: Translation, node: SourceNode, origin: Origin, wanted
     return {position: folds.get(results[position], results[position]) for position in positions}
 
 
-def _fold(node: Node, _: object) -> list[Value] | None:
+def _fold(node: Node, _: object) -> Sequence[Value]:
     for output in node.outputs:
         plausible(output.type)
-    return folded(node) or shapes.folded(node)
+    made = broadcasting.loosened(node)
+    # The graph keeps these even if a node goes: its output's shape may have been read, and is right only if they hold.
+    measures.current().rules += (Rule(it.label, condition) for it in made for condition in it.conditions)
+    return folded(node) or shapes.folded(node) or made[-1].outputs
 
 
 class Refusals:

@@ -177,12 +177,15 @@ def unless_one(a: Dim, b: Dim) -> Dim:
     return _atom(("broadcast", a, b))
 
 
-def broadcast_symbols(dim: Dim) -> frozenset[str]:
-    """If `dim` is a symbol, or what some symbols broadcast to: those. Otherwise none."""
-    atom = _lone_atom(dim)
-    if isinstance(atom, tuple):
-        return symbols(dim) if atom[0] == "broadcast" and all(map(broadcast_symbols, atom[1:])) else frozenset()
-    return frozenset([atom] if atom else [])
+def broadcast_from(dim: Dim) -> frozenset[Dim]:
+    """The sizes that `unless_one` made `dim` of; or else itself."""
+    found, stack = set(), [dim]
+    while stack:
+        if isinstance(atom := _lone_atom(dim := stack.pop()), tuple) and atom[0] == "broadcast":
+            stack += atom[1:]
+        else:
+            found.add(dim)
+    return frozenset(found)
 
 
 def is_nonnegative(dim: Dim) -> bool:

@@ -222,7 +222,7 @@ class Graph:
         self.name = name
         self.sizes = dict(sizes or {})  # for each run-time size, the value in whose shape it is measured
         self.state = dict(state or {})
-        self._rules = list(rules)  # those that are no node's
+        self._rules = list(rules)  # those that its reader has listed, in the file's order
         for key, (before, after, initial) in self.state.items():
             if not before.type == after.type or (before.dtype, before.shape) != (initial.dtype, initial.shape):
                 raise Error(
@@ -255,7 +255,7 @@ class Graph:
     def rules(self) -> list[Rule]:
         """What its nodes require of the sizes, each thing once. Subgraphs have their own, for when they run."""
         rules: dict[object, Rule] = {}
-        for rule in (*(Rule(node.label, it) for node in self.nodes for it in node.conditions), *self._rules):
+        for rule in (*self._rules, *(Rule(node.label, it) for node in self.nodes for it in node.conditions)):
             rules.setdefault((rule.condition.left, rule.condition.right, rule.condition.exact), rule)
         return list(rules.values())
 

@@ -60,7 +60,7 @@ class Measures:
 
     names: Iterator[str]
     sizes: dict[str, Value] = field(default_factory=dict)
-    rules: list[Rule] = field(default_factory=list)  # what translations require, beside what their nodes do
+    rules: list[Rule] = field(default_factory=list)
     remembered: dict[Hashable, Dim | Value] = field(default_factory=dict)  # so that equal sizes are spelt the same
 
     def forget(self, count: int) -> None:

@@ -19,7 +19,6 @@ class Concat(Operator):
     axis: int
 
     dtypes = STORABLE
-    source_names = {"onnx": "Concat"}
     folds_dims = True
     aligned_inputs = True
     examples = [Example(("m", "a"), ("m", "b"), axis=-1), Example(("a", "n"), (1, "n"), ("b", "n"), axis=0)]

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from onnx import parser
+from onnx import numpy_helper, parser
 
 import opsmith
 from opsmith.ir.errors import UnsupportedError
@@ -79,6 +79,26 @@ def test_a_branch_that_cannot_run_is_an_error_only_when_taken(backend):
     with pytest.raises(opsmith.Error, match="If 'choice': it takes a branch that cannot run: Reshape 'bad'"):
         ours(np.True_, x)
     np.testing.assert_array_equal(ours(np.False_, x), -x)
+
+
+RANKS = """
+main (bool c, float[n, 4] x) => (float[?, ?] y) <float[1] other = {5}> {
+    [choice] y = If (c) <
+        then_branch = a () => (float[?] p) { p = Identity(other) },
+        else_branch = b () => (float[?, ?] q) { q = Neg(x) }
+    >
+}"""
+
+
+@pytest.mark.parametrize("backend", BOTH)
+def test_branches_of_different_ranks(backend):
+    x, empty = normal(3, 4), model(RANKS)
+    with pytest.raises(opsmith.Error, match="If 'choice': its second branch is not supported"):
+        compiled(load(empty), backend)(np.False_, x)
+    empty.graph.initializer[0].CopyFrom(numpy_helper.from_array(normal(0), "other"))
+    ours = compiled(load(empty), backend)
+    np.testing.assert_array_equal(ours(np.False_, x), -x)
+    assert ours(np.True_, x).shape == (0, 4)
 
 
 GROWING = """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import opsmith
-from tests.formats.models import BOTH, Builder, check, compiled, floats, ints, load, normal
+from tests.formats.models import BOTH, Builder, check, compiled, floats, ints, kinds, load, normal
 from tests.runtime.third_party import Logged
 
 MOST = 2**63 - 1
@@ -204,3 +204,52 @@ def test_a_bound_computed_from_sizes_may_count_from_either_end(step):
     builder.Slice(x, *bounds[:: 1 if step > 0 else -1], ints(0), ints(step))
     builder.Concat(builder.nodes[-1].output[0], builder.Slice(x, ints(0), bounds[1]), axis=0)
     check(builder, feeds=[[normal(n)] for n in range(1, 13)])
+
+
+def test_a_slice_of_one_element_broadcasts():
+    builder = Builder()
+    x = builder.input(normal(2, 5), ("b", "n"))
+    first, last = builder.Slice(x, ints(0), ints(1), ints(1)), builder.Slice(x, ints(-1), ints(MOST), ints(0))
+    builder.Add(builder.Mul(builder.Sub(first, x), last), builder.Expand(first, builder.Shape(x)))
+    check(builder, feeds=[[normal(1, 1)], [normal(3, 1)], [normal(4, 40)]])
+
+
+def test_sizes_that_are_meant_to_be_equal_do_not_stretch():
+    builder = Builder()
+    x = builder.input(normal(1, 2, 8), (1, 2, "w"))
+    builder.Add(x, builder.Resize(builder.MaxPool(x, kernel_shape=[2], strides=[2]), None, floats(1, 1, 2)))
+    assert "Stretch" not in kinds(check(builder))
+
+
+def test_an_operand_broadcasts_in_operators_that_are_composed():
+    builder = Builder(23)
+    q = builder.input(normal(2, 2, 3, 4), ("b", 2, "n", 4))
+    builder.Attention(q, q, q, builder.input(normal(1, 2, 3, 3), ("c", "h", "i", "j")))
+    gemm = builder.Gemm(builder.input(normal(3, 4), ("m", 4)), normal(4, 5), builder.input(normal(1, 5), ("r", "s")))
+    check(builder, "attention0", gemm, feeds=[[normal(2, 2, 3, 4), normal(2, 1, 3, 3), normal(3, 4), normal(3, 1)]])
+
+
+def test_a_bound_or_pad_computed_from_sizes_may_be_zero_or_negative():
+    builder = Builder()
+    x, count = builder.input(normal(9), ("n",)), builder.Shape(builder.input(normal(2), ("k",)))
+    last = builder.Slice(x, builder.Neg(count), ints(MOST))
+    padded = builder.Pad(x, builder.Concat(builder.Sub(count, ints(3)), ints(0), axis=0))
+    check(builder, last, padded, feeds=[[normal(9), normal(k)] for k in (0, 3, 12)])
+
+
+def test_an_empty_part_of_a_concatenation_may_have_any_shape():
+    check(given("Concat", normal(0, 0), normal(2, 3), axis=0), expected=[normal(2, 3)])
+
+
+def test_an_empty_result_takes_no_time():
+    builder = Builder()
+    builder.Softmax(builder.ConstantOfShape(builder.input(ints(2, 3))))
+    assert compiled(load(builder), "cpu")(ints(2**50, 0)).shape == (2**50, 0)
+
+
+@pytest.mark.parametrize("backend", BOTH)
+def test_a_node_that_is_read_only_for_its_shape_is_still_checked(backend):
+    builder = Builder()
+    builder.Shape(builder.Add(*(builder.input(normal(3), (name,)) for name in "nm"), name="sum"))
+    with pytest.raises(opsmith.Error, match="Add 'sum'"):
+        compiled(load(builder), backend)(normal(3), normal(4))

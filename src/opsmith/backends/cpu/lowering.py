@@ -171,7 +171,9 @@ class _Lowering:
         self.keep(scratch.values())
         operands = (*call.inputs, *call.outputs)
         arguments = tuple(scratch.get(n) or self._argument(it, operands) for n, it in enumerate(kernel.parameters))
-        tasks = tuple(stage.tasks for stage in kernel.stages)
+        # An empty result may still have any number of empty rows.
+        is_needed = dims.minimum(sum(dims.product(y.layout.shape) for y in call.outputs), 1)
+        tasks = tuple(stage.tasks * is_needed for stage in kernel.stages)
         self.steps.append(
             plan.Launch(name, tasks, arguments, self._cycles(call), tuple(kernel.complaints), call.origins)
         )

@@ -6,6 +6,7 @@ import operator
 
 import numpy as np
 
+from opsmith.formats.broadcasting import aligned
 from opsmith.formats.building import cast, reshaped
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
@@ -54,7 +55,7 @@ def hiding(visible: Value, dtype: DType, penalty: float = -math.inf) -> Value:
 def combined(*masks: Value | None) -> list[Value]:
     """The sum of those that are given, as the last operands of `Attention`."""
     given = [mask for mask in masks if mask is not None]
-    return [functools.reduce(operator.add, given)] if given else []
+    return [functools.reduce(operator.add, aligned(given))] if given else []
 
 
 def angles(cosines: Value, sines: Value, positions: Value) -> tuple[Value, Value]:

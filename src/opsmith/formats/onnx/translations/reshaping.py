@@ -15,7 +15,8 @@ from opsmith.ir.graph import Results, Value, constant
 from opsmith.ir.measures import measured
 from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode
-from opsmith.ir.types import BOOL, normalize_axes
+from opsmith.ir.types import BOOL, common_dtype, normalize_axes
+from opsmith.ops.concat import Concat
 from opsmith.ops.logic import Equal, Where
 from opsmith.ops.views import Expand
 
@@ -58,6 +59,15 @@ def _unless_zero(size: Dim | Value, otherwise: Dim) -> Dim | Value:
     if isinstance(size, Value):
         return Where()(Equal()(size, 0), otherwise, size)
     return otherwise if size == 0 else size
+
+
+@translates("onnx", "Concat")
+def concat(node: SourceNode) -> Value:
+    """Exporters start a cache from an empty tensor of any shape."""
+    first, axis = node.input(0), node.attribute("axis")
+    parts = [x for x in node.all_inputs() if x.rank != first.rank or x.shape[x.type.axis(axis)] != 0]
+    common_dtype(*(x.type for x in node.all_inputs()))
+    return Concat(axis=axis)(*parts or node.all_inputs())
 
 
 @translates("onnx", "Flatten")

@@ -9,7 +9,7 @@ from opsmith.formats.building import as_scalar, required, reshaped, scalar
 from opsmith.formats.indexing import sliced, sliced_by_data
 from opsmith.formats.onnx.operands import choice, entries, integers, late, sizes
 from opsmith.ir import conditions, dims
-from opsmith.ir.dims import Dim
+from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Results, Value, constant
 from opsmith.ir.layout import replaced
@@ -45,9 +45,9 @@ def slice_(node: SourceNode) -> Value:
             x = sliced_by_data(x, axis, *map(as_scalar, (start, end, step)))
             continue
         size = x.shape[axis]
-        if not (dims.keeps_sign(start) and dims.keeps_sign(end)):
+        if not (_keeps_sign(start, size) and _keeps_sign(end, size)):
             if step < 0:
-                x = _sliced_by_data(x, axis, *map(as_scalar, (start, end, step)))
+                x = sliced_by_data(x, axis, *map(as_scalar, (start, end, step)))
                 continue
             start, end = _from_the_front(start, size), _from_the_front(end, size)
         if step < 0 and dims.typical(start) < 0 and start != -1:
@@ -97,7 +97,7 @@ def pad(node: SourceNode) -> Results:
 
     pads: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     for axis, before, after in zip(axes, flat, flat[len(axes) :], strict=False):
-        if isinstance(before, Value) or isinstance(after, Value):
+        if isinstance(before, Value) or isinstance(after, Value) or not all(map(_is_plain_pad, (before, after))):
             x, pads[axis] = _padded_by_data(x, axis, as_scalar(before), as_scalar(after))
             continue
         size = x.shape[axis]
@@ -114,10 +114,23 @@ def pad(node: SourceNode) -> Results:
     return Pad(pads=tuple(pads), mode=mode)(x, *fills)  # type: ignore[arg-type]
 
 
+def _is_plain_pad(amount: Dim) -> bool:
+    """Whether it always pads or always cuts. Padding up to a multiple does, though that cannot be proved here."""
+    names, sizes = dims.symbols(amount), (1, 3, 16, 257, 2**20)
+    samples = (dict.fromkeys(names, rest) | {name: size} for name in names for size in sizes for rest in sizes)
+    return dims.keeps_sign(amount) or all(dims.evaluate(amount, sample) >= 0 for sample in samples)
+
+
+def _keeps_sign(position: Dim, size: Dim) -> bool:
+    """`x[-n:]` is all of `x` when n is 0. That is given up only where it keeps the result's size simple."""
+    may_vanish = isinstance(position, Expr) and dims.typical(position) < 0 and not dims.is_nonnegative(-position - 1)
+    return dims.keeps_sign(position) and (not may_vanish or dims.is_nonnegative(size + position))
+
+
 def _from_the_front(position: Dim, size: Dim) -> Dim:
     """For a bound that counts from either end, depending on the free sizes."""
     is_negative = dims.minimum(dims.maximum(-position, 0), 1)
-    return position if dims.keeps_sign(position) else dims.maximum(position + size * is_negative, 0)
+    return position if _keeps_sign(position, size) else dims.maximum(position + size * is_negative, 0)
 
 
 def _vector(scalars: Sequence[Dim | Value]) -> Value:
