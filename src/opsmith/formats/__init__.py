@@ -6,7 +6,7 @@ import pkgutil
 import re
 import stat
 from pathlib import Path
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
 from opsmith.formats.cuts import Cuts
 from opsmith.ir.errors import Error
@@ -25,7 +25,6 @@ _LOOKALIKES = {
     rb"\x89HDF": "an HDF5 file, such as a Keras checkpoint; export the model",
     rb"\x93NUMPY": "a NumPy array",
     rb"\x89PNG|\xff\xd8\xff": "an image",
-    rb"(?s).{4}TFL3": "a TensorFlow Lite model",
     rb"GGUF": "a GGUF file",
     rb'(?s).{4}\0{4}\{"': "a safetensors file, which holds weights and no graph",
     rb"[\t\n\r -~]+\Z": "text",
@@ -36,11 +35,12 @@ class Format(Protocol):
     """What a format's package defines. Importing it is cheap: heavy imports wait for `read`."""
 
     NAME: str
+    OPTIONS: tuple[str, ...]  # the arguments of `load` that only some formats have, and that `read` takes
 
     def recognises(self, head: bytes) -> bool:
         """Whether a file that begins so is of this format."""
 
-    def read(self, path: Path, cuts: Cuts) -> Graph:
+    def read(self, path: Path, cuts: Cuts, **options: Any) -> Graph:
         """The graph in a file. Errors need not name the file."""
 
 

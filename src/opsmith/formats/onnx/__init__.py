@@ -6,6 +6,7 @@ from opsmith.formats.cuts import Cuts
 from opsmith.ir.graph import Graph
 
 NAME = "ONNX"
+OPTIONS = ()
 
 
 def recognises(head: bytes) -> bool:

@@ -1,0 +1,22 @@
+"""TensorFlow Lite, which is also called LiteRT."""
+
+from pathlib import Path
+
+from opsmith.formats.cuts import Cuts
+from opsmith.ir.graph import Graph
+
+NAME = "TFLite"
+OPTIONS = ("signature", "rounding")
+
+
+def recognises(head: bytes) -> bool:
+    return head[4:8] == b"TFL3"
+
+
+def read(path: Path, cuts: Cuts, signature: str | None = None, rounding: str = "litert") -> Graph:
+    from opsmith.formats.tflite.file import ModelFile
+    from opsmith.formats.tflite.reader import Reader
+
+    graph = Reader(ModelFile(path), cuts, signature, rounding).graph()
+    graph.is_self_contained = True
+    return graph

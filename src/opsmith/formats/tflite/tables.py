@@ -1,0 +1,114 @@
+"""Reads FlatBuffers tables by a description, and refuses whatever points outside the file.
+
+A description lists a table's fields in the order of their slots, as `name:kind` or `name:kind=default`, with `-` for a
+slot that is not read. A kind is a number type, `str`, an enumeration, a table, or `[kind]` for a vector. A `union` is
+left unread, for its owner to `follow` once it knows the kind.
+"""
+
+import functools
+import struct
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+from flatbuffers import number_types
+from flatbuffers.table import Table
+
+from opsmith.ir.errors import Error
+from opsmith.ir.types import Array
+
+Record: TypeAlias = SimpleNamespace
+
+_NUMBERS = {
+    "bool": number_types.BoolFlags,
+    "i8": number_types.Int8Flags,
+    "u8": number_types.Uint8Flags,
+    "u16": number_types.Uint16Flags,
+    "i32": number_types.Int32Flags,
+    "u32": number_types.Uint32Flags,
+    "i64": number_types.Int64Flags,
+    "u64": number_types.Uint64Flags,
+    "f32": number_types.Float32Flags,
+}
+_OFFSET_BYTES = number_types.UOffsetTFlags.bytewidth
+_MOST_REREAD = 8  # tables can be shared, so a small file could otherwise describe a huge one
+
+
+class Tables:
+    def __init__(self, content: Array, descriptions: Mapping[str, str], enums: Mapping[str, Sequence[str]]) -> None:
+        self._content, self._descriptions, self._enums = content, descriptions, enums
+        self._file = Table(content.data, 0)
+        self._allowance = _MOST_REREAD * len(content)
+
+    def follow(self, position: int | None, description: str, place: str) -> Record:
+        """The table that the offset at `position` leads to; without one, a table of defaults."""
+        record, field = Record(), ""
+        try:
+            table = None if position is None else Table(self._file.Bytes, self._file.Indirect(position))
+            self._spend(_OFFSET_BYTES)
+            for slot, name, kind, default in _fields(description):
+                field = f".{name}"
+                offset = table.Offset(slot) if table else 0
+                value = self._value(table, offset, kind, place + field) if offset else self._absent(kind, default)
+                setattr(record, name, value)
+        except (struct.error, TypeError, ValueError):  # how the library and NumPy refuse a position
+            raise self._outside(place + field) from None
+        return record
+
+    def span(self, start: int, size: int, place: str) -> Array:
+        if start + size > len(self._content):
+            raise self._outside(place)
+        return self._content[start : start + size]
+
+    def _value(self, table: Table, offset: int, kind: str, place: str) -> Any:
+        position = table.Pos + offset
+        if kind in _NUMBERS:
+            return table.Get(_NUMBERS[kind], position)
+        if kind in self._enums:
+            names, number = self._enums[kind], table.Get(_NUMBERS["u8"], position)
+            return names[number] if number < len(names) else f"number {number}"
+        if kind == "union":
+            return position
+        if kind in self._descriptions:
+            return self.follow(position, self._descriptions[kind], place)
+        if kind == "str":
+            text = table.GetVectorAsNumpy(_NUMBERS["u8"], offset)
+            self._spend(len(text))
+            return text.tobytes().decode(errors="backslashreplace")
+        if (member := kind[1:-1]) in _NUMBERS:
+            numbers = table.GetVectorAsNumpy(_NUMBERS[member], offset)
+            self._spend(0 if member == "u8" else len(numbers))
+            return numbers
+        count, first = len(table.GetVectorAsNumpy(_NUMBERS["u32"], offset)), table.Vector(offset)
+        description = self._descriptions[member]
+        return [self.follow(first + _OFFSET_BYTES * n, description, f"{place}[{n}]") for n in range(count)]
+
+    def _absent(self, kind: str, default: int) -> Any:
+        if kind in _NUMBERS:
+            return _NUMBERS[kind].py_type(default)
+        if kind in self._enums:
+            return self._enums[kind][default]
+        if kind.startswith("["):
+            return np.empty(0, _NUMBERS[kind[1:-1]].name) if kind[1:-1] in _NUMBERS else []
+        return "" if kind == "str" else None
+
+    def _spend(self, amount: int) -> None:
+        self._allowance -= amount
+        if self._allowance < 0:
+            raise Error("its tables share their parts so often that it must be damaged")
+
+    def _outside(self, place: str) -> Error:
+        size = len(self._content)
+        return Error(f"an offset or a count at {place} leads outside the file's {size} bytes: it is truncated or damaged")
+
+
+@functools.cache
+def _fields(description: str) -> list[tuple[int, str, str, int]]:
+    fields = []
+    for number, word in enumerate(description.split()):
+        if word != "-":
+            name, _, typed = word.partition(":")
+            kind, _, default = typed.partition("=")
+            fields.append((4 + 2 * number, name, kind, int(default or 0)))
+    return fields

@@ -1,0 +1,79 @@
+"""Activations and normalisation."""
+
+import math
+
+from opsmith.formats.broadcasting import aligned
+from opsmith.formats.building import power
+from opsmith.ops.quantized import Quantize, quantized, real, reinterpreted
+from opsmith.formats.tflite import steps
+from opsmith.ir.quantization import Quantization
+from opsmith.formats.indexing import filled
+from opsmith.formats.tflite.nodes import Source, computes, means
+from opsmith.ir.errors import Error
+from opsmith.ir.graph import Value
+from opsmith.ir.operator import Operator
+from opsmith.ops.activations import Clip, Elu, Gelu, HardSwish, LeakyRelu, PRelu, Relu, Sigmoid
+from opsmith.ops.arithmetic import Maximum
+from opsmith.ops.functions import Sqrt, Tanh
+from opsmith.ops.pool import AveragePool
+from opsmith.ops.reduce import Sum
+from opsmith.ops.softmax import LogSoftmax, Softmax
+
+_PLAIN: dict[str, Operator] = {
+    "ELU": Elu(),
+    "HARD_SWISH": HardSwish(),
+    "LOG_SOFTMAX": LogSoftmax(),
+    "LOGISTIC": Sigmoid(),
+    "RELU": Relu(),
+    "RELU6": Clip(low=0, high=6),
+    "RELU_0_TO_1": Clip(low=0, high=1),
+    "RELU_N1_TO_1": Clip(low=-1, high=1),
+    "TANH": Tanh(),
+}
+
+
+@means(*_PLAIN)
+def plain(node: Source) -> Value:
+    return node.computed(_PLAIN[node.kind], node.input(0))
+
+
+@means("LEAKY_RELU")
+def leaky_relu(node: Source) -> Value:
+    return node.computed(LeakyRelu(alpha=node.finite("alpha")), node.input(0))
+
+
+@means("PRELU")
+def prelu(node: Source) -> Value:
+    return node.computed(PRelu(), *aligned([node.input(0), node.input(1)]))
+
+
+@means("GELU")
+def gelu(node: Source) -> Value:
+    return node.computed(Gelu(approximate="tanh" if node.attribute("approximate") else "none"), node.input(0))
+
+
+@computes("SOFTMAX")
+def softmax(node: Source) -> Value:
+    x, beta = node.input(0), node.finite("beta")
+    if (given := x.type.quantization) and beta > 0:
+        return node.computed(Softmax(), reinterpreted(x, Quantization(given.scale * beta, given.zero_point)))
+    return node.computed(Softmax(), real(x) if beta == 1 else real(x) * beta)
+
+
+@means("L2_NORMALIZATION")
+def l2_normalization(node: Source) -> Value:
+    return node.computed(L2Normalize(axis=-1), node.input(0))
+
+
+@means("LOCAL_RESPONSE_NORMALIZATION")
+def local_response_normalization(node: Source) -> Value:
+    x, radius = node.ranked(0, 4), node.attribute("radius")
+    if radius < 0:
+        raise Error(f"the radius cannot be {radius}")
+    radius = min(radius, x.shape[3]) if isinstance(x.shape[3], int) else radius
+    window = AveragePool(window=(2 * radius + 1,), pads=((radius, radius),), count_include_pad=True)
+    means = window((x * x).reshape(-1, x.shape[3], 1)).reshape(x.shape)
+    alpha, bias, beta = (node.finite(name) for name in ("alpha", "bias", "beta"))
+    return x * power(means * (alpha * (2 * radius + 1)) + bias, -beta)
+
+
