@@ -66,7 +66,10 @@ def test_stored_and_random_inputs(name, rng):
     tolerance = 1e-3 if "hybrid" in name else 3e-5
     session = opsmith.compile(opsmith.load(path, outputs=list(expected)), backends=["cpu"]).session()
     peer = peer_of(path, expected)
-    for feed in stored, *({key: like(rng, x) for key, x in stored.items()} for _ in range(1 if "deeplab" in name else 3)):
+    for feed in (
+        stored,
+        *({key: like(rng, x) for key, x in stored.items()} for _ in range(1 if "deeplab" in name else 3)),
+    ):
         assert_same(session.run(feed), peer.run(feed), tolerance)
     session.reset()
     assert_same(session.run(stored), expected, tolerance)

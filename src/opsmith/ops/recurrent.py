@@ -147,10 +147,12 @@ class Lstm(Recurrent):
 
     activations: tuple[Activation, Activation, Activation] = ("sigmoid", "tanh", "tanh")  # gates, candidate, cell
     coupled: bool = False
+    cell_clip: float | None = None  # bounds the cell
 
     gates = 4
     examples = [
         Example(("t", "b", 1, 20), (1, 5, 20), ("b", 1, 5), ("b", 1, 5), direction="reverse", coupled=True, clip=0.5),
+        Example((4, 1, 1, 12), (1, 3, 12), (1, 1, 3), (1, 1, 3), cell_clip=0.25),
         Example((3, 3, 2, 36), (2, 9, 36), (3, 2, 9), (3, 2, 9), _LENGTHS, (2, 27), direction="bidirectional"),
     ]
 
@@ -164,6 +166,8 @@ class Lstm(Recurrent):
         peepholes: TensorType | None = None,
     ) -> tuple[TensorType, ...]:
         results = self.checked(x, weight, [hidden, cell], lengths)
+        if self.cell_clip is not None and not self.cell_clip >= 0:
+            raise Error(f"cell_clip must be from 0 up, not {self.cell_clip}")
         if peepholes is not None:
             common_dtype(x, peepholes)
             _require_shape(peepholes, (weight.shape[0], 3 * weight.shape[1]), "peepholes")
@@ -214,6 +218,7 @@ class Lstm(Recurrent):
         admitted = gate(0, cell)
         kept = 1 - admitted if self.coupled else gate(2, cell)
         cell = kept * cell + admitted * activated(self.activations[1], sums[3], self.clip)
+        cell = cell if self.cell_clip is None else activated("affine", cell, self.cell_clip)
         return [gate(1, cell) * activated(self.activations[2], cell), cell]
 
 

@@ -16,7 +16,14 @@ def attributes(options: Array) -> dict[str, Any]:
         return {}
     try:
         entries = _entries(flexbuffers.GetRoot(options.tobytes()).AsMap, options.size)
-    except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError, struct.error):  # the library's refusals
+    except (
+        ArithmeticError,
+        AssertionError,
+        LookupError,
+        TypeError,
+        ValueError,
+        struct.error,
+    ):  # the library's refusals
         return {"options": tuple(options.tolist())}
     return {key: value for key, value in entries.items() if not key.startswith("_")}  # those are a converter's notes
 
@@ -36,7 +43,13 @@ def _plain(value: Any, size: int) -> Any:
     if value.IsBlob:
         return tuple(value.AsBlob)
     if value.IsVector or value.IsTypedVector or value.IsFixedTypedVector:
-        members = value.AsVector if value.IsVector else value.AsTypedVector if value.IsTypedVector else value.AsFixedTypedVector
+        members = (
+            value.AsVector
+            if value.IsVector
+            else value.AsTypedVector
+            if value.IsTypedVector
+            else value.AsFixedTypedVector
+        )
         if value.IsMap or len(members) > size:
             raise ValueError
         return tuple(_plain(members[number], 0) for number in range(len(members)))

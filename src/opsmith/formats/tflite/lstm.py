@@ -133,7 +133,9 @@ def _by_operator(layer: Layer, activation: Activation, x: Value, hidden: Value, 
         first = -parts[FORGET] if layer.is_coupled else parts[INPUT]  # sigmoid(-x) is 1 - sigmoid(x)
         return Concat(axis=0)(first, *(parts[gate] for gate in (OUTPUT, FORGET, CANDIDATE)[: count - 1]))
 
-    op = Lstm(activations=("sigmoid", activation, activation), cell_clip=layer.cell_clip if layer.cell_clip > 0 else None)
+    op = Lstm(
+        activations=("sigmoid", activation, activation), cell_clip=layer.cell_clip if layer.cell_clip > 0 else None
+    )
     projected = x @ reordered(layer.input_weights).T + reordered(layer.biases)
     inputs = [projected[:, :, None], reordered(layer.state_weights).T[None], hidden[:, None], cell[:, None]]
     if layer.peepholes:

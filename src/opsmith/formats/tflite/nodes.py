@@ -10,7 +10,7 @@ Where the file wants a quantized output, a real result is quantized, and an inte
 
 import math
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -26,9 +26,8 @@ from opsmith.ir.quantization import Quantization
 from opsmith.ir.registry import Translation, translates
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import FLOAT32, DType, float_limits, is_float
-from opsmith.ops.activations import Clip, Relu
+from opsmith.ops.activations import Clip, Relu, Tanh
 from opsmith.ops.arithmetic import Maximum, Minimum
-from opsmith.ops.functions import Tanh
 from opsmith.ops.quantized import Rounding, quantized, real, reinterpreted
 
 _RANGES = {"RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}

@@ -6,7 +6,6 @@ import numpy as np
 
 from opsmith.formats.cuts import Cuts, listed
 from opsmith.formats.inputs import InputShapes
-from opsmith.ops.quantized import Rounding
 from opsmith.formats.tflite.file import ModelFile, Node, Signature
 from opsmith.formats.tflite.scopes import Reading, Scope, Subgraph
 from opsmith.formats.translating import Refusals
@@ -16,6 +15,7 @@ from opsmith.ir.graph import Graph, Origin, State, Value
 from opsmith.ir.measures import measuring
 from opsmith.ir.names import Names
 from opsmith.ir.types import Array
+from opsmith.ops.quantized import Rounding
 
 _ROUNDINGS: dict[str, Rounding] = {"litert": "litert", "micro": "micro"}
 _MOST_STATE_BYTES = 1 << 32
@@ -97,7 +97,12 @@ class Reader:
             for name, value in variables.items():
                 initial[name], variables[name] = np.asarray(value.data), Value(value.type, name)
         names, body = Names(variables), self._entry.body
-        own = [body.tensors[name] for node in self._nodes for name in node.inputs if name and name not in self._scope.values]
+        own = [
+            body.tensors[name]
+            for node in self._nodes
+            for name in node.inputs
+            if name and name not in self._scope.values
+        ]
         inner = [tensor for body in self._reading.file.reached(self._nodes) for tensor in body.tensors.values()]
         ends = [body.tensors[name] for name in self._outputs.values()]
         for tensor in dict.fromkeys(it for it in (*own, *inner, *ends) if it.is_variable):
@@ -115,7 +120,9 @@ class Reader:
         for node in self._entry.body.nodes:
             if node.origin.kind == "CALL_ONCE":
                 try:
-                    Subgraph(self._scope, self._reading.file.bodies[node.content.subgraphs["init_subgraph"]])([], variables)
+                    Subgraph(self._scope, self._reading.file.bodies[node.content.subgraphs["init_subgraph"]])(
+                        [], variables
+                    )
                 except UnsupportedError:
                     self._reading.refusals.raise_any()
                     raise

@@ -58,7 +58,10 @@ _OPTIONS = {
     "DIV": (29, _ACTIVATION),
     "SQUEEZE": (30, "axes:[i32]"),
     "UNIDIRECTIONAL_SEQUENCE_RNN": (31, f"time_major:bool {_ACTIVATION} {_ASYMMETRIC}"),
-    "STRIDED_SLICE": (32, "begin_mask:i32 end_mask:i32 ellipsis_mask:i32 new_axis_mask:i32 shrink_mask:i32 offset:bool"),
+    "STRIDED_SLICE": (
+        32,
+        "begin_mask:i32 end_mask:i32 ellipsis_mask:i32 new_axis_mask:i32 shrink_mask:i32 offset:bool",
+    ),
     "TRANSPOSE_CONV": (49, f"{_WINDOW} {_ACTIVATION}"),
     "FAKE_QUANT": (58, "min:f32 max:f32 bits:i32 narrow_range:bool"),
     "PACK": (59, "- axis:i32"),

@@ -18,8 +18,8 @@ from opsmith.formats.translating import Refusals, translate
 from opsmith.ir import registry
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value, constant, originating
-from opsmith.ops.quantized import Rounding
 from opsmith.ir.types import FLOAT32, TensorType
+from opsmith.ops.quantized import Rounding
 
 _DEEPEST = 24  # subgraphs within one another
 _MOST_INNER_NODES = 200_000  # a few subgraphs that run each other twice can ask for any number
@@ -158,7 +158,9 @@ class Subgraph:
     @property
     def passed_through(self) -> set[int]:
         """The positions at which its output is its input."""
-        return {n for n, names in enumerate(zip(self.body.inputs, self.body.outputs, strict=False)) if len({*names}) == 1}
+        return {
+            n for n, names in enumerate(zip(self.body.inputs, self.body.outputs, strict=False)) if len({*names}) == 1
+        }
 
     @property
     def changes_variables(self) -> bool:

@@ -18,7 +18,9 @@ def positions(sparsity: Record, shape: Sequence[int], most: int) -> Array:
     """Where each stored element lies in the flattened tensor. The buffer has room for `most` of them."""
     order, blocked, rank = sparsity.order.tolist(), sparsity.blocked_axes.tolist(), len(shape)
     if sorted(order) != list(range(rank + len(blocked))) or len(sparsity.levels) != len(order):
-        raise Error(f"its sparsity has {len(sparsity.levels)} levels in the order {order}, which does not fit its shape")
+        raise Error(
+            f"its sparsity has {len(sparsity.levels)} levels in the order {order}, which does not fit its shape"
+        )
     sizes, strides = list(shape), [math.prod(shape[axis + 1 :]) for axis in range(rank)]
     for number, axis in enumerate(blocked):
         block = sparsity.levels[order.index(rank + number)].size

@@ -100,7 +100,9 @@ class Tables:
 
     def _outside(self, place: str) -> Error:
         size = len(self._content)
-        return Error(f"an offset or a count at {place} leads outside the file's {size} bytes: it is truncated or damaged")
+        return Error(
+            f"an offset or a count at {place} leads outside the file's {size} bytes: it is truncated or damaged"
+        )
 
 
 @functools.cache

@@ -1,22 +1,14 @@
 """Activations and normalisation."""
 
-import math
-
 from opsmith.formats.broadcasting import aligned
 from opsmith.formats.building import power
-from opsmith.ops.quantized import Quantize, quantized, real, reinterpreted
-from opsmith.formats.tflite import steps
-from opsmith.ir.quantization import Quantization
-from opsmith.formats.indexing import filled
-from opsmith.formats.tflite.nodes import Source, computes, means
+from opsmith.formats.tflite.nodes import Source, means
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator
-from opsmith.ops.activations import Clip, Elu, Gelu, HardSwish, LeakyRelu, PRelu, Relu, Sigmoid
-from opsmith.ops.arithmetic import Maximum
-from opsmith.ops.functions import Sqrt, Tanh
+from opsmith.ops.activations import Clip, Elu, Gelu, HardSwish, LeakyRelu, PRelu, Relu, Sigmoid, Tanh
 from opsmith.ops.pool import AveragePool
-from opsmith.ops.reduce import Sum
+from opsmith.ops.quantized import L2Normalize, TemperedSoftmax
 from opsmith.ops.softmax import LogSoftmax, Softmax
 
 _PLAIN: dict[str, Operator] = {
@@ -52,12 +44,10 @@ def gelu(node: Source) -> Value:
     return node.computed(Gelu(approximate="tanh" if node.attribute("approximate") else "none"), node.input(0))
 
 
-@computes("SOFTMAX")
+@means("SOFTMAX")
 def softmax(node: Source) -> Value:
-    x, beta = node.input(0), node.finite("beta")
-    if (given := x.type.quantization) and beta > 0:
-        return node.computed(Softmax(), reinterpreted(x, Quantization(given.scale * beta, given.zero_point)))
-    return node.computed(Softmax(), real(x) if beta == 1 else real(x) * beta)
+    beta = node.finite("beta")
+    return (Softmax() if beta == 1 else TemperedSoftmax(beta=beta))(node.input(0))
 
 
 @means("L2_NORMALIZATION")
@@ -75,5 +65,3 @@ def local_response_normalization(node: Source) -> Value:
     means = window((x * x).reshape(-1, x.shape[3], 1)).reshape(x.shape)
     alpha, bias, beta = (node.finite(name) for name in ("alpha", "bias", "beta"))
     return x * power(means * (alpha * (2 * radius + 1)) + bias, -beta)
-
-

@@ -8,10 +8,7 @@ import numpy as np
 
 from opsmith.formats.broadcasting import aligned
 from opsmith.formats.building import cast, power, reshaped
-from opsmith.ops.quantized import Quantize, quantized, real, reinterpreted
 from opsmith.formats.tflite import steps
-from opsmith.ir.quantization import Quantization
-from opsmith.formats.indexing import filled
 from opsmith.formats.tflite.nodes import Source, computes, means, moves
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Results, Value
@@ -22,6 +19,12 @@ from opsmith.ops.arithmetic import Maximum, Minimum, Mod, Sign
 from opsmith.ops.bits import BitCast, LeftShift, RightShift
 from opsmith.ops.functions import Floor, Pow
 from opsmith.ops.logic import Equal, Where
+from opsmith.ops.quantized import (
+    Quantize,
+    SquaredDifference,
+    quantized,
+    real,
+)
 from opsmith.ops.reduce import Sum
 from opsmith.ops.trigonometry import Atan
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opsmith.formats import control, shapes
-from opsmith.formats.building import reshaped, scalar
+from opsmith.formats.building import scalar
 from opsmith.formats.tflite.nodes import Source, computes
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError

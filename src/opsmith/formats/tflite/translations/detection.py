@@ -5,7 +5,7 @@ import numpy as np
 from opsmith.formats import shapes
 from opsmith.formats.building import cast, required, reshaped, scalar
 from opsmith.formats.tflite.nodes import Source, means
-from opsmith.ir import conditions, dims
+from opsmith.ir import conditions
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value
@@ -68,7 +68,11 @@ def non_max_suppression(node: Source) -> Results:
     boxes, scores, limit = node.ranked(0, 2), node.ranked(1, 1), shapes.size(scalar(node.input(2), "the limit"))
     overlap, least = (scalar(node.input(position), "a threshold") for position in (3, 4))
     if has_scores := node.kind.endswith("5"):
-        is_hard = shapes.size(scalar(node.input(5), "sigma") <= 0) if node.input(5).data is None else int(not np.any(node.input(5).data))
+        is_hard = (
+            shapes.size(scalar(node.input(5), "sigma") <= 0)
+            if node.input(5).data is None
+            else int(not np.any(node.input(5).data))
+        )
         if is_hard == 0:
             raise UnsupportedError("soft suppression")
         scores = required(scores, is_hard, "soft suppression is not supported")

@@ -5,10 +5,7 @@ import numpy as np
 from opsmith.formats import shapes
 from opsmith.formats.building import cast, reshaped, scalar
 from opsmith.formats.indexing import distinct, filled, positions, true_positions
-from opsmith.ops.quantized import Quantize, quantized, real, reinterpreted
 from opsmith.formats.tflite import steps
-from opsmith.ir.quantization import Quantization
-from opsmith.formats.indexing import filled
 from opsmith.formats.tflite.nodes import Source, computes, moves
 from opsmith.ir import dims
 from opsmith.ir.errors import Error

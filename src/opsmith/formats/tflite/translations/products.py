@@ -2,15 +2,14 @@
 
 from opsmith.formats.broadcasting import aligned
 from opsmith.formats.building import reshaped
-from opsmith.formats.tflite import hybrid
-from opsmith.ops.quantized import Quantize, quantized, real, reinterpreted
-from opsmith.formats.tflite import steps
-from opsmith.ir.quantization import Quantization
-from opsmith.formats.indexing import filled
+from opsmith.formats.tflite import hybrid, steps
 from opsmith.formats.tflite.nodes import Source, computes
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
 from opsmith.ops.matmul import MatMul
+from opsmith.ops.quantized import (
+    FullyConnected,
+)
 
 
 @computes("FULLY_CONNECTED")

@@ -7,10 +7,6 @@ import numpy as np
 from opsmith.formats import shapes
 from opsmith.formats.axes import Axes
 from opsmith.formats.building import cast, reshaped, scalar
-from opsmith.ops.quantized import Quantize, quantized, real, reinterpreted
-from opsmith.formats.tflite import steps
-from opsmith.ir.quantization import Quantization
-from opsmith.formats.indexing import filled
 from opsmith.formats.tflite.nodes import Source, computes, moves
 from opsmith.formats.tflite.operands import integer
 from opsmith.ir import conditions
@@ -21,6 +17,7 @@ from opsmith.ir.types import INT32, INT64, float_limits, is_float
 from opsmith.ops.arithmetic import Maximum
 from opsmith.ops.cumulative import CumSum
 from opsmith.ops.logic import Where
+from opsmith.ops.quantized import reinterpreted
 from opsmith.ops.reduce import ArgMax, ArgMin, Max, Mean, Min, Prod, Sum
 from opsmith.ops.scatter import ScatterND
 from opsmith.ops.views import Expand

@@ -6,10 +6,6 @@ import operator
 from opsmith.formats import broadcasting, shapes
 from opsmith.formats.building import as_scalar, required, reshaped, transposed
 from opsmith.formats.indexing import sliced, tiled
-from opsmith.ops.quantized import Quantize, quantized, real, reinterpreted
-from opsmith.formats.tflite import steps
-from opsmith.ir.quantization import Quantization
-from opsmith.formats.indexing import filled
 from opsmith.formats.tflite.nodes import Source, computes, moves
 from opsmith.formats.tflite.operands import integer, pairs
 from opsmith.ir import conditions, dims
@@ -21,6 +17,7 @@ from opsmith.ir.types import normalize_axes, normalize_axis
 from opsmith.ops.concat import Concat
 from opsmith.ops.logic import Equal, Where
 from opsmith.ops.pad import Pad
+from opsmith.ops.quantized import reinterpreted
 from opsmith.ops.views import Expand
 
 

@@ -2,10 +2,6 @@
 
 from opsmith.formats import shapes
 from opsmith.formats.building import as_scalar, cast
-from opsmith.ops.quantized import Quantize, quantized, real, reinterpreted
-from opsmith.formats.tflite import steps
-from opsmith.ir.quantization import Quantization
-from opsmith.formats.indexing import filled
 from opsmith.formats.tflite.nodes import Source, computes, moves
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
@@ -14,6 +10,7 @@ from opsmith.ir.graph import Value
 from opsmith.ir.types import FLOAT32, INT64
 from opsmith.ops.functions import Floor
 from opsmith.ops.gather import Resample
+from opsmith.ops.quantized import reinterpreted
 from opsmith.ops.resize import Coordinates, Resize
 from opsmith.ops.sizes import Arange
 

@@ -6,9 +6,6 @@ from collections.abc import Sequence
 from opsmith.formats import shapes
 from opsmith.formats.building import as_scalar, cast, required, reshaped, scalar
 from opsmith.formats.indexing import positions, sliced, sliced_by_data
-from opsmith.ops.quantized import Quantize, quantized, real, reinterpreted
-from opsmith.ir.quantization import Quantization
-from opsmith.formats.indexing import filled
 from opsmith.formats.tflite.nodes import Source, moves
 from opsmith.formats.tflite.operands import integer, pairs
 from opsmith.ir import conditions, dims
@@ -149,7 +146,9 @@ def mirror_pad(node: Source) -> Value:
         if before == after == 0:
             continue
         size = x.shape[axis]
-        conditions.require_at_least(size - skipped, dims.maximum(before, after), f"the pads are longer than axis {axis}")
+        conditions.require_at_least(
+            size - skipped, dims.maximum(before, after), f"the pads are longer than axis {axis}"
+        )
         first, last = (
             Slice(axis=axis, step=-1)(sliced(x, axis, start, start + length))
             for start, length in ((skipped, before), (size - skipped - after, after))
@@ -185,7 +184,9 @@ def dynamic_update_slice(node: Source) -> Value:
         conditions.require_at_least(size, length, f"the update {update.type} is larger than {x.type}")
         if length != size:
             offsets = Arange(length=size)() - Minimum()(Maximum()(as_scalar(start), 0), as_scalar(size - length))
-            covered.append(reshaped((offsets >= 0) & (offsets < as_scalar(length)), replaced((1,) * x.rank, axis, size)))
+            covered.append(
+                reshaped((offsets >= 0) & (offsets < as_scalar(length)), replaced((1,) * x.rank, axis, size))
+            )
             update = Gather(axis=axis)(update, Minimum()(Maximum()(offsets, 0), as_scalar(length - 1)))
     if 0 in node.input(1).shape:
         return x

@@ -7,10 +7,6 @@ from opsmith.formats import shapes
 from opsmith.formats.building import same_padding, transposed
 from opsmith.formats.indexing import sliced
 from opsmith.formats.tflite import hybrid
-from opsmith.ops.quantized import Quantize, quantized, real, reinterpreted
-from opsmith.formats.tflite import steps
-from opsmith.ir.quantization import Quantization
-from opsmith.formats.indexing import filled
 from opsmith.formats.tflite.nodes import Source, computes, means
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
@@ -19,6 +15,7 @@ from opsmith.ir.graph import Value
 from opsmith.ops.conv import Conv, ConvTranspose
 from opsmith.ops.functions import Sqrt
 from opsmith.ops.pool import AveragePool, MaxPool
+from opsmith.ops.quantized import reinterpreted
 
 _LONGEST_STEP = 2**15
 
@@ -68,7 +65,9 @@ def transpose_conv(node: Source) -> Value:
             pads.append((0, 0))
             extras.append(max(axis.stride - axis.reach, 0) if node.attribute("padding") == "SAME" else axis.stride - 1)
             cuts[number] = axis
-    op = ConvTranspose(strides=forward.strides, dilations=forward.dilations, pads=tuple(pads), output_padding=tuple(extras))
+    op = ConvTranspose(
+        strides=forward.strides, dilations=forward.dilations, pads=tuple(pads), output_padding=tuple(extras)
+    )
     y = _convolved(node, op, x, weight, 3, asymmetric=True)
     for number, axis in cuts.items():
         y = sliced(y, number, axis.before, axis.before + axis.size)
@@ -133,7 +132,11 @@ def _window(node: Source, x: Value | Sequence[Dim], axes: str, taps: Sequence[Di
         raise Error(f"strides {strides} and dilations {dilations} must be from 1 to {_LONGEST_STEP}")
     reaches = [(count - 1) * dilation + 1 for count, dilation in zip(taps, dilations, strict=True)]
     space = (x.shape if isinstance(x, Value) else x)[1:-1]
-    return {"strides": strides, "dilations": dilations, "pads": _pads(node.attribute("padding"), space, strides, reaches)}
+    return {
+        "strides": strides,
+        "dilations": dilations,
+        "pads": _pads(node.attribute("padding"), space, strides, reaches),
+    }
 
 
 def _pads(
