@@ -1,6 +1,6 @@
 """Dynamic-range layers: float inputs and quantized weights.
 
-As in LiteRT, each entry of the batch is quantized by its own extremes as the model runs, and the product is of integers.
+As in LiteRT, each entry of the batch is quantized by its own extremes as the model runs, and integers are multiplied.
 """
 
 import numpy as np

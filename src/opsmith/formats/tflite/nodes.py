@@ -140,7 +140,7 @@ def _registering(seen_as: Callable[[Value], Value]) -> Callable[..., Callable[[F
 means, moves, computes = _registering(real), _registering(steps.stored), _registering(lambda x: x)
 
 
-def prepare(node: Source, translation: Translation | None) -> None:
+def prepare(node: Source, translation: "Translation | None") -> None:
     """Give the node's inputs the form that its translation is to see."""
     seen_as, is_quantized = _SEEN_AS.get(translation), any(x is not None and x.type.quantization for x in node.inputs)
     node.inputs = [
