@@ -345,6 +345,7 @@ def lstm(
     clip: float | None = None,
     activations: Sequence[Literal['sigmoid', 'tanh', 'relu', 'affine', 'leaky_relu', 'thresholded_relu', 'scaled_tanh', 'hard_sigmoid', 'elu', 'softsign', 'softplus'] | Sequence[Any]] = ('sigmoid', 'tanh', 'tanh'),  # noqa: E501
     coupled: bool = False,
+    cell_clip: float | None = None,
     out: Any = None,
 ) -> Any:
     """A long short-term memory over a projected input. The gates come in the order input, output, forget, candidate.
