@@ -97,13 +97,12 @@ def pad(node: SourceNode) -> Results:
 
     pads: list[tuple[Dim, Dim]] = [(0, 0)] * x.rank
     for axis, before, after in zip(axes, flat, flat[len(axes) :], strict=False):
-        if isinstance(before, Value) or isinstance(after, Value) or not all(map(_is_plain_pad, (before, after))):
+        if isinstance(before, Value) or isinstance(after, Value):
             x, pads[axis] = _padded_by_data(x, axis, as_scalar(before), as_scalar(after))
             continue
         size = x.shape[axis]
         conditions.require_at_least(before + size + after, 0, f"the pads cut more from axis {axis} than it has")
-        # A free amount that looks positive is taken to be, and `Pad` checks that at run time.
-        first, last = (dims.maximum(-n, 0) if dims.typical(n) < 0 else 0 for n in (before, after))
+        first, last = (0 if _only_pads(n) else dims.maximum(-n, 0) for n in (before, after))
         x = sliced(x, axis, first, None if last == 0 else dims.maximum(size - last, 0))
         # A cut that goes past the far end goes on into the padding there.
         before, after = before + first - dims.maximum(last - size, 0), after + last - dims.maximum(first - size, 0)
@@ -114,11 +113,11 @@ def pad(node: SourceNode) -> Results:
     return Pad(pads=tuple(pads), mode=mode)(x, *fills)  # type: ignore[arg-type]
 
 
-def _is_plain_pad(amount: Dim) -> bool:
-    """Whether it always pads or always cuts. Padding up to a multiple does, though that cannot be proved here."""
+def _only_pads(amount: Dim) -> bool:
+    """Padding up to a multiple never cuts, though that cannot be proved here. `Pad` checks it when the model runs."""
     names, sizes = dims.symbols(amount), (1, 3, 16, 257, 2**20)
     samples = (dict.fromkeys(names, rest) | {name: size} for name in names for size in sizes for rest in sizes)
-    return dims.keeps_sign(amount) or all(dims.evaluate(amount, sample) >= 0 for sample in samples)
+    return dims.typical(amount) >= 0 and all(dims.evaluate(amount, sample) >= 0 for sample in samples)
 
 
 def _keeps_sign(position: Dim, size: Dim) -> bool:
