@@ -6,7 +6,6 @@ import numpy as np
 
 from opsmith.formats import shapes
 from opsmith.formats.building import cast, required, scalar, widened
-from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
@@ -24,7 +23,7 @@ def stepped(*operands: Value) -> Value:
     dtype = common_dtype(start.type, limit.type, delta.type)
     start, delta = widened(start), widened(delta)
     length = _range_length(*operands)
-    return cast(cast(Arange(length=dims.maximum(length, 0))(), start.dtype) * delta + start, dtype)
+    return cast(cast(Arange(length=shapes.at_least_zero(length))(), start.dtype) * delta + start, dtype)
 
 
 def _range_length(*operands: Value) -> Dim:

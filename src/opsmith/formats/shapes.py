@@ -98,6 +98,11 @@ def size(value: Value) -> Dim:
     return sizes(value, "a size")[0] if value.dtype.kind in "iu" and value.shape in ((), (1,)) else measured(value)
 
 
+def at_least_zero(size: Dim) -> Dim:
+    """A size that some tensor has already keeps its spelling."""
+    return size if size in measures.current().dimensions else dims.maximum(size, 0)
+
+
 def equal(a: Dim, b: Dim) -> Dim:
     """1 or 0."""
     return 1 - _differ(a, b)

@@ -47,7 +47,7 @@ def translate(translation: Translation, node: SourceNode, origin: Origin, wanted
 
 def _fold(node: Node, _: object) -> Sequence[Value]:
     for output in node.outputs:
-        plausible(output.type)
+        measures.current().dimensions.update(plausible(output.type).shape)
     made = broadcasting.loosened(node)
     # The graph keeps these even if a node goes: its output's shape may have been read, and is right only if they hold.
     measures.current().rules += (Rule(it.label, condition) for it in made for condition in it.conditions)

@@ -61,6 +61,7 @@ class Measures:
     names: Iterator[str]
     sizes: dict[str, Value] = field(default_factory=dict)
     rules: list[Rule] = field(default_factory=list)
+    dimensions: set[Dim] = field(default_factory=set)  # of the tensors so far, so none is negative
     remembered: dict[Hashable, Dim | Value] = field(default_factory=dict)  # so that equal sizes are spelt the same
 
     def forget(self, count: int) -> None:

@@ -8,7 +8,7 @@ from opsmith.formats.axes import Axes
 from opsmith.formats.building import as_scalar, required, reshaped, scalar, transposed
 from opsmith.formats.indexing import tiled
 from opsmith.formats.onnx.operands import choice, integers, late, with_rank
-from opsmith.ir import dims
+from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value, constant
@@ -120,7 +120,7 @@ def expand(node: SourceNode) -> Value:
     for size, result in zip(wanted[::-1], common[::-1], strict=False):
         if size not in (1, result):
             fits = dims.maximum(shapes.equal(size, result), shapes.equal(size, 1))
-            x = required(x, fits, f"shapes {dims.show(x.shape)} and {dims.show(wanted)} do not broadcast")
+            conditions.require_true(fits, f"shapes {dims.show(x.shape)} and {dims.show(wanted)} do not broadcast")
     x = broadcasting.stretched(x, common)
     y: Value = Expand(shape=common)(x)
     return x if y.shape == x.shape and y.node and not y.node.conditions else y
