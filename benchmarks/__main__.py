@@ -4,36 +4,43 @@ import json
 
 import click
 
-from benchmarks import cases, latency, operators, overhead, report, scaling, shapes, startup
+from benchmarks import cases, latency, operators, overhead, report, scaling, shapes, startup, tflite
 from benchmarks.engines import OURS, PEERS, MismatchError
 from benchmarks.store import HubError
 
-SECTIONS = ("latency", "startup", "shapes", "scaling", "overhead", "operators")
+SECTIONS = ("latency", "tflite", "startup", "shapes", "scaling", "overhead", "operators")
 STARTUP_ROUNDS = 3
 
 
 @click.command()
 @click.option("--section", "sections", type=click.Choice(SECTIONS), multiple=True, default=SECTIONS)
-@click.option("--model", "names", type=click.Choice(cases.available()), multiple=True)
+@click.option("--model", "names", type=click.Choice(cases.available() + tflite.available()), multiple=True)
 @click.option("--peer", "peers", type=click.Choice(PEERS), multiple=True, default=PEERS, help="For latency, overhead.")
 @click.option("--threads", "thread_counts", type=click.IntRange(1), multiple=True, default=(1, 2), show_default=True)
 @click.option("--rounds", type=click.IntRange(1), default=9, show_default=True, help="Turns for each engine.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 def main(sections: tuple, names: tuple, peers: tuple, thread_counts: tuple, rounds: int, as_json: bool) -> None:
-    """Time opsmith beside ONNX Runtime and OpenVINO, after checking each one's outputs.
+    """Time opsmith beside ONNX Runtime, OpenVINO and LiteRT, after checking each one's outputs.
 
-    --section, --model, --peer and --threads may be repeated. By default every section runs, latency on every model
-    and startup on ResNet-50 and MiniLM. `--peer onnxruntime` leaves OpenVINO out.
+    --section, --model, --peer and --threads may be repeated. By default every section runs, latency and tflite on every
+    model of their format, and startup on ResNet-50 and MiniLM. `--peer onnxruntime` leaves OpenVINO out.
     """
-    results = {"machine": report.machine(peers)} | {section: [] for section in SECTIONS if section in sections}
+    results = {"machine": report.machine((*peers, "ai-edge-litert") if "tflite" in sections else peers)} | {
+        section: [] for section in SECTIONS if section in sections
+    }
     try:
         for threads in thread_counts:
             if "latency" in sections:
-                for name in names or cases.available():
+                for name in _chosen(names, cases.available()):
                     _announce(f"latency of {name}", threads)
                     results["latency"].append(latency.compare(cases.load(name), peers, threads, rounds))
+            if "tflite" in sections:
+                for name in _chosen(names, tflite.available()):
+                    _announce(f"latency of {name}", threads)
+                    results["tflite"].append(tflite.compare(name, threads, rounds))
+                results["tflite_means"] = tflite.means(results["tflite"])
             if "startup" in sections:
-                for name in names or ["resnet50", "minilm_128"]:
+                for name in _chosen(names or ("resnet50", "minilm_128"), cases.available()):
                     _announce(f"startup of {name}", threads)
                     results["startup"] += startup.compare(cases.load(name), threads, min(rounds, STARTUP_ROUNDS))
             if "shapes" in sections:
@@ -60,6 +67,10 @@ def main(sections: tuple, names: tuple, peers: tuple, thread_counts: tuple, roun
         report.show(results)
     if failed := [row["model"] for row in results.get("latency", ()) if OURS in row["failures"]]:
         raise click.ClickException(f"{OURS} failed on {', '.join(dict.fromkeys(failed))}")
+
+
+def _chosen(names: tuple, available: tuple) -> tuple:
+    return tuple(name for name in names if name in available) if names else available
 
 
 def _announce(task: str, threads: int) -> None:

@@ -28,16 +28,20 @@ def compare(case: Case, peers: tuple[str, ...], threads: int, rounds: int) -> di
         except Exception as error:  # Each engine has exceptions of its own.
             failures[engine] = f"cannot run it: {textwrap.shorten(str(error), 300)}"
 
+    return timed(case.name, calls, threads, rounds) | {"failures": failures}
+
+
+def timed(name: str, calls: dict, threads: int, rounds: int) -> dict:
     times = take_turns(calls, rounds) if calls else {}
     ratios = {
         peer: [theirs / ours for theirs, ours in zip(times[peer], times[OURS], strict=True)]
-        for peer in peers
-        if peer in times and OURS in times
+        for peer in times
+        if peer != OURS and OURS in times
     }
     return {
-        "model": case.name,
+        "model": name,
         "threads": threads,
-        "failures": failures,
+        "failures": {},
         "milliseconds": {engine: 1e3 * median(turns) for engine, turns in times.items()},
         "ratios": {
             peer: {"median": median(each), "low": min(each), "high": max(each)} for peer, each in ratios.items()

@@ -9,6 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from benchmarks import tflite
 from benchmarks.engines import BASELINE, OURS, PEERS
 
 
@@ -34,6 +35,10 @@ def show(results: dict) -> None:
         for row in results["latency"]:
             for engine, reason in row["failures"].items():
                 console.print(f" {row['model']} on {engine}, threads {row['threads']}: {reason}")
+    if "tflite" in results:
+        console.print(_times("Latency of TFLite models in µs", results["tflite"], [tflite.PEER], scale=1e3))
+        for row in results["tflite_means"]:
+            console.print(" {models}, threads {threads}: geometric mean {mean:.2f}, lowest {lowest:.2f}".format(**row))
     if "startup" in results:
         console.print(_starts(results["startup"]))
     if "overhead" in results:

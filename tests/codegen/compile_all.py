@@ -18,12 +18,14 @@ from opsmith.ops.bits import BitCast
 from opsmith.ops.conv import Conv, ConvTranspose
 from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.gather import Gather
+from opsmith.ops.integer_products import IntegerConv, IntegerMatMul
 from opsmith.ops.logic import Less, Where
 from opsmith.ops.matmul import MatMul
 from opsmith.ops.normalization import Standardize
 from opsmith.ops.pad import Pad
 from opsmith.ops.pool import AveragePool, MaxPool
 from opsmith.ops.reduce import ArgMax, Max, Mean, Sum
+from opsmith.ops.requantize import Requantize, factors
 from opsmith.ops.softmax import LogSoftmax, Softmax
 from opsmith.ops.views import Slice, Transpose
 from tests.support import graph_of
@@ -35,7 +37,11 @@ def ones(*shape):
 
 def formulas(x):
     for cls in registry.operators.values():
-        if issubclass(cls, Elementwise) and cls not in (BitCast, Cast, Where) and x.dtype.name in cls.dtypes:
+        if (
+            issubclass(cls, Elementwise)
+            and cls not in (BitCast, Cast, Requantize, Where)
+            and x.dtype.name in cls.dtypes
+        ):
             yield cls()(*[x, Slice(axis=0, step=-1)(x)][: len(inspect.signature(cls().reference).parameters)])
 
 
@@ -61,11 +67,21 @@ def layers(x):
     yield Gather(axis=3)(x, np.array([3, -1, 0]))
 
 
+def integer_layers(x):
+    zero, weight = np.int8(3), np.ones((35, 3, 3, 35), np.int8)
+    for groups, rounding in (1, "twice"), (35, "short"):
+        total = IntegerConv(groups=groups, pads=[(1, 1)] * 2)(x, weight[..., : 35 // groups], zero, zero)
+        yield Requantize(rounding=rounding)(total, *factors(0.01, rounding))
+    for a, b, rounding in (x[:, 0, 0], weight[:, 0, 0], "float64"), (x, x.swapaxes(2, 3), "float32"):
+        yield Requantize(rounding=rounding)(IntegerMatMul()(a, b, zero, zero), *factors(0.01, rounding))
+
+
 def kernels(target):
     """Lengths are odd, so that each kernel has whole vectors and a partial one."""
     families = [(formulas, TensorType(dtype, [23]), False) for dtype in ("float32", "int32", "bool")]
     families += [(on_any_type, TensorType(dtype, [23]), False) for dtype in ALL_DTYPES]
     families += [(layers, TensorType("float32", ["batch", 14, 13, 35]), False)]
+    families += [(integer_layers, TensorType("int8", [1, 14, 13, 35]), False)]
     families += [(lambda x: Softmax()(MatMul()(x, ones(5, 7))), TensorType("float32", ["rows", 5]), True)]
     for family, type, checked in families:
         yield from CpuBackend(target.name, checked).lower(graph_of(family, type)).modules.values()

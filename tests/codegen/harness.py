@@ -51,8 +51,8 @@ def _argument(parameter, arrays, sizes):
             return dims.evaluate(dim, sizes)
         case program.Scratch(nbytes):
             return np.full(dims.evaluate(nbytes, sizes), 0xFF, np.uint8)
-        case program.Packed(position, type, fill):
-            fill(arrays[position], packed := np.zeros(type.shape, type.dtype))
+        case program.Packed(positions, type, fill):
+            fill(*(arrays[position] for position in positions), packed := np.zeros(type.shape, type.dtype))
             return packed
     assert arrays[parameter.position].flags.c_contiguous
     return arrays[parameter.position]

@@ -19,6 +19,8 @@ _SWITCHES = {
     "enable-misched": ("false", "true"),
     # The tracer already hoists addresses. Strength reduction gains nothing more, and takes half the compile time.
     "disable-lsr": ("true", "false"),
+    # It would regroup the integer sums of a tile into trees, which need registers that are not there.
+    "x86-machine-combiner": ("false", "true"),
 }
 
 llvm.initialize_all_targets()

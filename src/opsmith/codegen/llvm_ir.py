@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from opsmith.codegen.intrinsics import dot_intrinsic
 from opsmith.ir.types import BOOL, FLOAT32, FLOAT64, DType, working_type
 from opsmith.lang.program import Instruction, Kernel, Stage
 from opsmith.lang.targets import Target
@@ -243,7 +244,7 @@ class _Function:
 
     def _print_shuffle(self, it: Instruction, a: Instruction, fill: Instruction) -> str:
         element, width = _element(a.dtype), _width(a.lanes)
-        picks = [width if lane >= a.lanes else lane for lane in it.detail]
+        picks = [width + lane - a.lanes if lane >= a.lanes else lane for lane in it.detail]
         if it.lanes == 1:
             if picks == [width]:
                 return _literal(a.dtype, 1, fill.detail)
@@ -259,6 +260,29 @@ class _Function:
         return self._emit(
             f"shufflevector {first}, {second}, {_lane_list(picks + spare * (_width(it.lanes) - it.lanes))}"
         )
+
+    def _print_dot(self, it: Instruction, a: Instruction, b: Instruction, total: Instruction) -> str:
+        result, group = _type(it), a.lanes // it.lanes
+        operands = [(_type(x), self._name(x)) for x in (a, b)]
+        form = (a.dtype.name, b.dtype.name, group, _width(it.lanes))
+        intrinsic, accumulates = dot_intrinsic(self.target, *form) or ("", False)
+        if accumulates:
+            return self._call(result, intrinsic, (result, self._name(total)), *operands)
+
+        def share(x: Instruction, first: int) -> str:
+            own, picked = _vector(_element(x.dtype), _width(it.lanes)), self._name(x)
+            if it.lanes == 1 < group:
+                picked = self._emit(f"extractelement {self._typed(x)}, i32 {first}")
+            elif group > 1:
+                lanes = _lane_list(range(first, _width(x.lanes), group))
+                picked = self._emit(f"shufflevector {self._typed(x)}, {_type(x)} poison, {lanes}")
+            return self._emit(f"{'sext' if x.dtype.kind == 'i' else 'zext'} {own} {picked} to {result}")
+
+        terms = (self._emit(f"mul {result} {share(a, n)}, {share(b, n)}") for n in range(group))
+        name = self._name(total)
+        for term in [self._call(result, intrinsic, *operands)] if intrinsic else terms:
+            name = self._emit(f"add {result} {name}, {term}")
+        return name
 
     # Memory
 

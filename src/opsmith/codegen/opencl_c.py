@@ -170,6 +170,12 @@ class _Function:
         both = self.values[a] + self.values[b]
         self.values[it] = [both[lane] for lane in it.detail]
 
+    def _print_dot(self, it: Instruction, a: Instruction, b: Instruction, total: Instruction) -> None:
+        products = [f"(uint){x} * (uint){y}" for x, y in zip(self.values[a], self.values[b], strict=True)]
+        group = a.lanes // it.lanes
+        sums = (" + ".join(products[lane * group : (lane + 1) * group]) for lane in range(it.lanes))
+        self._define(it, map("as_int((uint){} + {})".format, self.values[total], sums))
+
     # Memory
 
     def _print_address(self, it: Instruction, memory: Instruction, offset: Instruction) -> None:

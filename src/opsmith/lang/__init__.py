@@ -2,6 +2,7 @@
 
 from opsmith.lang.buffer import Buffer
 from opsmith.lang.control import check, grid, loop, var, when
+from opsmith.lang.dots import dot, join, multiply_high, narrowed
 from opsmith.lang.indices import Index, Span, index, unravel
 from opsmith.lang.loops import Place, apply, copy, elements, lanewise, nested, rows, spans, vector_axis
 from opsmith.lang.maths import (
@@ -47,8 +48,8 @@ from opsmith.lang.values import (
 __all__ = [
     "Buffer", "Index", "Place", "Span", "Traced",
     "acos", "acosh", "apply", "asin", "asinh", "atan", "atanh", "ceil", "check", "clip", "constant", "copy", "cos",
-    "cosh", "elements", "erf", "exp", "expm1", "floor", "fma", "grid", "index", "lanewise", "local", "log", "log1p",
-    "loop", "maximum", "minimum", "nested", "pack", "packed", "power", "quotient", "remainder", "rint", "rows",
-    "scratch", "sigmoid", "sin", "sinh", "spans", "sqrt", "tan", "tanh", "target", "unravel", "var", "vector_axis",
-    "when", "where",
+    "cosh", "dot", "elements", "erf", "exp", "expm1", "floor", "fma", "grid", "index", "join", "lanewise", "local",
+    "log", "log1p", "loop", "maximum", "minimum", "multiply_high", "narrowed", "nested", "pack", "packed", "power",
+    "quotient", "remainder", "rint", "rows", "scratch", "sigmoid", "sin", "sinh", "spans", "sqrt", "tan", "tanh",
+    "target", "unravel", "var", "vector_axis", "when", "where",
 ]  # fmt: skip

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NoReturn, TypeAlias
 
@@ -49,6 +49,7 @@ class Epilogue:
     formula: Callable[..., Traced]
     operands: tuple[Buffer, ...]
     cheap: bool  # short enough to repeat for every register of a tile
+    dtype: DType  # of its result, and so of the memory; the buffer keeps the type that the kernel stores
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +78,10 @@ class Buffer:
     @property
     def is_constant(self) -> bool:
         return self.memory.constant is not None
+
+    @property
+    def memory_dtype(self) -> DType:
+        return self.epilogue.dtype if self.epilogue else self.dtype
 
     def stride(self, axis: int) -> Dim | None:
         """Elements between neighbours along `axis`; None where that varies."""
@@ -162,20 +167,34 @@ class Buffer:
         return values.pack([self[_moved(starts, axis, lane)] for lane in range(lanes)])
 
     def __setitem__(self, key: Key, value: Number) -> None:
+        self._store(key, value, {})
+
+    def storing(self, columns: Span) -> Callable[[Sequence[Position], Traced], None]:
+        """`store(position, v)` is `self[*position, columns] = v`, but loads what all positions share only once."""
+        operands = enumerate(self.epilogue.operands if self.epilogue else ())
+        shared = {
+            number: operand[*[0] * (self.rank - 1), columns]
+            for number, operand in operands
+            if all(operand.stride(axis) == 0 for axis in range(self.rank - 1))
+        }
+        return lambda position, value: self._store((*position, columns), value, shared)
+
+    def _store(self, key: Key, value: Number, loaded: Mapping[int, Traced]) -> None:
         if self.valid is not None or not self.memory.writable:
             raise KernelError("this buffer can only be read")
         starts, axis, lanes = self._parse(key)
         if self.epilogue:
             value = Traced(values.fitted(value, self.dtype, lanes))
-            value = self.epilogue.formula(value, *(operand[key] for operand in self.epilogue.operands))
-        stored = values.fitted(value, self.dtype, lanes)
+            operands = (loaded[n] if n in loaded else operand[key] for n, operand in enumerate(self.epilogue.operands))
+            value = self.epilogue.formula(value, *operands)
+        stored = values.fitted(value, self.memory_dtype, lanes)
         if lanes == 1 or self.stride(axis) == 1:
             pieces = [(starts, stored)]
         else:
             pieces = [(_moved(starts, axis, lane), Traced(stored).lane(lane).instruction) for lane in range(lanes)]
         for position, piece in pieces:
             memory, offset = self._address(position, piece.lanes)
-            current().effect("store", self.dtype, piece.lanes, (memory, piece), offset)
+            current().effect("store", stored.dtype, piece.lanes, (memory, piece), offset)
 
     def prefetch(self, *position: Position) -> None:
         """Start bringing an element into the second-level cache. The position may lie outside the buffer."""

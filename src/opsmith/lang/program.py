@@ -7,6 +7,7 @@ Every instruction has an element type and a lane count. Its `detail` is given af
   udiv                           neg abs sqrt floor ceil round  fma(a, b, c)   select(condition, a, b)
   call(*scalars): name           a function of the C maths library
   convert   bitcast              pack(*scalars)                 shuffle(a, b): lane numbers into a, then b
+  dot(a, b, total)               each lane of `total`, plus the products of its share of the lanes of `a` and `b`
   address(memory, offset)        or_zeros(memory, valid): size  local: size
   load(memory): offset           store(memory, value): offset   prefetch(memory): offset
   variable   read(variable)      write(variable, value)         check(condition): status to return if it is false
@@ -25,7 +26,7 @@ from typing import Any
 
 from opsmith.ir.blame import Line
 from opsmith.ir.dims import Dim
-from opsmith.ir.types import Array, DType, TensorType
+from opsmith.ir.types import DType, TensorType
 
 
 @dataclass(eq=False, slots=True)
@@ -58,11 +59,11 @@ class Operand:
 
 @dataclass(frozen=True)
 class Packed:
-    """A constant operand, rearranged once by `fill(original, zeroed_result)`."""
+    """Constant operands, made into one array once by `fill(*originals, zeroed_result)`."""
 
-    position: int
+    positions: tuple[int, ...]
     type: TensorType
-    fill: Callable[[Array, Array], object]
+    fill: Callable[..., object]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import KernelError
 from opsmith.ir.layout import Layout
-from opsmith.ir.types import FLOAT64, INT64, Array, DType, TensorType
+from opsmith.ir.types import FLOAT64, INT64, DType, TensorType
 from opsmith.lang.buffer import Buffer, Memory
 from opsmith.lang.indices import Index, require_sizes
 from opsmith.lang.program import Instruction, Operand, Packed, Scratch
@@ -19,7 +19,7 @@ from opsmith.lang.values import supported
 
 ALIGNMENT = 64  # bytes: a cache line, and the widest vector
 WORKERS = dims.symbol("\0workers")  # the thread count; no model's dimension can have this name
-_LOCAL_BYTES = 32 * 1024  # a thread's stack may be small
+LOCAL_BYTES = 32 * 1024  # a thread's stack may be small
 
 
 def operand(position: int, dtype: DType, layout: Layout, constant: bool = False, writable: bool = True) -> Buffer:
@@ -31,12 +31,17 @@ def operand(position: int, dtype: DType, layout: Layout, constant: bool = False,
     return Buffer.over(memory, dtype, layout)
 
 
-def packed(source: Buffer, shape: Sequence[int], fill: Callable[[Array, Array], object]) -> Buffer:
-    """A constant input rearranged for this kernel. `fill(original, result)` runs once, on a result of zeros."""
-    if source.memory.constant is None:
+def packed(
+    source: Buffer | Sequence[Buffer], shape: Sequence[int], fill: Callable[..., object], dtype: DTypeLike | None = None
+) -> Buffer:
+    """Constant inputs rearranged for this kernel. `fill(*originals, result)` runs once, on a result of zeros."""
+    sources = [source] if isinstance(source, Buffer) else source
+    positions = tuple(each.memory.constant for each in sources if each.memory.constant is not None)
+    if not 0 < len(positions) == len(sources):
         raise KernelError("only a constant input can be packed; test `is_constant` first")
-    parameter = Packed(source.memory.constant, TensorType(source.dtype, shape), fill)
-    return _dense(lambda: current().parameter(parameter, source.dtype, 0), source.dtype, shape, writable=False)
+    element = sources[0].dtype if dtype is None else supported(dtype)
+    parameter = Packed(positions, TensorType(element, shape), fill)
+    return _dense(lambda: current().parameter(parameter, element, 0), element, shape, writable=False)
 
 
 def scratch(shape: Sequence[Dim], dtype: DTypeLike | None = None, *, private: bool = False) -> Buffer:
@@ -61,8 +66,8 @@ def local(shape: Sequence[int], dtype: DTypeLike | None = None) -> Buffer:
     """A small uninitialised array on the task's stack."""
     require_sizes(shape, "a local array's")
     element = supported(dtype)
-    if not all(isinstance(size, int) for size in shape) or math.prod(shape) * element.itemsize > _LOCAL_BYTES:
-        raise KernelError(f"a local array has a constant size of at most {_LOCAL_BYTES} bytes; use `lang.scratch`")
+    if not all(isinstance(size, int) for size in shape) or math.prod(shape) * element.itemsize > LOCAL_BYTES:
+        raise KernelError(f"a local array has a constant size of at most {LOCAL_BYTES} bytes; use `lang.scratch`")
     start = current().effect("local", element, 0, (), math.prod(shape))
     return _dense(lambda: start, element, shape)
 

@@ -1,6 +1,6 @@
 """What a kernel may know about the processor that it is traced for. Kernels ask this, never the host."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opsmith.ir.errors import Error
 
@@ -18,6 +18,8 @@ class Target:
     masked_memory: bool = False  # a partial vector loads and stores as fast as a whole one
     lane_multiply: bool = False  # a multiply-add takes one lane of a register as its factor
     fused_multiply: bool = True
+    dots: tuple[tuple[str, str], ...] = ()  # the operand types for which `lang.dot` is an instruction or two
+    cheap_adds: bool = False  # many such processors add integers on more units than they multiply them on
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
 
@@ -28,14 +30,21 @@ class Target:
 
 _AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_PAIRS = (("int16", "int16"),)
+_BYTES = (*_PAIRS, ("uint8", "int8"))
+
+_avx2 = Target("avx2", "x86_64", 8, 16, "x86-64-v3", _AVX2, dots=_PAIRS, cheap_adds=True)
+_avx512 = Target("avx512", "x86_64", 16, 32, "x86-64-v4", _AVX512, masked_memory=True, dots=_PAIRS, l2_bytes=1024 * KIB)
 
 # Within an architecture, the best comes first.
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", "x86_64", 16, 32, "x86-64-v4", _AVX512, masked_memory=True, l2_bytes=1024 * KIB),
-        Target("avx2", "x86_64", 8, 16, "x86-64-v3", _AVX2),
-        Target("sse2", "x86_64", 4, 16, "x86-64", fused_multiply=False, l2_bytes=256 * KIB),
+        replace(_avx512, name="avx512vnni", features=(*_AVX512, "avx512vnni"), dots=_BYTES),
+        _avx512,
+        replace(_avx2, name="avxvnni", features=(*_AVX2, "avxvnni"), dots=_BYTES),
+        _avx2,
+        Target("sse2", "x86_64", 4, 16, "x86-64", fused_multiply=False, dots=_PAIRS, l2_bytes=256 * KIB),
         Target("neon", "aarch64", 4, 32, lane_multiply=True, l2_bytes=256 * KIB),
         # Whatever the host is, with no use of vectors.
         Target("scalar", "any", 1, 16, fused_multiply=False, l2_bytes=256 * KIB),

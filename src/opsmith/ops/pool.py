@@ -120,7 +120,7 @@ class AveragePool(Pool):
     def kernel(self, y: lang.Buffer, x: lang.Buffer) -> None:
         axes = self.window_axes(x.shape, self.window)
 
-        def average(total: lang.Traced, place: Sequence[Position]) -> lang.Traced:
+        def average(total: lang.Traced, place: Sequence[Position], _: object) -> lang.Traced:
             count = lang.index(1)
             for axis, position in zip(axes, place, strict=True):
                 low, high = (-axis.before, axis.size + axis.after) if self.count_include_pad else (0, axis.size)

@@ -85,7 +85,7 @@ class Requantize(Elementwise):
 
     def reference(self, x: Array, multiplier: Array, shift: Array | None = None) -> Array:
         if shift is None:
-            real = np.nan_to_num(x.astype(multiplier.dtype) * multiplier).astype(FLOAT64)
+            real = np.nan_to_num((x.astype(multiplier.dtype) * multiplier).astype(FLOAT64), nan=-(2.0**62))
             whole = np.trunc(real)
             steps = np.rint(real) if self.rounding == "float32" else whole + np.trunc(2 * (real - whole))
         else:
@@ -106,16 +106,15 @@ class Requantize(Elementwise):
         low, high = (limit - self.zero_point for limit in self.limits)
         if shift is None:
             real = x.astype(multiplier.dtype) * multiplier
-            real = lang.where(real == real, real, 0)
             if max(-low, high) >= 2**24:  # the limits are not exact in float32
                 real = real.astype(FLOAT64)
-            real = lang.clip(real, low, high)
+            real = lang.minimum(lang.where(real > low, real, low), high)  # NaN becomes `low`
             wide = INT64 if self.dtype == "int32" else INT32
             if self.rounding == "float32":
                 steps = lang.rint(real).astype(wide)
             else:  # the largest double under a half: adding a half itself could round up to a whole number
                 steps = (real + lang.where(real < 0, -0.49999999999999994, 0.49999999999999994)).astype(wide)
-            return (steps + self.zero_point).astype(self.dtype)
+            return lang.narrowed(steps + self.zero_point, self.dtype)
         x, multiplier, shift = (a.astype(INT64) for a in (x, multiplier, lang.clip(shift, LOWEST_SHIFT, HIGHEST_SHIFT)))
         if self.rounding == "twice":
             left, right = lang.maximum(shift, 0), lang.maximum(-shift, 0)

@@ -16,6 +16,7 @@ _MOST_BORDER_TILES = 4
 _WIDEST_VECTOR_STRIDE = 4
 
 Accumulate = Callable[[Traced, Traced], Traced]
+Finish = Callable[[Traced, Sequence[Position], Span], Traced]
 
 
 def slide(
@@ -24,13 +25,13 @@ def slide(
     axes: Sequence[Axis],
     start: Callable[[Span], Traced],
     tap: Callable[[Sequence[Position], Span], Accumulate],
-    finish: Callable[[Traced, Sequence[Position]], Traced] = lambda total, _: total,
+    finish: Finish = lambda total, *_: total,
     sources: Callable[[Span], Span] | None = None,
 ) -> None:
     """The kernel of a window that treats each channel by itself. Cells in the padding are skipped.
 
     A total begins as `start(channels)`, takes in each cell through `tap(taps, channels)(total, cell)`, and is stored
-    as `finish(total, position)`. Neighbours along the last axis are computed together, and share their loads.
+    as `finish(total, position, channels)`. Neighbours along the last axis are computed together, and share loads.
     A cell has the channels of the total, unless `sources(channels)` names others.
     """
     *outer_axes, last = axes
@@ -60,10 +61,11 @@ def slide(
                                 number, between = divmod(offset - neighbour * last.stride, last.dilation)
                                 if not between and 0 <= number < last.taps:
                                     total.value = steps[number](total.value, cell)
+                store = y.storing(channels)
                 for neighbour, total in enumerate(totals):
                     position = (*outer, lang.index(first) + neighbour)
                     with lang.when(position[-1] < y.shape[-2]) if guarded and neighbour else nullcontext():
-                        y[(batch, *position, channels)] = finish(total.value, position)
+                        store((batch, *position), finish(total.value, position, channels))
 
 
 def _slide_in_planes(
@@ -72,7 +74,7 @@ def _slide_in_planes(
     axes: Sequence[Axis],
     start: Callable[[Span], Traced],
     tap: Callable[[Sequence[Position], Span], Accumulate],
-    finish: Callable[[Traced, Sequence[Position]], Traced],
+    finish: Finish,
 ) -> None:
     """`slide` where each channel is a plane of its own: vectors run along the last axis, between its borders."""
     *outer_axes, last = axes
@@ -94,7 +96,7 @@ def _slide_in_planes(
                 *line, first = map(Axis.source, axes, (*outer, run.start), taps)
                 cells = x[(batch, *line, Span(first, reach), channel)].take(range(0, reach, last.stride))
                 total.value = tap(taps, Span(channel, 1))(total.value, cells)
-            y[(batch, *outer, run, channel)] = finish(total.value, (*outer, run.start))
+            y[(batch, *outer, run, channel)] = finish(total.value, (*outer, run.start), Span(channel, 1))
 
 
 def _inner_positions(axis: Axis, count: Dim) -> tuple[Dim, Dim]:

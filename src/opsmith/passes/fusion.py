@@ -8,7 +8,7 @@ from opsmith import lang
 from opsmith.ir.dims import Dim
 from opsmith.ir.graph import Graph, Node, Value
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import STORABLE, Array, TensorType
+from opsmith.ir.types import STORABLE, Array, TensorType, element_type
 from opsmith.lang.buffer import Epilogue
 from opsmith.ops.elementwise import Elementwise
 from opsmith.passes.merging import MOST_STEPS, Merged, merge_groups, through, wired
@@ -24,6 +24,7 @@ class Fused(Operator, register=False):
 
     head: Operator | None
     head_inputs: int
+    head_dtype: str  # of the head's result
     tail: Merged
 
     dtypes = STORABLE
@@ -48,8 +49,8 @@ class Fused(Operator, register=False):
         """The buffer for the head's kernel to fill: `y`, with the steps applied to whatever is stored in it."""
         steps = [op for op, _ in self.tail.steps]
         cheap = len(steps) <= _MOST_CHEAP_STEPS and all(isinstance(op, Elementwise) and op.cheap for op in steps)
-        epilogue = Epilogue(self.formula, tuple(operand.broadcast(y.shape) for operand in operands), cheap)
-        return dataclasses.replace(y, epilogue=epilogue)
+        epilogue = Epilogue(self.formula, tuple(operand.broadcast(y.shape) for operand in operands), cheap, y.dtype)
+        return dataclasses.replace(y, dtype=element_type(self.head_dtype), epilogue=epilogue)
 
 
 @dataclasses.dataclass(eq=False)
@@ -69,7 +70,8 @@ def fuse(graph: Graph, is_formula: Callable[[Node], bool], takes_epilogue: Calla
         head = groups[nodes[0]].head
         steps, operands = wired(nodes[1:], head.outputs) if head else wired(nodes)
         own = head.inputs if head else ()
-        return Fused(head=head.op if head else None, head_inputs=len(own), tail=Merged(steps=steps)), [*own, *operands]
+        op, dtype = (head.op, head.outputs[0].dtype.name) if head else (None, "")
+        return Fused(head=op, head_inputs=len(own), head_dtype=dtype, tail=Merged(steps=steps)), [*own, *operands]
 
     return merge_groups(graph, {node: members[group] for node, group in groups.items()}, merged)
 
@@ -85,7 +87,9 @@ def _groups(graph: Graph, is_formula: Callable[[Node], bool], heads: set[Node]) 
     read_by: defaultdict[Value, set[_Group]] = defaultdict(set)
 
     def may_lead(value: Value, result: Value) -> bool:
-        return value.node in heads and value not in pinned and value.type == result.type
+        # A kernel for floats takes its default precision from its buffers, so only integers may change type.
+        suits = value.type == result.type or (value.shape == result.shape and value.dtype.kind in "iu")
+        return value.node in heads and value not in pinned and suits
 
     for node in reversed(graph.nodes):
         result = node.outputs[0]

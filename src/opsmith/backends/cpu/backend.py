@@ -32,6 +32,7 @@ from opsmith.passes.convolutions import fold_channel_arithmetic, fold_pads
 from opsmith.passes.fusion import fuse
 from opsmith.passes.halves import in_float32, widen_halves
 from opsmith.passes.patterns import recognise
+from opsmith.passes.rescaling import rescale_in_32_bits
 from opsmith.passes.rewriting import within_subgraphs
 from opsmith.passes.rows import fuse_rows
 from opsmith.passes.transposes import cancel_transposes
@@ -102,6 +103,7 @@ class CpuBackend(Backend):
         graph = expand(widen_halves(graph), keep=self._is_native)
         graph = recognise(graph, self._is_formula, lambda node: self._kernel(node) is attention)
         graph = fold_channel_arithmetic(cancel_transposes(graph))
+        graph = rescale_in_32_bits(graph)
         graph = fuse_rows(graph, lambda node: self._kernel(node) in (Elementwise.kernel, Reduction.kernel))
         return fuse(graph, self._is_formula, self._takes_epilogue)
 

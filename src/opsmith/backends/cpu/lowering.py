@@ -189,11 +189,12 @@ class _Lowering:
         if isinstance(parameter, program.Size):
             return Argument(NO_BASE, parameter.dim)
         assert not isinstance(parameter, program.Scratch)
-        placed = operands[parameter.position]
         if isinstance(parameter, program.Operand):
-            return self._place(placed)
-        assert placed.data is not None
-        return self._weight((placed.storage, parameter), parameter.type, placed.data, parameter.fill)
+            return self._place(operands[parameter.position])
+        sources = [operands[position] for position in parameter.positions]
+        first, *others = (placed.data for placed in sources if placed.data is not None)
+        key = (*(placed.storage for placed in sources), parameter)
+        return self._weight(key, parameter.type, first, lambda source, result: parameter.fill(source, *others, result))
 
     def _place(self, placed: Placed) -> Argument:
         """Where an operand's first element is, which is needed now."""

@@ -45,7 +45,7 @@ class IntegerAveragePool(Pool, register=False):
         def add(total: lang.Traced, cell: lang.Traced) -> lang.Traced:
             return total + cell.astype(INT32)
 
-        def average(total: lang.Traced, place: Sequence[Position]) -> lang.Traced:
+        def average(total: lang.Traced, place: Sequence[Position], _: object) -> lang.Traced:
             count = lang.index(1)
             for axis, position in zip(axes, place, strict=True):
                 first, end = axis.taps_within(position, 0, axis.size)

@@ -5,10 +5,16 @@ from opsmith.backends.cpu.kernels import (
     conv,
     depthwise,
     few_outputs,
+    integer_conv,
+    integer_depthwise,
+    integer_matmul,
     matmul,
     plain_conv,
     winograd,
     winograd_line,
 )
 
-__all__ = ["attention", "conv", "depthwise", "few_outputs", "matmul", "plain_conv", "winograd", "winograd_line"]
+__all__ = [
+    "attention", "conv", "depthwise", "few_outputs", "integer_conv", "integer_depthwise", "integer_matmul", "matmul",
+    "plain_conv", "winograd", "winograd_line",
+]  # fmt: skip

@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from opsmith import lang
-from opsmith.backends.cpu.kernels.tile import Tile, TileShape
+from opsmith.backends.cpu.kernels.arithmetic import FLOATS, Arithmetic
+from opsmith.backends.cpu.kernels.tile import Start, Tile, TileShape
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim, Shape
-from opsmith.ir.types import Array
+from opsmith.ir.types import Array, DType
 from opsmith.lang import Buffer, Index, Span
 from opsmith.lang.indices import Position, ravel
+from opsmith.lang.storage import LOCAL_BYTES
 
 FLOAT_BYTES = 4
 LINE = 16  # floats in a cache line
@@ -25,7 +27,7 @@ class Operands:
     left: Callable[[Index, Sequence[Index]], Buffer]  # the `depth` values that a row multiplies at some taps
     right: Buffer  # (length, columns), or packed as (panels, length, tile columns)
     result: Buffer  # (rows, columns)
-    bias: Buffer | None = None
+    start: Start | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Product:
     columns: Dim
     depth: Dim
     taps: tuple[int, ...] = ()  # loops around the depth, such as a convolution's window
+    arithmetic: Arithmetic = FLOATS  # the depth counts its steps
 
     @property
     def length(self) -> Dim:
@@ -43,6 +46,10 @@ class Product:
     @property
     def panels(self) -> Dim:
         return dims.ceil_divide(self.columns, self.tile.columns)
+
+    @property
+    def weight_bytes(self) -> int:
+        return dims.typical(self.length * self.columns) * self.arithmetic.step_bytes
 
     def packed(self, source: Buffer, count: int, matrices: Callable[[Array], Array]) -> Buffer:
         """`count` constant right operands, as panels. `matrices(source)` is (count, ..., columns)."""
@@ -75,17 +82,17 @@ class Product:
         outer, inner = self._loops()
         passes, depth = math.prod(outer), self.depth // (*outer, *inner)[-1]
         # Between passes the sums wait here. They resume in the same order, so passes change no result.
-        waiting = lang.scratch((height, self.tile.columns), private=True)
+        waiting = room((height, self.tile.columns), self.arithmetic.sums) if passes > 1 else None
         for columns in lang.spans(self.columns, self.tile.columns, (panel, self.tile.columns)):
-            is_packed = operands.right.rank == 3
+            is_packed = operands.right.rank > 2
             right = operands.right.at(panel) if is_packed else operands.right.sliced(1, columns.start, columns.lanes)
             if is_packed and not isinstance(self.columns, int):  # the last panel is taken in several spans
                 right = right.sliced(1, -lang.index(panel) * self.tile.columns + columns.start, columns.lanes)
             for turn in lang.loop(passes):
                 for rows in lang.spans(self.rows, self.tile.rows, (block, height)):
                     first = -block * height + rows.start
-                    tile = Tile(rows, columns, dims.typical(right.shape[1]), operands.bias)
-                    if passes > 1:
+                    tile = Tile(rows, columns, dims.typical(right.shape[1]), operands.start, self.arithmetic)
+                    if waiting:
                         with lang.when(turn > 0):
                             tile.restore(waiting, first)
                     for within in lang.nested(*inner):
@@ -98,20 +105,17 @@ class Product:
                             if is_packed
                             else lambda _: None,
                         )
-                    if passes > 1:
+                    if waiting:
                         with lang.when(turn < passes - 1):
                             tile.save(waiting, first)
                     with lang.when(passes == 1 or turn == passes - 1):
                         tile.store(operands.result)
 
-    def _weight_bytes(self) -> int:
-        return dims.typical(self.length * self.columns) * FLOAT_BYTES
-
     def _block_rows(self) -> int:
         target = lang.target()
         # Neighbouring rows of a convolution share most of their taps.
         tile_bytes = self.tile.rows * max(dims.typical(self.depth), 1) * min(math.prod(self.taps), 4) * FLOAT_BYTES
-        if self._weight_bytes() <= target.l2_bytes // 4:
+        if self.weight_bytes <= target.l2_bytes // 4:
             tiles = min(max(target.l1_bytes // tile_bytes, 8), 16)
         else:
             # Each block streams all the weights from far away, so blocks are as large as the cache allows.
@@ -125,7 +129,7 @@ class Product:
         """The taps, then the chunks of the depth: those that make the passes, and those within a pass."""
         if not isinstance(self.depth, int) or dims.typical(self.rows) <= self.tile.rows:
             return (), (*self.taps, 1)
-        most_steps = lang.target().l1_bytes // (self.tile.columns * FLOAT_BYTES)
+        most_steps = lang.target().l1_bytes // (self.tile.columns * self.arithmetic.step_bytes)
         for split in range(len(self.taps) + 1):
             if math.prod(self.taps[split:]) * self.depth <= most_steps:
                 return self.taps[:split], (*self.taps[split:], 1)
@@ -137,7 +141,7 @@ class Product:
     ) -> Callable[[Span], None]:
         """The tiles of a pass share the job of fetching the weights that follow it, so that memory never idles."""
         tiles = min(height, dims.typical(self.rows)) // self.tile.rows
-        if tiles < 2 or self._weight_bytes() < lang.target().l1_bytes:
+        if tiles < 2 or self.weight_bytes < lang.target().l1_bytes:
             return lambda _: None
         share, turn = -(-self.tile.columns // tiles), (-block * height + rows.start) // self.tile.rows
         pace = lang.index(share)
@@ -148,10 +152,18 @@ class Product:
 
         def fetch(run: Span) -> None:
             position = (turn * steps + done + run.start) * pace
-            for line in range(0, share * run.lanes, LINE):
+            for line in range(0, share * run.lanes, LINE * FLOAT_BYTES // self.arithmetic.step_bytes):
                 panel.prefetch(start + steps, position + line)
 
         return fetch
+
+
+def room(shape: Shape, dtype: DType) -> Buffer:
+    """For one task: on its stack if that is possible, which keeps the arena small."""
+    nbytes = dims.product(shape) * dtype.itemsize
+    if isinstance(nbytes, int) and nbytes <= LOCAL_BYTES:
+        return lang.local(tuple(map(dims.typical, shape)), dtype)
+    return lang.scratch(shape, dtype, private=True)
 
 
 def fill_panels(matrices: Array, panels: Array) -> None:

@@ -1,7 +1,8 @@
 """The one product tile: a few rows by a few vectors of a result, kept in registers while the depth goes by.
 
 Each step loads the vectors of the right operand, broadcasts one value of the left for each row, and multiplies every
-pair. Convolution, Winograd and matrix products differ only in where they find those operands.
+pair. Convolution, Winograd and matrix products differ only in where they find those operands, and integers from floats
+only in their `Arithmetic`.
 """
 
 import itertools
@@ -9,9 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from opsmith import lang
+from opsmith.backends.cpu.kernels.arithmetic import FLOATS, Arithmetic
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
-from opsmith.lang import Buffer, Index, Span
+from opsmith.lang import Buffer, Index, Span, Traced
 from opsmith.lang.control import keep_order
 from opsmith.lang.indices import Position
 
@@ -20,13 +22,15 @@ _INTERLEAVED = 4  # vectors that go through a long epilogue side by side, to hid
 _MOST_ROWS = 12
 _MOST_SCATTERED_ROWS = 8  # each takes an address register
 
+Start = Callable[[Span, Span], Sequence[Traced]]  # what each of some rows begins as, in some columns
+
 
 class TileShape(NamedTuple):
     rows: int
     columns: int
 
 
-def choose_tile(rows: Dim, columns: Dim, scattered: bool = False) -> TileShape:
+def choose_tile(rows: Dim, columns: Dim, scattered: bool = False, arithmetic: Arithmetic = FLOATS) -> TileShape:
     """The shape that fits the registers and covers the result in the fewest cycles, its remainders included."""
     target = lang.target()
     across = -(-dims.typical(columns) // target.lanes)
@@ -43,7 +47,7 @@ def choose_tile(rows: Dim, columns: Dim, scattered: bool = False) -> TileShape:
         return total / sum(h * m for h, m in down)
 
     heights = range(1, (_MOST_SCATTERED_ROWS if scattered else _MOST_ROWS) + 1)
-    candidates = [(h, vectors) for vectors, h in itertools.product(range(1, 9), heights) if _fits(h, vectors)]
+    candidates = [(h, v) for v, h in itertools.product(range(1, 9), heights) if _fits(h, v, arithmetic)]
     height, vectors = min(candidates, key=lambda shape: cycles_per_row(*shape))
     return TileShape(height, vectors * target.lanes)
 
@@ -53,11 +57,8 @@ def tallest(columns: int) -> int:
     return max(h for h in range(1, _MOST_SCATTERED_ROWS + 1) if _fits(h, columns // lang.target().lanes))
 
 
-def _fits(height: int, vectors: int) -> bool:
-    target = lang.target()
-    # Rows that are multiplied by lane each hold a register; so does a broadcast that is used only once.
-    factors = height if target.lane_multiply or vectors == 1 else 1 if target.fused_multiply else 2
-    return height * vectors + vectors + factors <= target.registers
+def _fits(height: int, vectors: int, arithmetic: Arithmetic = FLOATS) -> bool:
+    return arithmetic.registers(height, vectors) <= lang.target().registers
 
 
 def _pieces(size: int, width: int) -> list[tuple[int, int]]:
@@ -67,16 +68,18 @@ def _pieces(size: int, width: int) -> list[tuple[int, int]]:
 class Tile:
     """The sums for `rows` by `columns` of a result. Where the right operand is padded to `width`, they fill vectors."""
 
-    def __init__(self, rows: Span, columns: Span, width: int, bias: Buffer | None) -> None:
+    def __init__(
+        self, rows: Span, columns: Span, width: int, start: Start | None, arithmetic: Arithmetic = FLOATS
+    ) -> None:
         lanes = lang.target().lanes
-        self.rows, self.columns = rows, columns
-        self.vectors = [Span(start, min(lanes, width - start)) for start in range(0, columns.lanes, lanes)]
-        self.wanted = [Span(start, min(lanes, columns.lanes - start)) for start in range(0, columns.lanes, lanes)]
-        starts = [
-            bias[wanted + columns.start].take(range(vector.lanes)) if bias else lang.constant(0.0, lanes=vector.lanes)
-            for vector, wanted in zip(self.vectors, self.wanted, strict=True)
-        ]
-        self.sums = [[lang.var(start) for start in starts] for _ in range(rows.lanes)]
+        self.rows, self.columns, self.arithmetic = rows, columns, arithmetic
+        self.vectors = [Span(first, min(lanes, width - first)) for first in range(0, columns.lanes, lanes)]
+        self.wanted = [Span(first, min(lanes, columns.lanes - first)) for first in range(0, columns.lanes, lanes)]
+        self.sums: list[list[lang.var]] = [[] for _ in range(rows.lanes)]
+        for vector, wanted in zip(self.vectors, self.wanted, strict=True):
+            zeros = [lang.constant(0, arithmetic.sums, vector.lanes)] * rows.lanes
+            for sums, value in zip(self.sums, start(rows, wanted + columns.start) if start else zeros, strict=True):
+                sums.append(lang.var(value.take(range(vector.lanes))))
 
     def accumulate(self, left: Callable[[Index], Buffer], right: Buffer, meanwhile: Callable[[Span], None]) -> None:
         """Add `left(row)`, a vector, times `right`, a matrix. `meanwhile` is told of each run of steps."""
@@ -94,11 +97,11 @@ class Tile:
             if step:
                 keep_order()
             position = lang.index(steps.start) + step
-            weights = [right[position, vector] for vector in self.vectors]
+            weights = [self.arithmetic.weights(right, position, vector) for vector in self.vectors]
             for row, sums in enumerate(self.sums):
-                factor = runs[row].lane(step) if runs else lefts[row][position]
+                factor = runs[row].lane(step) if runs else self.arithmetic.factor(lefts[row], position)
                 for weight, total in zip(weights, sums, strict=True):
-                    total.value = lang.fma(factor, weight, total.value)
+                    total.value = self.arithmetic.add(factor, weight, total.value)
 
     def save(self, buffer: Buffer, first_row: Position) -> None:
         for place, total in self.places(first_row):
@@ -111,12 +114,17 @@ class Tile:
     def store(self, result: Buffer) -> None:
         top, left = lang.index(self.rows.start), self.columns.start
         if result.is_cheap_to_store(1):
-            for row, sums in enumerate(self.sums):
-                for wanted, total in zip(self.wanted, sums, strict=True):
-                    result[top + row, wanted + left] = total.value.take(range(wanted.lanes))
+            # Vectors that are narrowed go together, so that the packing instructions work on full registers.
+            count = max(result.dtype.itemsize // result.memory_dtype.itemsize, 1)
+            for first in range(0, len(self.wanted), count):
+                wanted = Span(self.wanted[first].start, sum(part.lanes for part in self.wanted[first : first + count]))
+                store = result.storing(wanted + left)
+                for row, sums in enumerate(self.sums):
+                    totals = lang.join([total.value for total in sums[first : first + count]])
+                    store([top + row], totals.take(range(wanted.lanes)))
             return
         # A long epilogue runs in a loop: unrolled over the tile, it would spill, and be slow to compile.
-        parked = lang.local((self.rows.lanes, sum(vector.lanes for vector in self.vectors)))
+        parked = lang.local((self.rows.lanes, sum(vector.lanes for vector in self.vectors)), result.dtype)
         self.save(parked, 0)
         width = _INTERLEAVED * lang.target().lanes
         for number in lang.loop(self.rows.lanes):
@@ -131,4 +139,4 @@ class Tile:
 
 
 def _is_by_lane(lefts: Sequence[Buffer]) -> bool:
-    return lang.target().lane_multiply and lefts[0].stride(0) == 1
+    return lang.target().lane_multiply and lefts[0].rank == 1 and lefts[0].stride(0) == 1

@@ -1,0 +1,31 @@
+"""The instructions of particular processors that LLVM does not find by itself."""
+
+from typing import NamedTuple
+
+from opsmith.lang.targets import Target
+
+
+class _Dot(NamedTuple):
+    form: tuple[str, str, int, int]  # the operands' types, the products in a sum, and the sums
+    features: tuple[str, ...]  # any one of them will do
+    name: str
+    accumulates: bool = False
+
+
+_DOTS = {
+    "x86_64": (
+        _Dot(("uint8", "int8", 4, 16), ("avx512vnni",), "x86.avx512.vpdpbusd.512", accumulates=True),
+        _Dot(("uint8", "int8", 4, 8), ("avx512vnni", "avxvnni"), "x86.avx512.vpdpbusd.256", accumulates=True),
+        _Dot(("int16", "int16", 2, 16), ("avx512bw",), "x86.avx512.pmaddw.d.512"),
+        _Dot(("int16", "int16", 2, 8), ("avx2",), "x86.avx2.pmadd.wd"),
+        _Dot(("int16", "int16", 2, 4), (), "x86.sse2.pmadd.wd"),
+    )
+}
+
+
+def dot_intrinsic(target: Target, *form: str | int) -> tuple[str, bool] | None:
+    """The intrinsic for a `dot`, and whether it takes the total too."""
+    for dot in _DOTS.get(target.architecture, ()):
+        if dot.form == form and not (dot.features and set(dot.features).isdisjoint(target.features)):
+            return dot.name, dot.accumulates
+    return None

@@ -1,0 +1,55 @@
+"""What integer kernels need beyond plain arithmetic. Each is exact on every target, and an instruction on some."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from opsmith.ir.errors import KernelError
+from opsmith.ir.types import INT32, INT64
+from opsmith.lang.tracer import current
+from opsmith.lang.values import Traced, lane_count, maximum, minimum, supported
+
+
+def dot(a: Traced, b: Traced, total: Traced) -> Traced:
+    """Add to each int32 lane of `total` the products of its 1, 2 or 4 lanes of `a` and `b`. Sums wrap, never saturate.
+
+    An `a` with the lanes for just one sum serves them all.
+    """
+    group = b.lanes // total.lanes
+    if total.dtype != INT32 or any(x.dtype.kind not in "iu" or x.dtype.itemsize > 2 for x in (a, b)):
+        raise KernelError(f"`dot` sums 8- and 16-bit integers in int32, not {a.dtype} and {b.dtype} in {total.dtype}")
+    if group not in (1, 2, 4) or b.lanes != group * total.lanes or a.lanes not in (group, b.lanes):
+        raise KernelError(f"`dot` cannot make {total.lanes} sums of {a.lanes} and {b.lanes} lanes")
+    a = a.take([lane % a.lanes for lane in range(b.lanes)])
+    return Traced(current().pure("dot", INT32, total.lanes, (a.instruction, b.instruction, total.instruction)))
+
+
+def multiply_high(a: Traced, b: Traced) -> Traced:
+    """The upper 32 bits of the product of two int32."""
+    if not a.dtype == b.dtype == INT32:
+        raise KernelError(f"`multiply_high` takes int32, not {a.dtype} and {b.dtype}")
+    return ((a.astype(INT64) * b.astype(INT64)) >> 32).astype(INT32)
+
+
+def narrowed(x: Traced, dtype: DTypeLike) -> Traced:
+    """Integers in another integer type. Those that it cannot hold become its lowest or highest value."""
+    dtype = supported(dtype)
+    if x.dtype.kind not in "iu" or dtype.kind not in "iu":
+        raise KernelError(f"`narrowed` converts between integers, not from {x.dtype} to {dtype}")
+    own, new = np.iinfo(x.dtype), np.iinfo(dtype)
+    return minimum(maximum(x, max(own.min, new.min)), min(own.max, new.max)).astype(dtype)
+
+
+def join(vectors: Sequence[Traced]) -> Traced:
+    """The lanes of several vectors of one type, in one vector."""
+    if not vectors or any(vector.dtype != vectors[0].dtype for vector in vectors):
+        raise KernelError("`join` takes one or more vectors of one type")
+    if len(vectors) == 1:
+        return vectors[0]
+    half = (len(vectors) + 1) // 2
+    first, second = join(vectors[:half]), join(vectors[half:])
+    width = max(first.lanes, second.lanes)
+    picks = (*range(first.lanes), *range(width, width + second.lanes))
+    arguments = tuple(vector.take(range(width)).instruction for vector in (first, second))
+    return Traced(current().pure("shuffle", first.dtype, lane_count(len(picks)), arguments, picks))
