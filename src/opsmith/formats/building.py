@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from opsmith.ir import dims
+from opsmith.ir import conditions
 from opsmith.ir.control import Require
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
@@ -46,6 +47,7 @@ def as_scalar(entry: Dim | Value) -> Value:
 
 def required(x: Value, truth: Dim, complaint: str) -> Value:
     """`x`, which the model will not compute unless `truth` is 1."""
+    conditions.require_true(truth, complaint)  # it holds even if nothing reads `x`
     return x if truth == 1 else Require(truth=truth, complaint=complaint)(x)
 
 

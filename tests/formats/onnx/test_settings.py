@@ -253,3 +253,10 @@ def test_a_node_that_is_read_only_for_its_shape_is_still_checked(backend):
     builder.Shape(builder.Add(*(builder.input(normal(3), (name,)) for name in "nm"), name="sum"))
     with pytest.raises(opsmith.Error, match="Add 'sum'"):
         compiled(load(builder), backend)(normal(3), normal(4))
+
+
+@pytest.mark.parametrize("backend", BOTH)
+def test_training_mode_is_refused_even_if_only_the_mask_is_read(backend):
+    builder = given("Dropout", X, np.float32(0.5), np.True_, outputs=2)
+    with pytest.raises(opsmith.Error, match="training mode is not supported"):
+        compiled(load(builder.model("dropout0_1")), backend).run(builder.feed)
