@@ -55,6 +55,7 @@ class Control(Operator, register=False):
     unknown: tuple[Expr, ...] = ()  # the dimensions among them that only running it tells
 
     dtypes = (*STORABLE, "object")
+    takes_quantized = True
 
     @property
     def measures(self) -> tuple[str, ...]:

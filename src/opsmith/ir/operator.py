@@ -52,6 +52,8 @@ class Operator:
     folds_dims: ClassVar[bool] = False
     # Every input's axes line up with the output's, so `permuted` speaks of all inputs and not only of the first.
     aligned_inputs: ClassVar[bool] = False
+    # `infer` knows of quantization. Any other operator is given the real values of a quantized tensor.
+    takes_quantized: ClassVar[bool] = False
 
     function_name: ClassVar[str]
     infer: ClassVar[Callable[..., Any]]
@@ -112,6 +114,8 @@ class Operator:
             return registry.call_eagerly(self, inputs, out)
         if out is not None:
             raise Error(f"{self.kind}: out= is for arrays, not for graph values")
+        if not self.takes_quantized and any(type(x) is Value and x.type.quantization for x in inputs):
+            return registry.apply_to_quantized(self, inputs)
         outputs = Node(self, as_values(inputs)).outputs
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -148,6 +152,8 @@ class Operator:
             raise Error(f"{self.kind} takes {count} inputs, but got {len(inputs)}")
         if inputs and inputs[0].dtype.name not in self.dtypes:
             raise Error(f"{self.kind} takes {', '.join(self.dtypes)}, but got {inputs[0]}")
+        if not self.takes_quantized and (quantized := [x for x in inputs if x.quantization]):
+            raise Error(f"{self.kind} takes real values, but got {quantized[0]}")
         with blamed(refusals_pass=True):
             result = self.infer(*inputs)
         results = tuple(result) if isinstance(result, tuple | list) else (result,)

@@ -59,9 +59,14 @@ def suggestion(name: str) -> str:
 
 
 def call_eagerly(op: Operator, inputs: Sequence[Any], out: Any) -> Any:
-    """The one call that reaches up the layers, to the runtime. It replaces itself on first use."""
+    """It reaches up the layers, to the runtime, and replaces itself on first use."""
     call = globals()["call_eagerly"] = importlib.import_module("opsmith.runtime.eager").call
     return call(op, inputs, out)
+
+
+def apply_to_quantized(op: Operator, inputs: Sequence[Any]) -> Any:
+    """It reaches up to the operators that quantize and dequantize."""
+    return importlib.import_module("opsmith.ops.quantized.folding").applied(op, inputs)
 
 
 def translates(format: str, *names: str) -> Callable[[Translation], Translation]:

@@ -89,7 +89,7 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
                 kernels.append(KernelSummary(launch.kernel, lowered.modules[launch.kernel], part.backend.target))
 
     constants = dict.fromkeys(value for part in graph.nested() for value in part.constants())
-    weights = [value.data for value in constants if value.data is not None and is_float(value.dtype)]
+    weights = [value.data for value in constants if value.data is not None and _is_real(value)]
     parameters = sum(unbroadcast(weight).size for weight in weights)
     memory = (arena_bytes, _live_bytes(graph)) if is_fixed else (None, None)
     return Summary(parameters, sum(node.flops for node in graph.nodes), *memory, nodes, kernels)
@@ -109,3 +109,7 @@ def _live_bytes(graph: Graph) -> int:
         changes[first] += nbytes
         changes[last + 1] -= nbytes
     return max(itertools.accumulate(changes))
+
+
+def _is_real(value: Value) -> bool:
+    return is_float(value.dtype) or value.type.quantization is not None
