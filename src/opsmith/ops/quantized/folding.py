@@ -5,6 +5,7 @@ Readers and users therefore write each operation once, in floats.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -37,9 +38,10 @@ def quantized(y: Value, dtype: DTypeLike, quantization: Quantization | None, rou
     name = TensorType(dtype, y.shape, quantization).dtype.name
     if quantization is None and (y.type.quantization or y.dtype != name):
         raise Error(f"{y.type} cannot become {name} without a quantization")
-    if (folded := _Folder(name, quantization, rounding).folded(real(y), _DEEPEST)) is not None:
-        return folded
-    return Quantize(dtype=name, quantization=quantization, rounding=rounding)(real(y)) if quantization else y
+    y = real(y)
+    plain = Quantize(dtype=name, quantization=quantization, rounding=rounding)(y) if quantization else y
+    folded = _Folder(name, quantization, rounding).folded(y, [plain.node] if plain.node else [])
+    return plain if folded is None else folded
 
 
 def applied(op: Operator, inputs: Sequence[Any]) -> Any:
@@ -52,41 +54,42 @@ def applied(op: Operator, inputs: Sequence[Any]) -> Any:
     return quantized(y, y.dtype, None)
 
 
+@dataclass(frozen=True)
 class _Folder:
-    def __init__(self, dtype: str, output: Quantization | None, rounding: Rounding) -> None:
-        self.dtype, self.output, self.rounding = dtype, output, rounding
+    dtype: str
+    output: Quantization | None
+    rounding: Rounding
+    low: float = -math.inf
+    high: float = math.inf
 
-    def folded(self, y: Value, depth: int, low: float = -math.inf, high: float = math.inf) -> Value | None:
-        """`y`, clipped and rounded by a quantized node."""
-        node, is_clipped = y.node, (low, high) != (-math.inf, math.inf)
-        if node is None or len(node.outputs) > 1 or node.op.graphs or node.op.measures or not depth:
+    def folded(self, y: Value, after: list[Node]) -> Value | None:
+        """`y`, clipped and rounded by a quantized node, which also stands for the nodes `after` it."""
+        node, is_clipped = y.node, (self.low, self.high) != (-math.inf, math.inf)
+        if node is None or len(node.outputs) > 1 or node.op.graphs or node.op.measures or len(after) > _DEEPEST:
             return None
         if (x := _stored(y, _DEEPEST)) is not None:
             if is_clipped or not self.output:
                 return None
             is_same = (x.dtype, x.type.quantization) == (self.dtype, self.output)
-            return x if is_same else self._node(Identity(), [x], [node], low, high)
+            return x if is_same else self._node(Identity(), [x], after[-1:])
         if self.output and self.output.axis is None:
             if node.op.view and may_keep(node.op):
-                x = self.folded(node.inputs[0], depth - 1, low, high)
+                x = self.folded(node.inputs[0], [node, *after])
                 return None if x is None else _moved(node, [x])
             if type(node.op) in (Relu, Clip) and not is_clipped:
-                ends = (node.op.low, node.op.high) if isinstance(node.op, Clip) else (0, math.inf)
-                if ends[0] <= ends[1] and (x := self.folded(node.inputs[0], depth - 1, *ends)) is not None:
+                low, high = (node.op.low, node.op.high) if isinstance(node.op, Clip) else (0, math.inf)
+                x = replace(self, low=low, high=high).folded(node.inputs[0], [node, *after]) if low <= high else None
+                if x is not None:
                     return x
         if is_float(y.dtype) if self.output else forms_of(node.op):
             op, operands, parts = _operation(node)
             if (inputs := _all_stored(operands, _DEEPEST)) is not None:
-                return self._node(op, inputs, parts, low, high)
+                return self._node(op, inputs, [*parts, *(later for later in after if not later.op.view)])
         return None
 
-    def _node(self, op: Operator, inputs: list[Value], parts: list[Node], low: float, high: float) -> Value:
-        given = tuple(x.type.quantization for x in inputs)
-        wrapper = Quantized(
-            op=op, inputs=given, dtype=self.dtype, output=self.output, rounding=self.rounding, low=low, high=high
-        )
+    def _node(self, op: Operator, inputs: list[Value], parts: list[Node]) -> Value:
         with originating(*(origin for part in parts for origin in part.origins)):
-            return wrapper(*inputs)
+            return Quantized(op=op, inputs=tuple(x.type.quantization for x in inputs), **vars(self))(*inputs)
 
 
 def _operation(node: Node) -> tuple[Operator, Sequence[Value], list[Node]]:

@@ -1,27 +1,31 @@
-"""Quantisation, composed of plain operators. Sums of products are exact, in int32."""
+"""Quantization. Constant scales fold into tensors' types, and the operators between them into quantized nodes.
+
+To the reader, an ONNX integer tensor stays plain. Scales that come at run time, blocks and narrow types are arithmetic.
+"""
 
 import dataclasses
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped, scalar, widened
+from opsmith.formats import broadcasting
+from opsmith.formats.building import cast, channels_first, channels_last, reshaped, scalar, widened
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.operands import with_rank
 from opsmith.formats.onnx.translations.casts import saturated
 from opsmith.formats.onnx.translations.windows import conv
 from opsmith.ir import conditions, dims
 from opsmith.ir.errors import Error, UnsupportedError
-from opsmith.ir.graph import Results, Value, as_results
+from opsmith.ir.graph import Value, ancestors, as_results, constant
 from opsmith.ir.layout import replaced
+from opsmith.ir.quantization import Quantization
 from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import (
     BOOL,
     FLOAT32,
     FLOAT64,
-    INT32,
-    INT64,
     DType,
+    TensorType,
     bit_width,
     common_dtype,
     is_float,
@@ -29,9 +33,13 @@ from opsmith.ir.types import (
 )
 from opsmith.ops.activations import Clip
 from opsmith.ops.arithmetic import Maximum, Minimum
+from opsmith.ops.conv import Conv
 from opsmith.ops.functions import Round
+from opsmith.ops.integer_products import IntegerConv, IntegerMatMul
 from opsmith.ops.logic import Equal, Where
+from opsmith.ops.quantized import quantized, real, reinterpreted
 from opsmith.ops.reduce import Max, Min
+from opsmith.ops.requantize import Requantize
 from opsmith.ops.views import Expand, Slice
 
 _UINT8 = np.dtype(np.uint8)
@@ -45,10 +53,13 @@ def quantize_linear(node: SourceNode) -> Value:
         raise Error(f"output_dtype is {dtype.name}, but the zero point is {zero.type}")
     if dtype == BOOL or dtype.itemsize > (1 if is_float(dtype) else 2):
         raise Error(f"nothing is quantised to {dtype.name}")
+    _refuse_scale(scale, zero_too=True)
     usual = FLOAT64 if not is_float(scale.dtype) else FLOAT32 if scale.dtype.itemsize == 1 else scale.dtype
     precision, saturate = _stated_type(node, "precision", usual), node.attribute("saturate", 1)
     if not is_float(precision):
         raise Error(f"precision must be a float type, not {precision.name}")
+    if x.dtype == precision == FLOAT32 and (folded := _static(node, TensorType(dtype, x.shape))):
+        return reinterpreted(quantized(x, dtype, folded, "onnx"), None)
     steps = widened(cast(x, precision) / _spread(node, cast(scale, precision), "scale"))
     zero = None if zero is None else _spread(node, cast(zero, steps.dtype), "zero point")
     if not is_float(dtype):
@@ -62,6 +73,9 @@ def dequantize_linear(node: SourceNode) -> Value:
     dtype = _stated_type(node, "output_dtype", scale.dtype)
     if not is_float(dtype) or dtype.itemsize == 1:
         raise Error(f"nothing is dequantised to {dtype.name}")
+    _refuse_scale(scale, zero_too=False)
+    if dtype == FLOAT32 and (folded := _static(node, x.type)):
+        return real(reinterpreted(x, folded))
     steps = cast(x, working_type(dtype))
     if zero is not None:
         common_dtype(x.type, zero.type)
@@ -70,7 +84,7 @@ def dequantize_linear(node: SourceNode) -> Value:
 
 
 @translates("onnx", "DynamicQuantizeLinear")
-def dynamic_quantize_linear(node: SourceNode) -> Results:
+def dynamic_quantize_linear(node: SourceNode) -> tuple[Value, Value, Value]:
     x = node.input(0)
     low, high = Minimum()(Min()(x), 0), Maximum()(Max()(x), 0)
     scale = Where()(Equal()(low, high), 1, (high - low) / 255)
@@ -80,15 +94,14 @@ def dynamic_quantize_linear(node: SourceNode) -> Results:
 
 @translates("onnx", "MatMulInteger")
 def matmul_integer(node: SourceNode) -> Value:
-    return _product(node.input(0), node.optional(2), node.input(1), node.optional(3))
+    return product(node.input(0), node.optional(2), node.input(1), node.optional(3))
 
 
 @translates("onnx", "QLinearMatMul")
 def qlinear_matmul(node: SourceNode) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = map(node.input, range(8))
-    total = _product(a, a_zero, b, b_zero)
-    factor = _beside(widened(a_scale), a, -2, "scale") * _beside(widened(b_scale), b, -1, "scale")
-    return _requantized(total, factor, scale, zero)
+    total = product(a, a_zero, b, b_zero)
+    return requantized(total, product_scale(a, a_scale, b, b_scale), scale, zero)
 
 
 @translates("onnx", "ConvInteger")
@@ -101,38 +114,80 @@ def qlinear_conv(node: SourceNode) -> Value:
     _, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero = map(node.input, range(8))
     total = _convolution(node, x_zero, weight, weight_zero, node.optional(8))
     factor = scalar(x_scale, "the input's scale") * _beside(weight_scale, total, 1, "weight's scale")
-    return _requantized(total, factor, scale, zero)
+    return requantized(total, factor, scale, zero)
 
 
-def _product(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None) -> Value:
-    return _centred(a, a_zero, -2) @ _centred(b, b_zero, -1)
+def product(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None, bias: Value | None = None) -> Value:
+    a, b = broadcasting.aligned([a, b], 2)
+    operands = a, b, _zero_point(a, a_zero, -2), _zero_point(b, b_zero, -1)
+    if bias is not None and b.rank > 1 and bias.shape == b.shape[-1:]:
+        return IntegerMatMul()(*operands, bias)
+    return IntegerMatMul()(*operands) if bias is None else IntegerMatMul()(*operands) + bias
+
+
+def product_scale(a: Value, a_scale: Value, b: Value, b_scale: Value) -> Value:
+    return _beside(widened(a_scale), a, -2, "scale") * _beside(widened(b_scale), b, -1, "scale")
 
 
 def _convolution(
     node: SourceNode, x_zero: Value | None, weight: Value, weight_zero: Value | None, bias: Value | None = None
 ) -> Value:
-    """In floats, since those are what `Conv` takes. Doubles hold any such sum exactly. Padding is the zero point."""
-    x = _centred(with_rank(node, 0, 3), None if x_zero is None else scalar(x_zero, "the input's zero point"), 1)
-    operands = [x, _centred(weight, weight_zero, 0), *([] if bias is None else [bias])]
-    (total,) = as_results(conv(dataclasses.replace(node, inputs=[cast(value, FLOAT64) for value in operands])))
-    return cast(cast(total, INT64), INT32)
+    """The window is that of the plain convolution that the node would be in floats."""
+    x = with_rank(node, 0, 3)
+    given = [Value(TensorType(FLOAT32, value.shape)) for value in (x, weight)]
+    nodes = ancestors(as_results(conv(dataclasses.replace(node, inputs=given))), given, {})
+    if (plain := next((it.op for it in nodes if isinstance(it.op, Conv)), None)) is None:
+        raise UnsupportedError("a weight that has a free dimension")
+    op = IntegerConv(groups=plain.groups, strides=plain.strides, dilations=plain.dilations, pads=plain.pads)
+    x_zero = _zero_point(x, None if x_zero is None else scalar(x_zero, "the input's zero point"), 1)
+    weight_zero = _zero_point(weight, weight_zero, 0)
+    weight_zero = reshaped(weight_zero, (-1,)) if weight_zero.rank else weight_zero
+    operands = channels_last(x), channels_last(weight), x_zero, weight_zero
+    return channels_first(op(*operands) if bias is None else op(*operands, bias))
 
 
-def _centred(x: Value, zero: Value | None, axis: int) -> Value:
+def _zero_point(x: Value, zero: Value | None, axis: int) -> Value:
+    """One number if it is the same all along the axis, for which the kernels are faster."""
     if x.dtype.name not in ("int8", "uint8"):
         raise UnsupportedError(f"element type {x.dtype.name}")
     if zero is None:
-        return cast(x, INT32)
+        return constant(np.zeros((), x.dtype))
     common_dtype(x.type, zero.type)
-    return cast(x, INT32) - _beside(cast(zero, INT32), x, axis, "zero point")
+    placed = _beside(zero, x, axis, "zero point")
+    return constant(zero.data.flat[0]) if zero.data is not None and len(np.unique(zero.data)) == 1 else placed
 
 
-def _requantized(total: Value, factor: Value, scale: Value, zero: Value) -> Value:
+def requantized(total: Value, factor: Value, scale: Value, zero: Value) -> Value:
     if zero.dtype.name not in ("int8", "uint8"):
         raise UnsupportedError(f"element type {zero.dtype.name}")
+    _refuse_scale(scale, zero_too=True)
     factor = _beside(factor / _beside(widened(scale), total, -2, "output's scale"), total, -1, "scale")
+    if zero.data is not None and zero.data.size == 1 and factor.dtype == FLOAT32:
+        return Requantize(dtype=zero.dtype, rounding="float32", zero_point=zero.data.item())(total, factor)
     steps = cast(total, factor.dtype) * factor
     return _rounded(steps, _beside(cast(zero, steps.dtype), total, -2, "output's zero point"), zero.dtype)
+
+
+def _static(node: SourceNode, x: TensorType) -> Quantization | None:
+    """That of the node's integer tensor, if a type can say it. Whatever is wrong is for the general way to report."""
+    scale, zero = node.input(1), node.optional(2)
+    axis, block = node.attribute("axis", 1), node.attribute("block_size", 0)
+    zeros = np.zeros((), x.dtype) if zero is None else zero.data
+    if scale.data is None or zeros is None or block or (scale.dtype, zeros.dtype) != (FLOAT32, x.dtype):
+        return None
+    try:
+        quantization = Quantization(scale.data, zeros, x.axis(axis) if max(scale.data.size, zeros.size) > 1 else None)
+        return x.with_quantization(quantization).quantization
+    except Error:
+        return None
+
+
+def _refuse_scale(scale: Value, *, zero_too: bool) -> None:
+    """To dequantize by zero has a meaning, and quantizers write it for channels of nothing but zeros."""
+    if scale.data is not None:
+        numbers = scale.data.astype(FLOAT64)
+        if (bad := numbers[~np.isfinite(numbers) | ((numbers == 0) & zero_too)]).size:
+            raise Error(f"the scale {scale.name!r} holds {bad[0]:g}")
 
 
 def _rounded(steps: Value, zero: Value | None, dtype: DType) -> Value:
