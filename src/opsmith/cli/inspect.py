@@ -11,7 +11,7 @@ import click
 from opsmith.api.compiling import choose_backends, choose_threads
 from opsmith.api.loading import load
 from opsmith.cli import options
-from opsmith.cli.output import print_json, print_line, print_table, status
+from opsmith.cli.output import describe_quantization, print_json, print_line, print_table, status
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import located
 from opsmith.ir.graph import Graph, Value
@@ -64,7 +64,10 @@ def _report(graph: Graph, summary: Summary) -> dict[str, Any]:
         return dim if isinstance(dim, int) else str(dim)
 
     def tensors(values: Mapping[str, Value]) -> dict[str, Any]:
-        return {name: {"dtype": v.dtype.name, "shape": list(map(size, v.shape))} for name, v in values.items()}
+        return {
+            name: {"dtype": v.dtype.name, "shape": list(map(size, v.shape))} | describe_quantization(v.type)
+            for name, v in values.items()
+        }
 
     return {
         "inputs": tensors(graph.inputs),
@@ -73,6 +76,7 @@ def _report(graph: Graph, summary: Summary) -> dict[str, Any]:
         "parameters": summary.parameters,
         "flops": size(summary.flops),
         "arena_bytes": summary.arena_bytes,
+        "live_bytes": summary.live_bytes,
         "nodes": [
             {
                 "name": origin.name,
@@ -106,6 +110,7 @@ def _show(graph: Graph, summary: Summary) -> None:
         ("parameters", f"{summary.parameters:,}"),
         ("FLOPs", f"{flops:,}" if isinstance(flops, int) else flops if len(flops.terms) <= 2 else unknown),
         ("arena", unknown if summary.arena_bytes is None else f"{summary.arena_bytes:,} bytes"),
+        ("tensors alive", unknown if summary.live_bytes is None else f"{summary.live_bytes:,} bytes"),
         ("kernels", len(summary.kernels)),
     ]
     print_table(facts, "<<")

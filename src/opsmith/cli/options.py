@@ -110,7 +110,7 @@ def image(command: Command) -> Command:
             "--pixel-max",
             metavar="NUMBER",
             type=positive,
-            help="The value of white, before --mean and --std.  [default: 1, or 255 for an integer input]",
+            help="The value of white, before --mean and --std.  [default: 1, or 255 for plain integers]",
         ),
         click.option(
             "--mean",

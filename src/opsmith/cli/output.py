@@ -8,11 +8,12 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from opsmith.ir.types import Array
+from opsmith.ir.types import Array, TensorType
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -60,6 +61,10 @@ def _finite(value: Any) -> Any:
 def describe(array: Array) -> dict[str, Any]:
     """A tensor's type, as JSON reports give it."""
     return {"dtype": array.dtype.name, "shape": array.shape}
+
+
+def describe_quantization(type: TensorType) -> dict[str, Any]:
+    return {"quantization": asdict(type.quantization)} if type.quantization else {}
 
 
 def duration(seconds: float) -> str:

@@ -8,8 +8,9 @@ import click
 
 from opsmith.cli import options
 from opsmith.cli.loading import compile_model
-from opsmith.cli.output import describe, print_json, print_line, print_table
+from opsmith.cli.output import describe, describe_quantization, print_json, print_line, print_table
 from opsmith.data.arrays import widen, write_npz
+from opsmith.data.fitting import real_values
 from opsmith.data.images import ImageOptions
 from opsmith.data.inputs import read_inputs
 from opsmith.data.labels import read_labels
@@ -56,15 +57,21 @@ def run(
         raise Error(f"nothing was given for the input {' or '.join(missing)}; use --input NAME=FILE")
 
     outputs = model.run(inputs)
-    ranked = rank(outputs, top or DEFAULT_TOP, class_names) if top or labels else {}
+    types = {name: TensorType.of(y).with_quantization(model.outputs[name].quantization) for name, y in outputs.items()}
+    reals = {name: real_values(array, types[name]) for name, array in outputs.items()}
+    ranked = rank(reals, top or DEFAULT_TOP, class_names) if top or labels else {}
     if output:
         write_npz(output, outputs)
 
     if as_json:
-        print_json({"outputs": {name: _report(outputs[name], ranked.get(name), bool(output)) for name in outputs}})
+        reports = {
+            name: describe(array) | describe_quantization(types[name]) | _report(reals[name], ranked.get(name), output)
+            for name, array in outputs.items()
+        }
+        print_json({"outputs": reports})
         return
-    for name, array in outputs.items():
-        print_line(f"{name}: {TensorType.of(array)}", bold=True)
+    for name, array in reals.items():
+        print_line(f"{name}: {types[name]}", bold=True)
         if name in ranked:
             _print_ranking(ranked[name])
         elif not output:
@@ -73,10 +80,10 @@ def run(
         print_line(f"Saved to {output}")
 
 
-def _report(array: Array, ranking: list[list[Ranked]] | None, saved: bool) -> dict[str, Any]:
+def _report(array: Array, ranking: list[list[Ranked]] | None, saved: Path | None) -> dict[str, Any]:
     if ranking is not None:
-        return describe(array) | {"top": [[asdict(entry) for entry in best] for best in ranking]}
-    return describe(array) | ({} if saved else {"values": widen(array).tolist()})
+        return {"top": [[asdict(entry) for entry in best] for best in ranking]}
+    return {} if saved else {"values": widen(array).tolist()}
 
 
 def _print_ranking(ranking: list[list[Ranked]]) -> None:

@@ -6,16 +6,32 @@ import numpy as np
 
 from opsmith.ir.errors import Error
 from opsmith.ir.types import Array, DType, TensorType, is_float
+from opsmith.ops.quantized import Dequantize, Quantize
 
 
 def conform(array: Array, wanted: TensorType) -> Array:
-    """An array that has its own shape and type. Only its precision may change."""
+    """An array that has its own shape and type. Only its precision may change, or floats be quantized."""
     same_shape = array.ndim == wanted.rank and all(
         size == actual for size, actual in zip(wanted.shape, array.shape, strict=True) if isinstance(size, int)
     )
+    if same_shape and wanted.quantization and is_float(array.dtype):
+        return quantize(array, wanted)
     if not same_shape or _family(array.dtype) != _family(wanted.dtype):
         raise Error(f"holds {TensorType.of(array)}, but the input is {wanted}")
     return cast(array, wanted.dtype)
+
+
+def quantize(array: Array, wanted: TensorType) -> Array:
+    """Real values as the integers of a quantized input. Those beyond its range become its ends."""
+    assert wanted.quantization
+    if np.isnan(array).any():
+        raise Error(f"holds NaN, which the input {wanted} cannot")
+    op = Quantize(dtype=wanted.dtype.name, quantization=wanted.quantization)
+    return op.evaluate([array], [wanted])[0]
+
+
+def real_values(array: Array, type: TensorType) -> Array:
+    return np.asarray(Dequantize(quantization=type.quantization).reference(array)) if type.quantization else array
 
 
 def _family(dtype: DType) -> str:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from opsmith.data.fitting import cast
+from opsmith.data.fitting import cast, quantize
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.types import Array, TensorType, is_float
@@ -19,7 +19,7 @@ class ImageOptions:
     """A pixel is scaled to run from 0 to `pixel_max`, and then becomes `(pixel - mean) / std`."""
 
     resize: Literal["stretch", "crop"] = "stretch"
-    pixel_max: float | None = None  # By default 1 for a float input, and 255 for an integer one.
+    pixel_max: float | None = None  # By default 1 for a float or quantized input, and 255 for an integer one.
     mean: tuple[float, ...] = (0.0,)  # One value, or one for each channel in the model's order.
     std: tuple[float, ...] = (1.0,)
     bgr: bool = False
@@ -40,7 +40,8 @@ def decode_image(content: bytes, wanted: TensorType, options: ImageOptions) -> A
     pixels = np.atleast_3d(np.asarray(picture))
     values = _normalise(pixels[..., ::-1] if options.bgr else pixels, wanted, options)
     values = np.einsum(f"NHWC->{''.join(axes)}", values[None])  # An axis that the layout lacks has size 1.
-    return cast(np.ascontiguousarray(values), wanted.dtype)
+    values = np.ascontiguousarray(values)
+    return quantize(values, wanted) if wanted.quantization and is_float(values.dtype) else cast(values, wanted.dtype)
 
 
 def _axes(wanted: TensorType) -> dict[str, Dim]:
@@ -69,8 +70,12 @@ def _normalise(pixels: Array, wanted: TensorType, options: ImageOptions) -> Arra
     for name, given in (("mean", options.mean), ("std", options.std)):
         if len(given) not in (1, channels):
             raise Error(f"--{name} has {len(given)} values, but the input {wanted} has {channels} for each pixel")
-    pixel_max = options.pixel_max or (1 if is_float(wanted.dtype) else 255)
+    if wanted.quantization and wanted.dtype.itemsize == 1 and options == ImageOptions(options.resize, bgr=options.bgr):
+        # Its range was measured on normalised pictures, so black and white are its ends, whatever their real values.
+        return pixels.astype(np.int16) + np.iinfo(wanted.dtype).min
+    is_real = is_float(wanted.dtype) or wanted.quantization is not None
+    pixel_max = options.pixel_max or (1 if is_real else 255)
     if options.pixel_max is None and max(options.mean) > pixel_max:
         raise Error(f"--mean {max(options.mean):g} is above every pixel (0 to {pixel_max}); set --pixel-max")
     values: Array = (pixels * (pixel_max / 255) - options.mean) / options.std
-    return values if is_float(wanted.dtype) else np.rint(values)
+    return values if is_real else np.rint(values)

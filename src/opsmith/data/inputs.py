@@ -10,7 +10,7 @@ from opsmith.data.fitting import conform
 from opsmith.data.images import ImageOptions, decode_image
 from opsmith.data.text import decode_numbers
 from opsmith.ir.errors import Error
-from opsmith.ir.types import Array, TensorType
+from opsmith.ir.types import FLOAT32, Array, TensorType
 
 # These have no signature, so only their names tell them apart.
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".json")
@@ -51,7 +51,8 @@ def _decode(content: bytes, suffix: str, types: Mapping[str, TensorType], image:
     if content.startswith(NPY_MAGIC) or suffix == ".npy":
         return {name: conform(decode_npy(content), wanted)}
     if suffix in TEXT_SUFFIXES:
-        return {name: decode_numbers(content, wanted)}
+        real = TensorType(FLOAT32, wanted.shape) if wanted.quantization else wanted
+        return {name: conform(decode_numbers(content, real), wanted)}
     if suffix in RAW_SUFFIXES:
         return {name: decode_raw(content, wanted)}
 

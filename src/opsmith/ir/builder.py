@@ -12,6 +12,7 @@ from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import Graph, Node, Origin, Value, constant, number_beside, originating
 from opsmith.ir.names import Names
+from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, Array, TensorType
 
 
@@ -27,19 +28,21 @@ class GraphBuilder:
         self._values: dict[str, Value] = {}  # all that have a name, which inputs, constants, nodes and outputs share
         self._node_names: dict[Node, str] = {}
 
-    def input(self, name: str, dtype: DTypeLike, shape: Sequence[Dim | str]) -> Value:
+    def input(
+        self, name: str, dtype: DTypeLike, shape: Sequence[Dim | str], quantization: Quantization | None = None
+    ) -> Value:
         """A string in `shape` is a free dimension."""
         with located(f"input {name!r}"):
-            value = Value(checked_type(dtype, shape), name, builder=self)
+            value = Value(checked_type(dtype, shape, quantization), name, builder=self)
         self._claim(name, value)
         self._inputs[name] = value
         return value
 
-    def constant(self, array: Any, name: str = "") -> Value:
+    def constant(self, array: Any, name: str = "", quantization: Quantization | None = None) -> Value:
         """A copy of `array`. Python's floats, alone or in lists, become float32."""
         with located(f"constant {name!r}" if name else "constant"):
             value = constant(_copied(array), name)
-            checked_type(value.dtype, value.shape)
+            value.type = checked_type(value.dtype, value.shape, quantization)
         value.builder = self
         if name != "":
             self._claim(name, value)
@@ -92,6 +95,7 @@ class GraphBuilder:
             name = given.get(value) or (value.name and names.unique(value.name))
             # An array that met none of this builder's values, as in `ops.arange(n) + array`, is still its user's.
             copies[value] = constant(value.data if name or value.builder else np.array(value.data), name)
+            copies[value].type = value.type
         for node in draft.nodes:
             stem = "/".join(filter(None, [node.name, node.op.function_name]))
             name = self._node_names.get(node) or names.unique(stem)

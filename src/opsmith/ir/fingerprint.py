@@ -18,7 +18,7 @@ def fingerprint(graph: Graph) -> str:
         if value not in numbers:
             numbers[value] = len(numbers)
             contents = None if value.data is None else _contents(value.data)
-            digest.update(repr((value.type.dtype.name, value.shape, contents)).encode())
+            digest.update(repr((value.type.dtype.name, value.shape, value.type.quantization, contents)).encode())
         return numbers[value]
 
     digest.update(repr([number(value) for value in graph.inputs.values()]).encode())

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from opsmith.ir.dims import Expr
 from opsmith.ir.names import Names
+from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import TensorType
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def graph_text(graph: Graph) -> str:
 
     def used(value: Value) -> str:
         if value.data is not None and value not in constants:
-            if not value.name and not value.rank:
+            if not value.name and not value.rank and not value.type.quantization:
                 return str(value.data[()])
             constants.add(value)
             lines.append(f"  {declared(value, 'constant')} = constant{'' if value.rank else f' {value.data[()]!s}'}")
@@ -48,9 +49,19 @@ def graph_text(graph: Graph) -> str:
 
 
 def _attributes(op: Operator) -> list[str]:
-    """Those that differ from their defaults."""
-    fields = [(field, getattr(op, field.name)) for field in dataclasses.fields(op) if field.name not in op.graphs]
-    return [f"{field.name}={_shown(value)}" for field, value in fields if _shown(value) != _shown(field.default)]
+    """Those that differ from their defaults, with those of an operator inside it. Quantization shows in the types."""
+    shown = []
+    for field in dataclasses.fields(op):
+        value = getattr(op, field.name)
+        if hasattr(value, "output_types"):
+            shown += _attributes(value)
+        elif field.name not in op.graphs and not _is_quantization(value) and _shown(value) != _shown(field.default):
+            shown.append(f"{field.name}={_shown(value)}")
+    return shown
+
+
+def _is_quantization(value: Any) -> bool:
+    return isinstance(value, Quantization) or (isinstance(value, tuple) and any(map(_is_quantization, value)))
 
 
 def _shown(value: Any) -> str:

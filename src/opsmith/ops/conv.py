@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -101,7 +101,13 @@ class ConvTranspose(Convolution):
         return y if bias is None else y + bias
 
     def compose(self, x: Value, weight: Value, bias: Value | None = None) -> Value:
-        """Outputs that are equal modulo the stride see the same taps, so each such phase is a plain convolution."""
+        return self.in_phases(lambda conv, *operands: conv(*operands), x, weight, bias)
+
+    def in_phases(self, convolve: Callable[..., Value], x: Value, weight: Value, bias: Value | None) -> Value:
+        """Outputs that are equal modulo the stride see the same taps, so each such phase is a plain convolution.
+
+        `convolve(conv, x, weight, *biases)` computes that.
+        """
         axes = self.window_axes(x.shape, weight.shape[1:-1])
         rank, outputs, strides = len(axes), weight.shape[0], [axis.stride for axis in axes]
         # Without a stride there is one phase, and the convolution can do the dilating.
@@ -119,7 +125,7 @@ class ConvTranspose(Convolution):
         pads = tuple(((taps - 1) * step, dims.maximum(count - axis.size, 0)) for taps, step, count, axis in sizes)
         phases = Expand(shape=(1, math.prod(strides), 1))
         biases = [] if bias is None else [phases(bias.reshape(self.groups, 1, -1)).reshape(-1)]
-        y: Value = Conv(groups=self.groups, dilations=tuple(dilations), pads=pads)(x, weight, *biases)
+        y = convolve(Conv(groups=self.groups, dilations=tuple(dilations), pads=pads), x, weight, *biases)
 
         batch, *cells, _ = y.shape
         y = Reshape(shape=(batch, *cells, self.groups, *strides, outputs // self.groups))(y)

@@ -14,6 +14,7 @@ from opsmith.ir.containers import ContainerType
 from opsmith.ir.dims import Expr
 from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import Graph
+from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, Array, TensorType, is_float
 from opsmith.runtime.interchange import as_array
 
@@ -43,13 +44,13 @@ class Signature:
         return any(isinstance(type, ContainerType) for type in (*self.inputs.values(), *self.outputs.values()))
 
     def to_json(self) -> str:
-        ends = [[(name, t.dtype.name, t.shape) for name, t in types.items()] for types in (self.inputs, self.outputs)]
+        ends = [[(name, *_fields(t)) for name, t in types.items()] for types in (self.inputs, self.outputs)]
         return dim_table.dumps([*ends, [(label, astuple(condition)) for label, condition in self.rules], self.meetings])
 
     @classmethod
     def from_json(cls, text: str) -> "Signature":
         *ends, conditions, meetings = dim_table.loads(text)
-        inputs, outputs = ({name: TensorType(dtype, shape) for name, dtype, shape in types} for types in ends)
+        inputs, outputs = ({name: _type(*fields) for name, *fields in types} for types in ends)
         return cls(inputs, outputs, [Rule(label, Condition(*fields)) for label, fields in conditions], list(meetings))
 
     def ordered(self, named: Mapping[str, Any]) -> list[Any]:
@@ -105,6 +106,14 @@ class Signature:
         return ", ".join(f"{name!r}: {type}" for name, type in self.inputs.items()) or "none"
 
 
+def _fields(type: TensorType) -> tuple[Any, ...]:
+    return type.dtype.name, type.shape, type.quantization and astuple(type.quantization)
+
+
+def _type(dtype: str, shape: tuple[Any, ...], quantization: tuple[Any, ...] | None) -> TensorType:
+    return TensorType(dtype, shape, Quantization(*quantization) if quantization else None)
+
+
 def _meetings(graph: Graph) -> list[tuple[int, str]]:
     reaching = {value: 1 << position for position, value in enumerate(graph.inputs.values())}
     meetings: dict[int, str] = {}
@@ -122,12 +131,14 @@ def _converted(name: str, item: Any, expected: TensorType) -> Array:
             return expected.checked(item)
         array = as_array(item)
     acceptable = array.dtype.name == expected.dtype.name or (array.dtype.name, expected.dtype) == ("float64", FLOAT32)
-    if not acceptable and isinstance(item, int | float | list | tuple) and array.dtype.kind in "iuf":
-        # Plain Python numbers have no element type of their own.
+    # Plain Python numbers have no element type of their own. But floats for a quantized input are meant as real values.
+    kinds = "iu" if expected.quantization else "iuf"
+    if not acceptable and isinstance(item, int | float | list | tuple) and array.dtype.kind in kinds:
         with np.errstate(invalid="ignore"):
             acceptable = is_float(expected.dtype) or bool((array.astype(expected.dtype) == array).all())
     if not acceptable:
         came = type(item).__name__ if array.dtype.kind in "OUS" and not array.ndim else TensorType.of(array)
-        raise Error(f"input {name!r} must be {expected}, but is {came}")
+        advice = "; ops.quantize converts real values" if expected.quantization and is_float(array.dtype) else ""
+        raise Error(f"input {name!r} must be {expected}, but is {came}{advice}")
     with np.errstate(over="ignore"):
         return np.asarray(array, expected.dtype, order="C")

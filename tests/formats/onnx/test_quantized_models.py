@@ -4,6 +4,7 @@ import collections
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnxruntime import InferenceSession, quantization
 from onnxruntime.quantization import QuantFormat, QuantType
@@ -43,9 +44,7 @@ class Samples(quantization.CalibrationDataReader):
 
 
 def assert_on_integer_kernels(graph, count):
-    launched = [kind for kind in kernel_kinds(graph) if any(word in kind.lower() for word in ("conv", "mat"))]
-    assert len(launched) == count
-    assert all("integer" in kind.lower() for kind in launched), launched
+    assert sum(map(kernel_kinds(graph).count, ("integer_conv", "integer_depthwise", "integer_matmul"))) == count
 
 
 @pytest.mark.parametrize(
@@ -78,8 +77,6 @@ def test_a_dynamically_quantized_network(tmp_path, is_fused):
     builder.MatMul(builder.Relu(builder.Add(y, builder.MatMul(x, normal(40, 33, seed=1)))), normal(33, 9))
     quantization.quantize_dynamic(builder.model(), path, per_channel=True, reduce_range=True)
     if is_fused:
-        import onnxruntime
-
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         options.optimized_model_filepath = str(tmp_path / "fused.onnx")
@@ -124,7 +121,8 @@ OTHER = np.float32(0.0731), np.uint8(90)
     ],
 )
 def test_microsoft_operators(kind, rest, attributes):
-    builder = single(kind, codes(np.uint8, 2, 4, 5, 6), *GRID, *rest, **attributes, **MICROSOFT)
+    builder = Builder()
+    builder.node(kind, builder.input(codes(np.uint8, 2, 4, 5, 6)), *GRID, *rest, **attributes, **MICROSOFT)
     (expected,) = session(builder.model()).run(None, builder.feed)
     for backend in BOTH:
         errors = compiled(load(builder), backend)(*builder.feed.values()).astype(int) - expected

@@ -152,6 +152,21 @@ def test_depthwise_convolution(rng, seed, dtype):
     check(seed, "DEPTHWISE_CONV_2D", depthwise, [x, weight, bias], output, options)
 
 
+@pytest.mark.seeds(1)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_transposed_convolution(rng, seed, dtype):
+    x, strides = tensor(rng, dtype, (2, *integers(rng, 2, 9, 3))), integers(rng, 1, 3, 2)
+    weight, bias, output = weights(rng, x, (rng.integers(2, 20), *integers(rng, 3, 4, 2), x.data.shape[3]), 0)
+    space = (np.array(x.data.shape[1:3]) - 1) * strides + weight.data.shape[1:3]
+    tensors = [Tensor(np.array([2, *space, len(weight.data)], "int32")), weight, x, bias]
+    options = fused(rng, "TransposeConv", padding=1, strideH=strides[0], strideW=strides[1])
+
+    def transposed(_, weight, x, bias):
+        return ops.conv_transpose(x, weight, bias, strides=strides)
+
+    check(seed, "TRANSPOSE_CONV", transposed, tensors, output, options, dtype)
+
+
 @pytest.mark.seeds(2)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_fully_connected(rng, seed, dtype):

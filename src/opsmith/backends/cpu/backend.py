@@ -1,6 +1,7 @@
 """What `cpu` supports, and the passes that it runs."""
 
 import functools
+import itertools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +26,7 @@ from opsmith.ir.types import TensorType
 from opsmith.lang import targets
 from opsmith.lang.values import DTYPES
 from opsmith.ops.elementwise import Elementwise
+from opsmith.ops.quantized.node import Quantized, forms
 from opsmith.ops.reduce import Reduction
 from opsmith.passes.composition import composition, expand
 from opsmith.passes.constants import fold_constants
@@ -32,6 +34,7 @@ from opsmith.passes.convolutions import fold_channel_arithmetic, fold_pads
 from opsmith.passes.fusion import fuse
 from opsmith.passes.halves import in_float32, widen_halves
 from opsmith.passes.patterns import recognise
+from opsmith.passes.quantization import strip_quantization
 from opsmith.passes.rescaling import rescale_in_32_bits
 from opsmith.passes.rewriting import within_subgraphs
 from opsmith.passes.rows import fuse_rows
@@ -88,18 +91,20 @@ class CpuBackend(Backend):
 
         None if code from outside opsmith takes part: anything may shape that, so only its trace can identify it.
         """
-        if not all(registry.is_built_in(found.kernel) for choices in tuned.registered.values() for found in choices):
+        kernels = (found.kernel for choices in tuned.registered.values() for found in choices)
+        if not all(map(registry.is_built_in, itertools.chain(kernels, *forms.values()))):
             return None
         return digest(_own_source(), llvm.identity(self.target), str(self.checked))
 
     def plan_key(self, graph: Graph) -> str | None:
         identity = self.identity()
-        is_built_in = all(registry.is_built_in(type(node.op)) for part in graph.nested() for node in part.nodes)
+        ops = (node.op for part in graph.nested() for node in part.nodes)
+        is_built_in = all(registry.is_built_in(type(op.op if isinstance(op, Quantized) else op)) for op in ops)
         return digest(fingerprint(graph), identity) if identity and is_built_in else None
 
     def optimize(self, graph: Graph) -> Graph:
         graph = within_subgraphs(graph, self.optimize)
-        graph = fold_pads(fold_constants(graph))
+        graph = fold_pads(fold_constants(strip_quantization(graph)))
         graph = expand(widen_halves(graph), keep=self._is_native)
         graph = recognise(graph, self._is_formula, lambda node: self._kernel(node) is attention)
         graph = fold_channel_arithmetic(cancel_transposes(graph))

@@ -8,7 +8,6 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from opsmith.ir import registry
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Origin, Value, ancestors, constant, originating
@@ -126,10 +125,6 @@ class Quantized(Operator, register=False):
     @property
     def kind(self) -> str:
         return f"Quantized{self.op.kind}" if isinstance(self.op, Operator) else "Quantized"
-
-    @property
-    def is_built_in(self) -> bool:
-        return all(map(registry.is_built_in, (type(self.op), *forms_of(self.op))))
 
     @property
     def symbols(self) -> frozenset[str]:  # type: ignore[override]

@@ -1,13 +1,14 @@
 """Convolutions and matrix products on integers."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from opsmith.ir.graph import Value, constant
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, FLOAT64, INT32, INT64, Array, DType
-from opsmith.ops.conv import Conv
+from opsmith.ops.conv import Conv, ConvTranspose
 from opsmith.ops.integer_products import OPERANDS, IntegerConv, IntegerMatMul
 from opsmith.ops.matmul import MatMul
 from opsmith.ops.quantized.conversion import Dequantize
@@ -22,11 +23,26 @@ Product = Callable[..., Value]
 
 @integer_form(Conv)
 def _conv(op: Conv, node: Quantized, x: Value, weight: Value, bias: Value | None = None) -> Value | None:
-    def product(dtype: str, *rest: Value) -> Value:
-        window = {"strides": op.strides, "dilations": op.dilations, "pads": op.pads}
-        return IntegerConv(groups=op.groups, dtype=dtype, **window)(x, weight, *rest)  # type: ignore[arg-type]
+    return _weighted(node, lambda dtype, *rest: integer_conv(op, dtype)(x, weight, *rest), x, weight, 0, bias)
 
-    return _weighted(node, product, x, weight, 0, bias)
+
+@integer_form(ConvTranspose)
+def _transposed(op: ConvTranspose, node: Quantized, x: Value, weight: Value, bias: Value | None = None) -> Value | None:
+    def product(dtype: str, x_zero: Value, weight_zero: Value, bias: Value | None = None) -> Value:
+        # The phases are filled up with zeros, so zero must stand for itself.
+        zeros = np.reshape(weight_zero.data, (-1, *[1] * (weight.rank - 1)))  # type: ignore[arg-type]
+        centred = weight.astype("int16") - zeros.astype("int16") if zeros.any() else weight
+
+        def convolve(conv: Conv, x: Value, phases: Value, *biases: Value) -> Value:
+            return integer_conv(conv, dtype)(x, phases, x_zero, np.zeros((), phases.dtype), *biases)
+
+        return op.in_phases(convolve, x, centred, bias)
+
+    return _weighted(node, product, x, weight, 0, bias) if weight.dtype.itemsize == 1 else None
+
+
+def integer_conv(op: Conv, dtype: Any = "int32") -> IntegerConv:
+    return IntegerConv(groups=op.groups, strides=op.strides, dilations=op.dilations, pads=op.pads, dtype=dtype)
 
 
 @integer_form(MatMul, Affine)

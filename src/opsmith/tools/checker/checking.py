@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from opsmith.backends.tuned import Implementation
 from opsmith.ir.operator import Operator
-from opsmith.tools.checker import definition, native, refusals
+from opsmith.tools.checker import definition, native, quantized, refusals
 from opsmith.tools.checker.cases import Case, smaller
 from opsmith.tools.checker.speed import Speed, speed
 from opsmith.tools.checker.subject import Subject, subject_of
@@ -22,6 +22,7 @@ CHECKS: list[Callable[[Subject], Iterable[Trial]]] = [
     definition.claims,
     native.surroundings,
     refusals.wrong_inputs,
+    quantized.quantized_types,
 ]
 
 _MOST_SHRINKING_STEPS = 80
@@ -85,7 +86,7 @@ def check(
 
 
 def _run(trial: Trial, tally: Tally) -> Fault | None:
-    dtype = trial.case.template.dtype
+    dtype = trial.dtype or trial.case.template.dtype
     try:
         trial.test(trial.case)
     except Fault as fault:

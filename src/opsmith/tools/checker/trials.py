@@ -18,6 +18,7 @@ class Trial:
     check: str
     case: Case
     test: Callable[[Case], None]
+    dtype: str = ""  # how to report its element type, if not as the case's
 
 
 class Declined(Exception):

@@ -11,6 +11,7 @@ from opsmith.ir.types import ALL_DTYPES, BOOL, Array, TensorType
 from opsmith.ops.arithmetic import Maximum
 from opsmith.ops.concat import Concat
 from opsmith.ops.logic import LogicalOr
+from opsmith.ops.quantized import reinterpreted
 from opsmith.ops.views import Slice, Transpose
 from opsmith.passes.composition import composition
 
@@ -77,6 +78,6 @@ def joined(node: Node) -> Sequence[Value]:
 
     def inside(y: Value) -> Value:
         margin = constant(np.zeros((*y.type.sized({})[:-1], 1), y.dtype))
-        return Slice(axis=-1, start=1)(Concat(axis=-1)(margin, y))
+        return Slice(axis=-1, start=1)(Concat(axis=-1)(margin, reinterpreted(y, None)))
 
     return [inside(y) if y.rank else y for y in node.with_inputs(map(Copy(), node.inputs)).outputs]

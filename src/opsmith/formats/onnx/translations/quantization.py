@@ -35,9 +35,10 @@ from opsmith.ops.activations import Clip
 from opsmith.ops.arithmetic import Maximum, Minimum
 from opsmith.ops.conv import Conv
 from opsmith.ops.functions import Round
-from opsmith.ops.integer_products import IntegerConv, IntegerMatMul
+from opsmith.ops.integer_products import IntegerMatMul
 from opsmith.ops.logic import Equal, Where
 from opsmith.ops.quantized import quantized, real, reinterpreted
+from opsmith.ops.quantized.products import integer_conv
 from opsmith.ops.reduce import Max, Min
 from opsmith.ops.requantize import Requantize
 from opsmith.ops.views import Expand, Slice
@@ -138,7 +139,7 @@ def _convolution(
     nodes = ancestors(as_results(conv(dataclasses.replace(node, inputs=given))), given, {})
     if (plain := next((it.op for it in nodes if isinstance(it.op, Conv)), None)) is None:
         raise UnsupportedError("a weight that has a free dimension")
-    op = IntegerConv(groups=plain.groups, strides=plain.strides, dilations=plain.dilations, pads=plain.pads)
+    op = integer_conv(plain)
     x_zero = _zero_point(x, None if x_zero is None else scalar(x_zero, "the input's zero point"), 1)
     weight_zero = _zero_point(weight, weight_zero, 0)
     weight_zero = reshaped(weight_zero, (-1,)) if weight_zero.rank else weight_zero
