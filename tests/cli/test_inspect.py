@@ -30,6 +30,7 @@ def test_report(inspect):
     assert report["parameters"] == 6
     assert report["flops"] == 100 * 3 * (2 * 2 + 1 + 5 + 1)
     assert report["arena_bytes"] == 1216  # 300 floats, rounded up to whole cache lines
+    assert report["live_bytes"] == 2 * 100 * 3 * 4
     placed = [(node["name"], node["backends"], node["kernels"]) for node in report["nodes"]]
     assert placed == [
         ("dense", ["cpu"], [0]),

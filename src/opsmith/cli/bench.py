@@ -21,6 +21,8 @@ from opsmith.tools.benchmark import measure, sample_input
     "--seconds", metavar="NUMBER", type=options.positive, default="2", show_default=True, help="How long to measure."
 )
 @options.shapes
+@options.signature
+@options.rounding
 @options.backends
 @options.threads
 @options.json
@@ -29,6 +31,8 @@ def bench(
     sources: tuple[str, ...],
     seconds: float,
     shapes: options.Shapes,
+    signature: str | None,
+    rounding: str | None,
     backends: tuple[str, ...],
     threads: int | None,
     as_json: bool,
@@ -38,7 +42,7 @@ def bench(
     Inputs that are not given are made up, with a batch of one.
     """
     start = perf_counter()
-    model = compile_model(path, shapes, backends, threads)
+    model = compile_model(path, shapes, backends, threads, signature=signature, rounding=rounding)
     compile_seconds = perf_counter() - start
     given = read_inputs(sources, model.inputs)
     inputs = {name: given[name] if name in given else sample_input(name, model.inputs[name]) for name in model.inputs}

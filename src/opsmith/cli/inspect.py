@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 @click.option("--ir", metavar="KERNEL", help="Print the LLVM IR of a kernel, given by its number or a node's name.")
 @click.option("--assembly", metavar="KERNEL", help="Print a kernel's assembly.")
 @options.shapes
+@options.signature
+@options.rounding
 @options.backends
 @options.threads
 @options.json
@@ -33,6 +35,8 @@ def inspect(
     ir: str | None,
     assembly: str | None,
     shapes: options.Shapes,
+    signature: str | None,
+    rounding: str | None,
     backends: tuple[str, ...],
     threads: int | None,
     as_json: bool,
@@ -43,7 +47,7 @@ def inspect(
     if ir is not None and assembly is not None:
         raise click.UsageError("give --ir or --assembly, not both")
     with status(f"Reading {path.name}"):
-        graph = load(path, inputs=shapes or None)
+        graph = load(path, inputs=shapes or None, signature=signature, rounding=rounding)
         with located(graph.name):
             summary = summarize(graph, choose_backends(backends), choose_threads(threads))
     if (wanted := assembly if ir is None else ir) is not None:

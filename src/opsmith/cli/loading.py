@@ -11,10 +11,16 @@ from opsmith.ir.errors import Error
 from opsmith.runtime.model import Model
 
 
-def compile_model(path: Path, shapes: Shapes, backends: Sequence[str], threads: int | None) -> Model:
+def compile_model(
+    path: Path, shapes: Shapes, backends: Sequence[str], threads: int | None, **choices: str | None
+) -> Model:
+    """`choices` are for `load`."""
+    is_plain = not shapes and all(choice is None for choice in choices.values())
     with status(f"Compiling {path.name}"):
         # Given the path, `compile` can free the graph's weights once it has packed them.
-        model = compile(load(path, inputs=shapes) if shapes else path, backends=backends, threads=threads)
+        model = compile(
+            path if is_plain else load(path, inputs=shapes or None, **choices), backends=backends, threads=threads
+        )
     for role, types in ("input", model.inputs), ("output", model.outputs):
         for name, type in types.items():
             if isinstance(type, ContainerType):

@@ -82,6 +82,12 @@ shapes = click.option(
     callback=_shapes,
     help="Fix an input's shape, such as image=1,3,224,224. Repeatable.",
 )
+signature = click.option("--signature", metavar="NAME", help="Which of a TFLite file's signatures to read.")
+rounding = click.option(
+    "--rounding",
+    type=click.Choice(["litert", "micro"]),
+    help="Whose integer arithmetic a TFLite model matches.  [default: litert]",
+)
 backends = click.option(
     "--backends",
     metavar="NAMES",

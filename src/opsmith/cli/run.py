@@ -32,6 +32,8 @@ PREVIEW_VALUES = 10
 )
 @options.image
 @options.shapes
+@options.signature
+@options.rounding
 @options.backends
 @options.threads
 @options.json
@@ -42,6 +44,8 @@ def run(
     top: int | None,
     labels: Path | None,
     shapes: options.Shapes,
+    signature: str | None,
+    rounding: str | None,
     backends: tuple[str, ...],
     threads: int | None,
     as_json: bool,
@@ -51,7 +55,7 @@ def run(
     if output and output.suffix.lower() != ".npz":
         raise click.BadParameter("the file's name must end in .npz", param_hint="'--output'")
     class_names = read_labels(labels) if labels else None
-    model = compile_model(path, shapes, backends, threads)
+    model = compile_model(path, shapes, backends, threads, signature=signature, rounding=rounding)
     inputs = read_inputs(sources, model.inputs, ImageOptions(**image))
     if missing := [f"{name!r} ({wanted})" for name, wanted in model.inputs.items() if name not in inputs]:
         raise Error(f"nothing was given for the input {' or '.join(missing)}; use --input NAME=FILE")

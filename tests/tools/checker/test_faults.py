@@ -14,6 +14,7 @@ from opsmith.backends import tuned
 from opsmith.backends.ref import RefBackend
 from opsmith.ir import dims
 from opsmith.ir.layout import Layout
+from opsmith.ops.quantized.node import forms
 from opsmith.tools.checker.checking import check
 
 FAULTY = {}
@@ -425,3 +426,22 @@ def test_another_backend_is_checked(monkeypatch):
 def test_an_example_takes_only_shapes_types_and_arrays():
     with pytest.raises(opsmith.Error, match="a shape such as"):
         Example([3, 4])
+
+
+def test_an_integer_form_is_held_to_the_reference(monkeypatch):
+    class Halved(Formula, register=False):
+        def reference(self, x):
+            return x / 2 + 1
+
+        formula = reference
+
+    monkeypatch.setitem(forms, Halved, [])
+    assert len(check(Halved, quick=True, timed=False).checks["quantized"].dtypes) == 6
+
+    @opsmith.integer_form(Halved)
+    def forgetful(op, node, x):
+        return node.clamped(x.astype("int32") / 2)
+
+    failure = check(Halved, quick=True, timed=False).failure
+    assert (failure.check, "QAsymmU8" in failure.message) == ("quantized", True)
+    assert "def forgetful" in linecache.getline(failure.file, failure.line)
