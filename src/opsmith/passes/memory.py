@@ -6,12 +6,14 @@ finding the offsets for new sizes is a single walk.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.lang.storage import ALIGNMENT
+
+Alive = Mapping[int, Sequence[int]]  # the blocks that each step needs
 
 
 @dataclass(frozen=True)
@@ -29,20 +31,18 @@ class Slot:
 
 
 def plan_arena(blocks: Mapping[int, Block], guess: Callable[[Dim], int] = dims.typical) -> list[Slot]:
-    """Largest first, each into the lowest gap that fits. The slots come back from the bottom up."""
+    """The lower of two packings. The slots come back from the bottom up."""
     sizes = {number: aligned(guess(block.nbytes)) or ALIGNMENT for number, block in blocks.items()}
-    offsets: dict[int, int] = {}
     alive: defaultdict[int, list[int]] = defaultdict(list)
-    for number in sorted(blocks, key=lambda number: -sizes[number]):
-        lifetime = range(blocks[number].first, blocks[number].last + 1)
-        offset = 0
-        for other in sorted({other for step in lifetime for other in alive[step]}, key=offsets.__getitem__):
-            if offsets[other] - offset >= sizes[number]:
-                break
-            offset = max(offset, offsets[other] + sizes[other])
-        offsets[number] = offset
-        for step in lifetime:
+    for number, block in blocks.items():
+        for step in range(block.first, block.last + 1):
             alive[step].append(number)
+    least = max((sum(sizes[number] for number in stack) for stack in alive.values()), default=0)
+    offsets = min(
+        _largest_first(blocks, sizes, alive),
+        _from_both_ends(blocks, sizes, alive, least),
+        key=lambda offsets: max((offset + sizes[number] for number, offset in offsets.items()), default=0),
+    )
 
     above: defaultdict[int, set[int]] = defaultdict(set)
     for stack in alive.values():
@@ -50,6 +50,36 @@ def plan_arena(blocks: Mapping[int, Block], guess: Callable[[Dim], int] = dims.t
         for lower, upper in itertools.pairwise(stack):
             above[upper].add(lower)
     return [Slot(n, blocks[n].nbytes, tuple(sorted(above[n]))) for n in sorted(offsets, key=offsets.__getitem__)]
+
+
+def _largest_first(blocks: Mapping[int, Block], sizes: Mapping[int, int], alive: Alive) -> dict[int, int]:
+    """Each into the lowest gap that fits."""
+    offsets: dict[int, int] = {}
+    for number in sorted(blocks, key=lambda number: -sizes[number]):
+        lifetime = range(blocks[number].first, blocks[number].last + 1)
+        placed = {other for step in lifetime for other in alive[step] if other in offsets}
+        offsets[number] = _lowest_gap(sizes[number], ((offsets[other], sizes[other]) for other in placed))
+    return offsets
+
+
+def _from_both_ends(blocks: Mapping[int, Block], sizes: Mapping[int, int], alive: Alive, height: int) -> dict[int, int]:
+    """In the order of the steps, each as near to the bottom or to `height` as it can be. A chain wastes nothing."""
+    offsets: dict[int, int] = {}
+    for number in sorted(blocks, key=lambda number: (blocks[number].first, -blocks[number].last)):
+        taken = [(offsets[other], sizes[other]) for other in alive[blocks[number].first] if other in offsets]
+        up = _lowest_gap(sizes[number], taken)
+        down = _lowest_gap(sizes[number], ((height - offset - size, size) for offset, size in taken))
+        offsets[number] = height - down - sizes[number] if down < up and down + sizes[number] <= height else up
+    return offsets
+
+
+def _lowest_gap(size: int, taken: Iterable[tuple[int, int]]) -> int:
+    offset = 0
+    for start, length in sorted(taken):
+        if start - offset >= size:
+            break
+        offset = max(offset, start + length)
+    return offset
 
 
 def locate(slots: Sequence[Slot], evaluate: Callable[[Dim], int]) -> tuple[dict[int, int], int]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from opsmith import lang
-from opsmith.backends.cpu.kernels.product import Operands, Product
+from opsmith.backends.cpu.kernels.product import FLOAT_BYTES, Operands, Product, takes_images_singly
 from opsmith.backends.cpu.kernels.tile import choose_tile
 from opsmith.backends.tuned import tuned
 from opsmith.ir import dims
@@ -39,19 +39,20 @@ def conv(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = N
     # The rows of the product are the pixels of the whole batch. On a narrow input they are those of one line:
     # evenly spaced, so that a short depth is not lost among addresses.
     pixels = y.shape[:-1]
-    split = len(pixels) - 1 if narrow else 0
+    singly = takes_images_singly(pixels, dims.typical(dims.product(weight.shape)) * FLOAT_BYTES)
+    split = len(pixels) - 1 if narrow else int(singly)
     pointwise = not narrow and all((axis.taps, axis.stride) == (1, 1) and not _is_padded(axis) for axis in axes)
     if pointwise:
-        x = x.grouped(len(pixels), 1)
+        x = x.grouped(*[1] * split, len(pixels) - split, 1)
     y = y.grouped(*[1] * split, len(pixels) - split, 1)
-    scattered = x.stride(0) is None if pointwise else not narrow
+    scattered = x.stride(-2) is None if pointwise else not narrow
     product = Product(choose_tile(y.shape[-2], columns, scattered), y.shape[-2], columns, depth, window)
     right = _panels(product, weight, op.groups)
 
     def operands(line: Sequence[Index], group: Index) -> Operands:
         def left(row: Index, taps: Sequence[Index]) -> Buffer:
             if pointwise:
-                return x.at(row).sliced(0, group * depth, depth)
+                return x.at(*line, row).sliced(0, group * depth, depth)
             image, *position = (*line, *lang.unravel(row, pixels[split:]))
             cells = [axis.source(place, tap) for axis, place, tap in zip(axes, position, taps, strict=True)]
             tests = [cell.within(axis.size) for axis, cell in zip(axes, cells, strict=True) if _is_padded(axis)]

@@ -10,6 +10,7 @@ from opsmith import lang
 from opsmith.backends.cpu.kernels import integer_product
 from opsmith.backends.cpu.kernels.arithmetic import INT16
 from opsmith.backends.cpu.kernels.integer_product import IntegerOperands, IntegerProduct, Row
+from opsmith.backends.cpu.kernels.product import takes_images_singly
 from opsmith.backends.tuned import tuned
 from opsmith.ir import dims
 from opsmith.ir.graph import Value
@@ -37,9 +38,10 @@ def integer_conv(
 ) -> None:
     axes, pixels = op.window_axes(x.shape, weight.shape[1:-1]), y.shape[:-1]
     depth, columns = dims.typical(weight.shape[-1]), weight.shape[0] // op.groups
-    y, zeros = y.grouped(len(pixels), 1), weight_zero.broadcast(weight.shape[:1])
+    split = int(takes_images_singly(pixels, dims.typical(dims.product(weight.shape))))
+    y, zeros = y.grouped(split, len(pixels) - split, 1), weight_zero.broadcast(weight.shape[:1])
     is_packed, length = weight.is_constant and weight_zero.is_constant, dims.product(weight.shape[1:])
-    product = IntegerProduct.of((y.shape[0], columns, length), x.dtype, weight.dtype, y.dtype, is_packed)
+    product = IntegerProduct.of((y.shape[1], columns, length), x.dtype, weight.dtype, y.dtype, is_packed)
 
     def centred(position: Sequence[Index], step: Index, span: Span) -> Traced:
         outputs = span + position[0] * columns
@@ -48,23 +50,23 @@ def integer_conv(
     right = product.packed(weight, weight_zero, op.groups) if is_packed else product.gathered((op.groups,), centred)
 
     def operands(position: Sequence[Index]) -> IntegerOperands:
-        (group,) = position
+        batch, group = position
         channels = x.sliced(x.rank - 1, group * depth, depth)
 
         def decode(pixel: Index, row: Row) -> None:
             if all((axis.taps, axis.stride, axis.before, axis.after) == (1, 1, 0, 0) for axis in axes):
-                row.copy(0, channels.grouped(len(pixels), 1).at(pixel), depth)
+                row.copy(0, channels.grouped(split, len(pixels) - split, 1).at(batch, pixel), depth)
                 return
-            image, *place = lang.unravel(pixel, pixels)
+            image, *place = (*[batch] * split, *lang.unravel(pixel, pixels[split:]))
             _copy_window(row, channels.at(image), axes, place)
 
         def own(buffer: Buffer) -> Buffer:
             return buffer.sliced(buffer.rank - 1, group * columns, columns)
 
-        left_zero = x_zero.broadcast(y.shape[:1])
-        return IntegerOperands(decode, left_zero, right.at(group), own(zeros), own(y), bias and own(bias))
+        left_zero = x_zero.broadcast(y.shape[1:2])
+        return IntegerOperands(decode, left_zero, right.at(group), own(zeros), own(y.at(batch)), bias and own(bias))
 
-    product.run((op.groups,), operands)
+    product.run((y.shape[0], op.groups), operands)
 
 
 def _copy_window(row: Row, image: Buffer, axes: Sequence[Axis], place: Sequence[Index]) -> None:

@@ -103,7 +103,7 @@ class IntegerProduct:
         arithmetic: Arithmetic = Dots(INT16, INT16, sums, pair)
         if is_packed and is_narrow and ("uint8", "int8") in dots and not zeros_vary:
             arithmetic = Dots(UINT8, INT8, INT32, 4)
-        elif is_packed and is_narrow and pair == 2 and dims.typical(rows) <= _FEW_ROWS:
+        elif is_packed and is_narrow and pair == 2 and dims.at_one(rows) <= _FEW_ROWS:
             arithmetic = SplitDots()
         elif is_packed and is_narrow and lang.target().cheap_adds and is_large:
             arithmetic = CrossedDots()

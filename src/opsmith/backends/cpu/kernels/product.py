@@ -158,6 +158,12 @@ class Product:
         return fetch
 
 
+def takes_images_singly(pixels: Shape, weight_bytes: int) -> bool:
+    """Whether a product should cover one image of a free batch, so that its rows are known. Each reads all weights."""
+    is_known = isinstance(dims.product(pixels[1:]), int) and not isinstance(pixels[0], int)
+    return is_known and dims.product(pixels[1:]) != 1 and weight_bytes <= lang.target().l2_bytes
+
+
 def room(shape: Shape, dtype: DType) -> Buffer:
     """For one task: on its stack if that is possible, which keeps the arena small."""
     nbytes = dims.product(shape) * dtype.itemsize

@@ -13,7 +13,7 @@ import numpy as np
 
 from opsmith import lang
 from opsmith.backends.cpu.kernels.conv import NARROW
-from opsmith.backends.cpu.kernels.product import FLOAT_BYTES, LINE, Operands, Product, fill_panels
+from opsmith.backends.cpu.kernels.product import FLOAT_BYTES, LINE, Operands, Product, fill_panels, room
 from opsmith.backends.cpu.kernels.schemes import FOUR_POINTS, SIX_POINTS, Scheme
 from opsmith.backends.cpu.kernels.tile import choose_tile
 from opsmith.backends.tuned import tuned
@@ -87,22 +87,25 @@ def run_tiles(tiling: Tiling, transform: Array, weight: Buffer) -> None:
 
     # With many tiles, a task takes one block of them through all three steps, and little leaves its cache. Each block
     # reads all the weights, so unless those stay in the cache too, blocks have to be large.
-    block = 12 if points * inputs * outputs * FLOAT_BYTES <= 0.6 * lang.target().l2_bytes else 48
-    blocked = dims.typical(dims.product(tiling.shape[1:])) >= 4 * block
+    in_image, block = dims.typical(dims.product(tiling.shape[1:])), 48
+    if points * inputs * outputs * FLOAT_BYTES <= 0.6 * lang.target().l2_bytes:
+        # On a small map, smaller blocks keep the scratch from outgrowing the tensors.
+        block = min(max(in_image // 4, 4), 12)
+    blocked = in_image >= 4 * block
     product = Product(choose_tile(block if blocked else tiles, outputs), tiles, outputs, inputs)
     block -= block % product.tile.rows
     right = _transformed_weights(transform, product, weight)
-    before, after = (_points(points, block if blocked else tiles, n, private=blocked) for n in (inputs, outputs))
 
     def operands(point: Index, first: Index) -> Operands:
         result = after.at(point).sliced(0, -first, tiles)
         return Operands(lambda row, _: before.at(point, row - first), right.at(point), result)
 
-    def of_tile(room: Buffer, tile: Index) -> Buffer:
-        return room.permuted((1, 0, 2)).at(tile)
+    def of_tile(every: Buffer, tile: Index) -> Buffer:
+        return every.permuted((1, 0, 2)).at(tile)
 
     if blocked:
         for (number,) in lang.grid(dims.ceil_divide(tiles, block)):
+            before, after = (_points(points, block, channels, private=True) for channels in (inputs, outputs))
             first = number * block
             count = (-first + tiles).min(block)
             for tile in lang.loop(count):
@@ -112,6 +115,7 @@ def run_tiles(tiling: Tiling, transform: Array, weight: Buffer) -> None:
             for tile in lang.loop(count):
                 tiling.transform_output(first + tile, of_tile(after, tile))
     else:
+        before, after = (_points(points, tiles, channels, private=False) for channels in (inputs, outputs))
         for (tile,) in lang.grid(tiles):
             tiling.transform_input(tile, of_tile(before, tile))
         product.run((), points, lambda _, point: operands(point, lang.index(0)))
@@ -121,9 +125,8 @@ def run_tiles(tiling: Tiling, transform: Array, weight: Buffer) -> None:
 
 def _points(points: int, tiles: Dim, channels: int, private: bool) -> Buffer:
     """Scratch of (points, tiles, channels). Its pitches are odd numbers of cache lines, so points do not collide."""
-    pitch = (-(-channels // LINE) | 1) * LINE
-    room = lang.scratch((points, tiles // 2 * 2 + 1, pitch), private=private)
-    return room.sliced(1, 0, tiles).sliced(2, 0, channels)
+    shape = (points, tiles // 2 * 2 + 1, (-(-channels // LINE) | 1) * LINE)
+    return (room(shape, FLOAT32) if private else lang.scratch(shape)).sliced(1, 0, tiles).sliced(2, 0, channels)
 
 
 def _transformed_weights(transform: Array, product: Product, weight: Buffer) -> Buffer:
