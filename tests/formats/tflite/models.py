@@ -83,6 +83,7 @@ class Builder:
         results = [self.tensor(it, shape, q or (own_q if own_q and it == own_dtype else None)) for it in dtypes]
         number = getattr(schema.BuiltinOperator, "CUSTOM" if custom is not None else kind)
         code = schema.OperatorCodeT(min(number, 127), None if custom is None else kind, builtinCode=number)
+        code.version = 2 if kind == "BROADCAST_TO" else 1
         operator = schema.OperatorT(len(self.model.operatorCodes), inputs, results, intermediates=intermediates)
         if custom is not None:
             operator.customOptions = list(custom if isinstance(custom, bytes) else flexbuffers.Dumps(custom))
@@ -165,7 +166,12 @@ class LiteRT:
         for name, array in feed.items():
             interpreter.set_tensor(places[name], array)
         interpreter.invoke()
-        return {it["name"]: np.asarray(interpreter.get_tensor(it["index"])) for it in interpreter.get_output_details()}
+        return {it["name"]: self._output(it) for it in interpreter.get_output_details()}
+
+    def _output(self, details):
+        if 0 in details["shape"]:  # it refuses to give these
+            return np.empty(details["shape"], details["dtype"])
+        return np.asarray(self.interpreter.get_tensor(details["index"]))
 
 
 def loaded(content, **options):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.formats.tflite.models import NONE, RELU, RELU6, RELU_N1_TO_1, Builder, check, uniform
+from tests.formats.tflite.models import NONE, RELU, RELU6, RELU_N1_TO_1, Builder, OpResolverType, check, uniform
 from tests.support import integers, normal, pick
 
 UNARY = (
@@ -106,4 +106,6 @@ def test_prelu_and_local_response_normalization(rng):
     b, shape = Builder(), integers(rng, 1, 7, 4)
     x = b.input(normal(rng, *shape))
     options = {"radius": rng.integers(9), "bias": rng.uniform(0.5, 2), "alpha": rng.random(), "beta": rng.random()}
-    check(b, b.PRELU(x, normal(rng, 1, 1, shape[3])), b.LOCAL_RESPONSE_NORMALIZATION(x, **options))
+    outputs = b.PRELU(x, normal(rng, 1, 1, shape[3])), b.LOCAL_RESPONSE_NORMALIZATION(x, **options)
+    # The reference kernel leaves out the last channel of each window, unlike TensorFlow and LiteRT's default.
+    check(b, *outputs, resolver=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)

@@ -99,16 +99,17 @@ def test_integer_lstm(rng, seed):
 
 
 @pytest.mark.seeds(2)
-def test_bidirectional_lstm(rng, seed):
+def test_bidirectional_lstm(rng):
     b, (shape, options) = Builder(), sequence(rng, "SEQUENCE")
+    merged = options["timeMajor"]  # otherwise LiteRT reads past its state
     b.BIDIRECTIONAL_SEQUENCE_LSTM(
         b.input(np.zeros(shape, np.float32)),
         *(it for _ in range(2) for it in lstm_weights(b, rng, "float", 6, 6, *integers(rng, 0, 1, 2), False)),
         *(b.variable(np.float32, (BATCH, 6)) for _ in range(4)),
         *[None] * 9,
         fusedActivationFunction=TANH,
-        mergeOutputs=seed % 2,
-        outputs=2 - seed % 2,
+        mergeOutputs=merged,
+        outputs=2 - merged,
         **options,
     )
     check(b, feeds=feeds(b, rng))

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from opsmith.ir.types import Array
+from opsmith.ops.quantized.fixed import halved
 
 _ONE = 2**15 - 1
 
@@ -36,9 +37,9 @@ def _exp(x: Array, whole_bits: int) -> Array:
     rest = (x & (quarter - 1)) - quarter
     t = (rest << whole_bits) + 2**12  # the series is about -1/8
     square = _times(t, t)
-    higher = _times(_halved(_times(square, square), 2) + _times(square, t), _fixed(1 / 3))
+    higher = _times(halved(_times(square, square), 2) + _times(square, t), _fixed(1 / 3))
     centre = _fixed(math.exp(-1 / 8))
-    y = _saturated(centre + _times(t + _halved(higher + square, 1), centre))
+    y = _saturated(centre + _times(t + halved(higher + square, 1), centre))
     for power in range(-2, min(whole_bits, 5)):
         y = np.where((rest - x) >> (point + power) & 1, _times(y, _fixed(math.exp(-(2.0**power)))), y)
     return np.select([x == 0, x < -(32 << point)], [_ONE, 0], y)
@@ -59,10 +60,6 @@ def _fixed(number: float) -> int:
 
 def _times(a: Array, b: Array | int) -> Array:
     return (a * b + 2**14) >> 15
-
-
-def _halved(x: Array, times: int) -> Array:
-    return np.sign(x) * ((abs(x) + (1 << times >> 1)) >> times)
 
 
 def _saturated(x: Array) -> Array:

@@ -1,4 +1,4 @@
-"""An LSTM with int8 inputs and weights and an int16 cell, in LiteRT's own steps.
+"""An LSTM with int8 inputs and weights and an int16 cell, in the very steps of LiteRT or of TFLite Micro.
 
 The sums that enter a gate have 12 bits after the point, and a gate has 15.
 """
@@ -13,78 +13,127 @@ from opsmith.formats.building import cast
 from opsmith.formats.tflite import fixed_point, steps
 from opsmith.formats.tflite.lstm import CANDIDATE, FORGET, INPUT, OUTPUT, Layer, gates, joined, scanned
 from opsmith.formats.tflite.nodes import Source
+from opsmith.ir import dims
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
 from opsmith.ir.quantization import Quantization
-from opsmith.ir.types import FLOAT32, INT32
+from opsmith.ir.types import FLOAT32, INT32, INT64
 from opsmith.ops.arithmetic import Maximum, Minimum
 from opsmith.ops.bits import RightShift
 from opsmith.ops.concat import Concat
+from opsmith.ops.logic import Where
 from opsmith.ops.lookup import Lookup
-from opsmith.ops.quantized import reinterpreted
+from opsmith.ops.quantized import fixed, reinterpreted
+from opsmith.ops.quantized.tables import squashed_int16
+from opsmith.ops.reduce import Sum
 
 _INT16 = np.dtype(np.int16)
-_GATE_SCALE = FLOAT32.type(2**-12)
+_GATE_BITS = -12
 _ONE = 2**15 - 1
 
 
 def in_integers(node: Source, layer: Layer, x: Value, hidden: Value, cell: Value) -> Sequence[Value]:
     """As `scanned`, over (time, batch, features)."""
     node.attribute("asymmetric_inputs")
-    node.attribute("activation")  # LiteRT takes it to be tanh
+    node.attribute("activation")  # both runtimes take it to be tanh
     if (x.dtype, hidden.dtype, cell.dtype) != (np.int8, np.int8, _INT16) or len(node.intermediates) != 5:
         raise UnsupportedError("integers other than int8 with an int16 cell and 5 intermediate tensors")
-    if layer.norms:
-        raise UnsupportedError("layer normalisation in integers")
-    gated = node.intermediates[4].label
-    if gated is None:
-        raise Error("its last intermediate tensor must be quantized")
-    cell_scale, state = steps.scale(cell), steps.quantization(hidden)
-    cell_bits = round(math.log2(cell_scale))
-    if abs(math.log2(cell_scale) - cell_bits) > 1e-3 or not -15 <= cell_bits <= -9:
-        raise Error(f"the cell's scale must be a power of two from 2^-15 to 2^-9, but is {cell_scale}")
-    state_weights = joined(layer.state_weights)
+    unit = _Cell(node, layer, steps.quantization(hidden), steps.scale(cell))
+    bias = [] if layer.norms else [Concat(axis=0)(*layer.biases)]
+    projected = unit.weighted(x, joined(layer.input_weights), *bias, dtype=_INT16)
+    return scanned(unit.step, projected, steps.stored(hidden), steps.stored(cell))
 
-    def step(now: Value, hidden: Value, cell: Value) -> Sequence[Value]:
-        totals = gates(_saturated(cast(now, INT32) + _weighted(reinterpreted(hidden, state), state_weights)))
 
-        def gate(number: int, seen: Value) -> Value:
-            total = totals[number]
-            if number in layer.peepholes:
-                weight = layer.peepholes[number]
-                factor = FLOAT32.type(2.0**cell_bits * steps.scale(weight) / _GATE_SCALE)
-                seen = cast(seen, INT32) * cast(steps.stored(weight), INT32)
-                total = _saturated(cast(total, INT32) + steps.rescaled(seen, factor))
-            return cast(Lookup()(total, fixed_point.tanh(3) if number == CANDIDATE else fixed_point.sigmoid()), INT32)
+class _Cell:
+    def __init__(self, node: Source, layer: Layer, state: Quantization, scale: np.float32) -> None:
+        self.layer, self.state, self.scale, self.bits = layer, state, scale, round(math.log2(scale))
+        if abs(math.log2(scale) - self.bits) > 1e-3 or not -15 <= self.bits <= -9:
+            raise Error(f"the cell's scale must be a power of two from 2^-15 to 2^-9, but is {scale}")
+        self.is_micro, self.state_weights = node.rounding == "micro", joined(layer.state_weights)
 
-        kept = gate(FORGET, cell)
-        admitted = _ONE - kept if layer.is_coupled else gate(INPUT, cell)
-        cell = _halved(kept * cast(cell, INT32), 15) + _halved(admitted * gate(CANDIDATE, cell), 30 + cell_bits)
-        cell = _clipped(_saturated(cell), layer.cell_clip, cell_scale)
-        y = gate(OUTPUT, cell) * cast(Lookup()(cell, fixed_point.tanh(15 + cell_bits)), INT32)
-        factor = FLOAT32.type(2.0**-30 / gated.scale)
+        def intermediate(position: int) -> Quantization:
+            if (quantization := node.intermediates[position].label) is None:
+                raise Error(f"its intermediate tensor {position} must be quantized")
+            return quantization
+
+        self.gated = state if self.is_micro and layer.projection is None else intermediate(4)
+        scales = (
+            intermediate(max(gate, layer.is_coupled)).scale if layer.norms else 2**_GATE_BITS for gate in range(4)
+        )
+        self.sum_scales = np.fromiter(scales, FLOAT32)
+
+    def weighted(self, x: Value, weights: Value, *bias: Value, dtype: Any) -> Value:
+        scales = np.array(steps.quantization(weights).scales, FLOAT32)
+        factors = scales * steps.scale(x) / np.repeat(self.sum_scales, len(scales) // 4)
+        return steps.rescaled(steps.sums(x, steps.stored(weights), *bias), factors, dtype)
+
+    def step(self, now: Value, hidden: Value, cell: Value) -> Sequence[Value]:
+        past = self.weighted(reinterpreted(hidden, self.state), self.state_weights, dtype=self._partial)
+        totals = gates(_saturated(cast(now, INT32) + cast(past, INT32)))
+        kept = self._gate(FORGET, totals, cell)
+        admitted = _ONE - kept if self.layer.is_coupled else self._gate(INPUT, totals, cell)
+        new = self._halved(admitted * self._gate(CANDIDATE, totals, cell), 30 + self.bits)
+        cell = _clipped(_saturated(self._halved(kept * cast(cell, INT32), 15) + new), self.layer.cell_clip, self.scale)
+        return self._hidden(self._gate(OUTPUT, totals, cell) * self._squashed(cell, self.bits, is_tanh=True)), cell
+
+    @property
+    def _partial(self) -> np.dtype[Any]:
+        """What holds a term before it is added."""
+        return _INT16 if self.is_micro else INT32
+
+    def _gate(self, number: int, totals: Sequence[Value], cell: Value) -> Value:
+        total, layer = totals[number], self.layer
+        if number in layer.peepholes:
+            weight = layer.peepholes[number]
+            factor = FLOAT32.type(2.0**self.bits * float(steps.scale(weight)) / float(self.sum_scales[number]))
+            seen = steps.rescaled(cast(cell, INT32) * cast(steps.stored(weight), INT32), factor)
+            total = _saturated(cast(total, INT32) + seen)
+        if layer.norms:
+            total = _normalised(total, layer.norms[number], layer.biases[number])
+        return self._squashed(total, _GATE_BITS, is_tanh=number == CANDIDATE)
+
+    def _squashed(self, x: Value, bits: int, *, is_tanh: bool) -> Value:
+        if self.is_micro:
+            table = squashed_int16(np.arange(-_ONE - 1, _ONE + 1), 2.0**bits, is_tanh=is_tanh).astype(_INT16)
+        else:
+            table = fixed_point.tanh(15 + bits) if is_tanh else fixed_point.sigmoid()
+        return cast(Lookup()(x, table), INT32)
+
+    def _halved(self, x: Value, times: int) -> Value:
+        if self.is_micro:
+            return cast(steps.rescaled(x, 2.0**-times, _INT16), INT32)
+        return RightShift()(x + RightShift()(x, 31) + (1 << times >> 1), times)  # ties go away from zero
+
+    def _hidden(self, y: Value) -> Value:
+        layer, gated, state = self.layer, self.gated, self.state
+        factor = 2.0**-30 / gated.scale if self.is_micro else FLOAT32.type(2.0**-30 / gated.scale)
         if layer.projection is None:
-            return steps.rescaled(y, factor, np.int8, gated.zero_point), cell
-        # LiteRT negates this zero point, both here and in the product.
-        inner = Quantization(gated.scale, -gated.zero_point)
-        y = reinterpreted(steps.rescaled(y, factor, np.int8, inner.zero_point), inner)
-        bias = [] if layer.projection_bias is None else [layer.projection_bias]
+            return steps.rescaled(y, factor, np.int8, gated.zero_point)
+        # LiteRT negates this zero point, which may then be 128.
+        y = steps.rescaled(y, factor, np.int8, -gated.zero_point)
+        weights = steps.stored(layer.projection).T
+        bias = Sum(axes=(0,))(cast(weights, INT32)) * gated.zero_point
+        bias = bias if layer.projection_bias is None else bias + layer.projection_bias
         factor = steps.scale(layer.projection) * FLOAT32.type(gated.scale) / FLOAT32.type(state.scale)
-        y = steps.rescaled(steps.sums(y, joined([layer.projection]), *bias), factor, np.int8, state.zero_point)
-        return _clipped(y, layer.projection_clip, FLOAT32.type(state.scale)), cell
-
-    projected = _weighted(x, joined(layer.input_weights), Concat(axis=0)(*layer.biases), dtype=_INT16)
-    return scanned(step, projected, steps.stored(hidden), steps.stored(cell))
+        y = steps.rescaled(steps.sums(y, weights, bias), factor, np.int8, state.zero_point)
+        return _clipped(y, layer.projection_clip, FLOAT32.type(state.scale))
 
 
-def _weighted(x: Value, weights: Value, *bias: Value, dtype: Any = INT32) -> Value:
-    factors = np.array(steps.quantization(weights).scales, FLOAT32) * steps.scale(x) / _GATE_SCALE
-    return steps.rescaled(steps.sums(x, steps.stored(weights), *bias), factors, dtype)
+def _normalised(x: Value, weight: Value, bias: Value) -> Value:
+    """Layer normalisation, with 10 more bits after the point on the way."""
+    x, count, scale = cast(x, INT64), dims.typical(x.shape[-1]), steps.scale(weight)
+    total = Sum(axes=(-1,), keepdims=True)
+    mean = total(x) * 1024 / count
+    variance = (total(x * x) * (2**20 // count) - mean * mean) / 2**20
+    variance = Where()(variance < 1, int(min(max(10000 * scale, 1), fixed.ONE)), variance)
+    y = cast(_over_root(x * 1024 - mean, variance), INT32) * cast(steps.stored(weight), INT32) + bias
+    y = cast(y, INT64)
+    return steps.rescaled(cast((y + Where()(y > 0, 512, -512)) / 1024, INT32), float(scale) * 2**-_GATE_BITS, _INT16)
 
 
-def _halved(x: Value, times: int) -> Value:
-    """Ties go away from zero."""
-    return RightShift()(x + RightShift()(x, 31) + (1 << times >> 1), times)
+@fixed.exact
+def _over_root(xp: Any, x: Any, square: Any) -> Any:
+    return fixed.scaled(xp, x, *fixed.inverse_root(xp, square))
 
 
 def _saturated(x: Value) -> Value:
@@ -92,5 +141,6 @@ def _saturated(x: Value) -> Value:
 
 
 def _clipped(x: Value, bound: float, scale: np.float32) -> Value:
-    most = int(min(FLOAT32.type(bound) / scale, np.iinfo(x.dtype).max) if bound > 0 else 0)
+    with np.errstate(over="ignore"):
+        most = int(min(FLOAT32.type(bound) / scale, np.iinfo(x.dtype).max)) if bound > 0 else 0
     return Minimum()(Maximum()(x, -most), most) if most else x

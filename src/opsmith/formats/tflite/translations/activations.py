@@ -62,6 +62,6 @@ def local_response_normalization(node: Source) -> Value:
         raise Error(f"the radius cannot be {radius}")
     radius = min(radius, x.shape[3]) if isinstance(x.shape[3], int) else radius
     window = AveragePool(window=(2 * radius + 1,), pads=((radius, radius),), count_include_pad=True)
-    means = window((x * x).reshape(-1, x.shape[3], 1)).reshape(x.shape)
+    squares = window((x * x).reshape(-1, x.shape[3], 1)).reshape(x.shape)
     alpha, bias, beta = (node.finite(name) for name in ("alpha", "bias", "beta"))
-    return x * power(means * (alpha * (2 * radius + 1)) + bias, -beta)
+    return x * power(squares * (alpha * (2 * radius + 1)) + bias, -beta)

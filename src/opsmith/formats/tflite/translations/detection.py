@@ -68,11 +68,8 @@ def non_max_suppression(node: Source) -> Results:
     boxes, scores, limit = node.ranked(0, 2), node.ranked(1, 1), shapes.size(scalar(node.input(2), "the limit"))
     overlap, least = (scalar(node.input(position), "a threshold") for position in (3, 4))
     if has_scores := node.kind.endswith("5"):
-        is_hard = (
-            shapes.size(scalar(node.input(5), "sigma") <= 0)
-            if node.input(5).data is None
-            else int(not np.any(node.input(5).data))
-        )
+        sigma = scalar(node.input(5), "sigma") if node.input(5).data is None else node.input(5).data
+        is_hard = shapes.size(sigma <= 0) if isinstance(sigma, Value) else int(not np.any(sigma))
         if is_hard == 0:
             raise UnsupportedError("soft suppression")
         scores = required(scores, is_hard, "soft suppression is not supported")

@@ -151,7 +151,7 @@ def mirror_pad(node: Source) -> Value:
         )
         first, last = (
             Slice(axis=axis, step=-1)(sliced(x, axis, start, start + length))
-            for start, length in ((skipped, before), (size - skipped - after, after))
+            for start, length in ((skipped, before), (dims.maximum(size - skipped - after, 0), after))
         )
         x = reshaped(Concat(axis=axis)(first, x, last), replaced(x.shape, axis, before + size + after))
     return x
