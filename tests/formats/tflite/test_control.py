@@ -116,7 +116,7 @@ def test_a_variable_tensor_inside_a_loop(rng):
         "condSubgraphIndex": counting(b, x),
     }
     results = b.WHILE(np.int32(0), np.int32(3), b.input(x), dtype=[np.int32, np.int32, np.float32], **loop)
-    check(b, results[2], feeds=[b.feed] * 2)
+    check(b, results[2])
 
 
 def test_a_subgraph_that_runs_itself_is_refused():

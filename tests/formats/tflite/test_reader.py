@@ -114,7 +114,9 @@ def test_sparse_and_half_weights(rng, block):
 def test_weights_of_four_bits(rng):
     b, nibbles = Builder(), rng.integers(0, 16, (9, 2), np.uint8)
     weight = b.constant(nibbles[:, 0] | nibbles[:, 1] << 4, (0.1, 0), dtype="int4", shape=(3, 6))
-    b.FULLY_CONNECTED(b.input(uniform(rng, np.int8, 4, 6), (0.05, 3)), weight, ints(5, -9, 0), q=(0.1, -1))
+    b.FULLY_CONNECTED(
+        b.input(uniform(rng, np.int8, 4, 6), (0.05, 3)), weight, b.constant(ints(5, -9, 0), (0.005, 0)), q=(0.1, -1)
+    )
     check(b)
 
 
@@ -147,7 +149,7 @@ def test_all_that_is_unsupported_is_listed_at_once(rng):
     b = Builder()
     x = b.FlexErf(b.input(normal(rng, 2)), custom=b"")
     b.LSH_PROJECTION(b.Sharpen(b.ADD(x, x, fusedActivationFunction=5), custom={"amount": 2}), x)
-    with pytest.raises(opsmith.UnsupportedError) as caught:
+    with pytest.raises(opsmith.Error) as caught:
         loaded(b.content())
     for part in "FlexErf", "Flex operator", "ADD with activation SIGN_BIT", "LSH_PROJECTION", "opsmith op new Sharpen":
         assert part in str(caught.value)

@@ -126,6 +126,8 @@ def test_rnn(rng, kind, numbers):
         return [*matrices, normal(rng, units), b.variable(np.float32, (BATCH, units))]
 
     inputs = [b.input(np.zeros(shape, np.float32)), *direction()]
+    if kind.startswith("BI") and numbers == "hybrid" and options["timeMajor"]:  # LiteRT runs it once for each step
+        b.graph.tensors[inputs[0]].shape[0], b.feed = 1, {name: x[:1] for name, x in b.feed.items()}
     if kind.startswith("BI"):
         inputs, options = [*inputs, *direction(), None, None, None], {**options, "outputs": 2}
     b.node(kind, *inputs, fusedActivationFunction=pick(rng, [NONE, RELU, RELU6, TANH]), **options)

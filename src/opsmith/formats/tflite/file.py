@@ -115,8 +115,9 @@ class ModelFile:
             return Tensor(name, record, data)
 
     def _index_vector(self, tag: int, position: int | None) -> Array:
-        description = schema.INDEX_VECTORS.get(tag)
-        return self._tables.follow(description and position, description or "values:[i32]", "its sparsity").values
+        if tag not in schema.INDEX_VECTORS:
+            return np.empty(0, np.int32)
+        return self._tables.follow(position, schema.INDEX_VECTORS[tag], "sparsity").values
 
     def _node(self, operator: Record, names: Sequence[str], tensors: Mapping[str, Tensor], place: str) -> Node:
         def named(indices: Array, role: str) -> tuple[str, ...]:

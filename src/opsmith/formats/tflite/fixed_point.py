@@ -59,7 +59,7 @@ def _fixed(number: float) -> int:
 
 
 def _times(a: Array, b: Array | int) -> Array:
-    return (a * b + 2**14) >> 15
+    return np.right_shift(a * b + 2**14, 15)
 
 
 def _saturated(x: Array) -> Array:

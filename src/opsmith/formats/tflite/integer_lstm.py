@@ -36,7 +36,7 @@ def in_integers(node: Source, layer: Layer, x: Value, hidden: Value, cell: Value
     """As `scanned`, over (time, batch, features)."""
     node.attribute("asymmetric_inputs")
     node.attribute("activation")  # both runtimes take it to be tanh
-    if (x.dtype, hidden.dtype, cell.dtype) != (np.int8, np.int8, _INT16) or len(node.intermediates) != 5:
+    if [it.dtype.name for it in (x, hidden, cell)] != ["int8", "int8", "int16"] or len(node.intermediates) != 5:
         raise UnsupportedError("integers other than int8 with an int16 cell and 5 intermediate tensors")
     unit = _Cell(node, layer, steps.quantization(hidden), steps.scale(cell))
     bias = [] if layer.norms else [Concat(axis=0)(*layer.biases)]
@@ -125,7 +125,7 @@ def _normalised(x: Value, weight: Value, bias: Value) -> Value:
     total = Sum(axes=(-1,), keepdims=True)
     mean = total(x) * 1024 / count
     variance = (total(x * x) * (2**20 // count) - mean * mean) / 2**20
-    variance = Where()(variance < 1, int(min(max(10000 * scale, 1), fixed.ONE)), variance)
+    variance = Where()(variance < 1, int(np.clip(10000 * scale, 1, 2**30)), variance)
     y = cast(_over_root(x * 1024 - mean, variance), INT32) * cast(steps.stored(weight), INT32) + bias
     y = cast(y, INT64)
     return steps.rescaled(cast((y + Where()(y > 0, 512, -512)) / 1024, INT32), float(scale) * 2**-_GATE_BITS, _INT16)
@@ -142,5 +142,5 @@ def _saturated(x: Value) -> Value:
 
 def _clipped(x: Value, bound: float, scale: np.float32) -> Value:
     with np.errstate(over="ignore"):
-        most = int(min(FLOAT32.type(bound) / scale, np.iinfo(x.dtype).max)) if bound > 0 else 0
+        most = int(min(float(FLOAT32.type(bound) / scale), np.iinfo(x.dtype).max)) if bound > 0 else 0
     return Minimum()(Maximum()(x, -most), most) if most else x

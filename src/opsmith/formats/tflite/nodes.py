@@ -165,8 +165,6 @@ def translated(translation: Translation, node: Source) -> list[Value]:
 
 def declared(x: Value, tensor: Tensor) -> Value:
     """`x` as this tensor of the file, whose quantization counts."""
-    if tensor.kind == "resource":
-        return x
     if x.dtype != tensor.dtype:
         raise Error(f"the tensor {tensor.name!r} is declared as {tensor.kind}, but would be {x.type}")
     return reinterpreted(x, tensor.label) if tensor.label or not tensor.quantization else x

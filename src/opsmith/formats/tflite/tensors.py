@@ -66,6 +66,8 @@ class Tensor:
         """Integers of fewer than 8 bits are unpacked."""
         if self.kind == "complex64":
             return COMPLEX
+        if self.kind == "resource":  # a handle holds the name of its variable
+            return np.dtype(np.uint8)
         if self.kind not in STORABLE:
             raise UnsupportedError(f"element type {self.kind}")
         return working_type(element_type(self.kind)) if self._bits else element_type(self.kind)

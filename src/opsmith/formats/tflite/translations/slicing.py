@@ -71,7 +71,7 @@ def strided_slice(node: Source) -> Value:
             x, axis = _picked(x, axis, 0 if entry in no_start else start), axis + 1
         else:
             if is_offset:
-                end = as_scalar(start) + as_scalar(end) if Value in (type(start), type(end)) else start + end  # type: ignore[operator]
+                end = as_scalar(start) + as_scalar(end) if Value in (type(start), type(end)) else start + end
             x = _stepped(x, axis, None if entry in no_start else start, None if entry in no_end else end, step)
             shape.append(x.shape[axis])
             axis += 1
