@@ -64,7 +64,7 @@ class CpuBackend(Backend):
         wide = in_float32(node) or node
         if self._is_native(wide):
             return None
-        parts = expand(composition(wide), self._is_native).nodes if node.op.compose else [node]
+        parts = expand(strip_quantization(composition(wide)), self._is_native).nodes if node.op.compose else [node]
         for part in parts:
             if part is node or not self._is_native(part):
                 return f"it has no kernel for {part.op.kind} on {', '.join(str(value.type) for value in part.inputs)}"

@@ -90,7 +90,7 @@ def _clipped(op: Relu | Clip, node: Quantized, x: Value) -> Value | None:
         return None
     low, high = np.clip(ends, node.low, node.high)
     node = node.replace(low=low, high=high)
-    if (node.inputs[0], x.dtype) == (node.output, node.dtype):
+    if node.is_like_output(x, node.inputs[0]):
         return node.clamped(x)
     if not (parameters := tflite_parameters(node, x)):
         return None
@@ -130,8 +130,7 @@ def _sloped(op: PRelu, node: Quantized, x: Value, slope: Value) -> Value | None:
 @integer_form(Maximum, Minimum, Max, Min, MaxPool)
 def _selected(op: Any, node: Quantized, *inputs: Value) -> Value | None:
     """Integers are in the order of their real values."""
-    pairs = zip(node.inputs, inputs, strict=True)
-    is_alike = node.is_per_tensor and all((q, x.dtype) == (node.output, node.dtype) for q, x in pairs)
+    is_alike = node.is_per_tensor and all(map(node.is_like_output, inputs, node.inputs))
     return node.clamped(op(*inputs)) if is_alike else None
 
 
@@ -148,7 +147,7 @@ def _joined(op: Concat, node: Quantized, *inputs: Value) -> Value | None:
         return None
 
     def part(x: Value, given: Any) -> Value:
-        if (given, x.dtype) == (output, node.dtype):
+        if node.is_like_output(x, given):
             return node.clamped(x)
         if node.rounding == "onnx":
             return node.rounded(Dequantize(quantization=given)(x))

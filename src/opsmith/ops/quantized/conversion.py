@@ -1,5 +1,6 @@
 """Between real values, quantized tensors and the plain integers that those hold."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -21,7 +22,18 @@ Rounding = Literal["litert", "micro", "onnx"]
 _ROWS = Quantization([0.5, 0.031, 0.002], [0, -7, 100], axis=0)
 
 
-class Reinterpret(Operator, register=False):
+class Unfolded(Operator, register=False):
+    """A constant folded from it would lose its quantization, or be floats where a quantized node wants the integers."""
+
+    @property
+    def is_symbolic(self) -> bool:
+        return True
+
+    def sized(self, sizes: Mapping[str, int]) -> Self:
+        return self
+
+
+class Reinterpret(Unfolded, register=False):
     """The same integers under another quantization, or under none."""
 
     quantization: Quantization | None = None
@@ -45,7 +57,9 @@ class Reinterpret(Operator, register=False):
 def reinterpreted(x: Value, quantization: Quantization | None) -> Value:
     """The integers of `x` under this quantization; with None, as plain integers. A constant stays one."""
     if x.node and isinstance(x.node.op, Reinterpret) and x.node.inputs[0].type.quantization == quantization:
-        return x.node.inputs[0]
+        inner = x.node.inputs[0]
+        inner.name = inner.name or x.name  # it takes the place of a file's tensor
+        return inner
     return relabelled(x, quantization)
 
 
@@ -58,7 +72,7 @@ def relabelled(x: Value, quantization: Quantization | None) -> Value:
     return Value(x.type.with_quantization(quantization), x.name, data=x.data, builder=x.builder)
 
 
-class Quantize(Operator):
+class Quantize(Unfolded):
     """Round real values to the integers of a quantized tensor, saturating. NaN gives the zero point.
 
     Ties go away from zero, or for "onnx" to even.
@@ -126,7 +140,7 @@ class _Steps(Elementwise, register=False):
         return float(max(info.min, -(2**62))), float(min(info.max, 2**62))
 
 
-class Dequantize(Operator):
+class Dequantize(Unfolded):
     """The real values of a quantized tensor, in float32. An array, which has no `quantization`, must be given one."""
 
     quantization: Quantization | None = None
@@ -159,14 +173,6 @@ class Dequantize(Operator):
         assert self.quantization
         (scales, zeros), wide = self.quantization.arrays(x.ndim), _roomy(x.dtype)
         return (x.astype(wide) - zeros.astype(wide) if zeros.any() else x).astype(FLOAT32) * scales
-
-    @property
-    def is_symbolic(self) -> bool:
-        """So that weights are not folded into floats before a quantized node can take their integers."""
-        return True
-
-    def sized(self, sizes: object) -> Self:
-        return self
 
 
 def real(x: Value) -> Value:

@@ -51,7 +51,7 @@ def applied(op: Operator, inputs: Sequence[Any]) -> Any:
         return y
     if is_float(y.dtype):
         return y if (moved := _stored(y, _DEEPEST)) is None else moved
-    return quantized(y, y.dtype, None)
+    return y if y.type.quantization else quantized(y, y.dtype, None, "onnx")  # whose comparisons do not round
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class _Folder:
         if (x := _stored(y, _DEEPEST)) is not None:
             if is_clipped or not self.output:
                 return None
-            is_same = (x.dtype, x.type.quantization) == (self.dtype, self.output)
+            is_same = (x.dtype.name, x.type.quantization) == (self.dtype, self.output)
             return x if is_same else self._node(Identity(), [x], after[-1:])
         if self.output and self.output.axis is None:
             if node.op.view and may_keep(node.op):
@@ -126,7 +126,9 @@ def _moved(node: Node, inputs: list[Value]) -> Value | None:
     """What `node` does to real values, done to the quantized tensors themselves."""
     if (output := kept(node.op, [x.type for x in inputs])) is None:
         return None
-    op = Quantized(op=node.op, inputs=tuple(x.type.quantization for x in inputs), dtype=inputs[0].dtype, output=output)
+    op = Quantized(
+        op=node.op, inputs=tuple(x.type.quantization for x in inputs), dtype=inputs[0].dtype.name, output=output
+    )
     if node.op.view and not node.op.symbols and inputs[0].data is not None:
         return relabelled(constant(evaluated(op.compose, inputs[0].data)), output)
     with originating(*node.origins):

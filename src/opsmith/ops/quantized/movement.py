@@ -48,7 +48,7 @@ def _reshaped(op: Reshape, q: Quantization, x: TensorType) -> Quantization | Non
 def _sliced(op: Slice, q: Quantization, x: TensorType) -> Quantization | None:
     if q.axis != x.axis(op.axis):
         return q
-    part = slice(op.start, op.stop, op.step)
+    part: Any = slice(op.start, op.stop, op.step)
     return None if op.symbols or not q.scales[part] else Quantization(q.scales[part], q.zero_points[part], q.axis)
 
 
@@ -84,7 +84,7 @@ _RULES: dict[type[Operator], Callable[..., Quantization | None]] = {
 @integer_form(*_RULES)
 def _moved(op: Any, node: Quantized, *inputs: Value) -> Value | None:
     types = [x.type.with_quantization(q) for x, q in zip(inputs, node.inputs, strict=True)]
-    if node.output is None or (kept(op, types), inputs[0].dtype) != (node.output, node.dtype):
+    if node.output is None or not node.is_like_output(inputs[0], kept(op, types)):
         return None
     if isinstance(op, Pad) and len(inputs) == 1:
         inputs += (constant(np.array(node.output.zero_point, node.dtype)),)

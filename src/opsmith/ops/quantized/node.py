@@ -15,7 +15,7 @@ from opsmith.ir.operator import Operator
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, STORABLE, Array, TensorType, is_float
 from opsmith.ops.arithmetic import Maximum, Minimum
-from opsmith.ops.quantized.conversion import Dequantize, Quantize, Rounding, relabelled, require_quantization
+from opsmith.ops.quantized.conversion import Dequantize, Quantize, Rounding, Unfolded, relabelled, require_quantization
 
 Form = TypeVar("Form", bound=Callable[..., Value | None])
 
@@ -46,7 +46,7 @@ def forms_of(op: Operator) -> list[Callable[..., Value | None]]:
     return [form for cls in classes for form in forms.get(cls, ())]
 
 
-class Quantized(Operator, register=False):
+class Quantized(Unfolded, register=False):
     """`op` on the real values of its inputs, clipped to `low` and `high` and rounded to `dtype` and `output`.
 
     An integer form of `op` says exactly how. Without one, `op` runs in float32.
@@ -112,6 +112,10 @@ class Quantized(Operator, register=False):
         """Whether every input and the output are quantized, each with one scale."""
         return all(q is not None and q.axis is None for q in (*self.inputs, self.output))
 
+    def is_like_output(self, x: Value, quantization: Quantization | None) -> bool:
+        """Whether these integers, under this quantization, mean what the output's do."""
+        return (x.dtype.name, quantization) == (self.dtype, self.output)
+
     def clamped(self, y: Value) -> Value:
         """Integers of any type as the output's, kept within `bounds`."""
         (low, high), own = self.bounds, np.iinfo(y.dtype)
@@ -127,13 +131,8 @@ class Quantized(Operator, register=False):
         return f"Quantized{self.op.kind}" if isinstance(self.op, Operator) else "Quantized"
 
     @property
-    def symbols(self) -> frozenset[str]:  # type: ignore[override]
+    def symbols(self) -> frozenset[str]:
         return self.op.symbols
-
-    @property
-    def is_symbolic(self) -> bool:
-        """So that it is not folded into a constant that has lost its quantization."""
-        return True
 
     def sized(self, sizes: Mapping[str, int]) -> Self:
         return self.replace(op=self.op.sized(sizes)) if self.op.symbols else self

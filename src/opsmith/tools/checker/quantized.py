@@ -13,7 +13,7 @@ from opsmith.backends.interface import Backend
 from opsmith.ir.graph import Graph, Value, as_results, constant, numbered
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, Array, TensorType, is_float
-from opsmith.ops.quantized import Dequantize, Quantize, quantized, real, reinterpreted
+from opsmith.ops.quantized import Dequantize, Quantize, quantized, reinterpreted
 from opsmith.ops.quantized.node import forms_of
 from opsmith.runtime.model import Model
 from opsmith.tools.checker.cases import Case
@@ -85,10 +85,8 @@ class _Agreement:
         culprit = next((form for form in forms_of(case.op) if "opsmith." not in form.__module__), type(case.op))
         with calling(culprit):
             outputs = [
-                quantized(y, self.scheme.dtype, self.scheme.covering(target))
-                if is_float(y.dtype)
-                else quantized(y, y.dtype, None)
-                for y, target in zip(as_results(case.op(*map(real, values))), wanted, strict=True)
+                quantized(y, self.scheme.dtype, self.scheme.covering(target)) if is_float(target.dtype) else y
+                for y, target in zip(as_results(case.op(*values)), wanted, strict=True)
             ]
             graph = Graph(numbered(x for x in values if x.data is None), numbered(outputs))
             reason = next(filter(None, map(self.backend.refusal, graph.nodes)), None) if self.backend else None
@@ -96,7 +94,7 @@ class _Agreement:
             with calling(culprit):
                 results = Model(graph, [backend], 1).run(dict(zip(graph.inputs, integers, strict=True)))
             for number, (y, result) in enumerate(zip(outputs, results.values(), strict=True)):
-                if shown := _differences(case, reals, number, y.type, result, wanted[number]):
+                if shown := _differences(case, reals, number, y.type.quantization, result, wanted[number]):
                     subject = f"{label(backend)}, in {self.scheme.name},"
                     raise Fault(f"{subject} is more than a step from the reference's real values", culprit, shown)
         if reason:
@@ -120,12 +118,13 @@ class _Agreement:
 
 
 def _differences(
-    case: Case, inputs: Sequence[Array], number: int, type: TensorType, result: Array, target: Array
+    case: Case, inputs: Sequence[Array], number: int, q: Quantization | None, result: Array, target: Array
 ) -> tuple[str, ...]:
     """An integer form may be further off where the reference moves as far for one 8-bit step of its inputs."""
+    q = q if is_float(target.dtype) else None
     target, allowed = target.astype(np.float64), np.zeros(target.shape)
     with np.errstate(all="ignore"):
-        if q := type.quantization:
+        if q:
             result = (result.astype(np.float64) - q.zero_point) * q.scale
             allowed = allowed + _STEPS * q.scale + _SHARE * abs(target[np.isfinite(target)]).max(initial=0)
         error = np.where(np.isfinite(target), abs(result - target), 0)

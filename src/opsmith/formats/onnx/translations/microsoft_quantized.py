@@ -1,6 +1,6 @@
 """What ONNX Runtime's quantizer and optimizer write. Most are a standard operator between the two conversions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +19,7 @@ from opsmith.formats.onnx.translations.quantization import (
 )
 from opsmith.ir import registry
 from opsmith.ir.errors import Error
-from opsmith.ir.graph import Value, as_results, constant
+from opsmith.ir.graph import Results, Value, as_results, constant
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import FLOAT32, DType
 
@@ -99,8 +99,8 @@ def matmul_to_float(node: SourceNode) -> Value:
 
 
 @extension("com.microsoft.DynamicQuantizeMatMul", 5)
-def dynamic_matmul(node: SourceNode) -> Value:
-    a, scale, zero = dynamic_quantize_linear(node)
+def dynamic_matmul(node: SourceNode) -> Results:
+    a, scale, zero = as_results(dynamic_quantize_linear(node))
     inputs = a, node.input(1), scale, node.input(2), zero, node.optional(3), node.optional(4)
     return matmul_to_float(replace(node, inputs=inputs))
 
@@ -121,8 +121,8 @@ def _rounded(node: SourceNode, y: Value, position: int, dtype: DType) -> Value:
     return _converted(quantize_linear, y, node.input(position), constant(np.zeros((), dtype)) if zero is None else zero)
 
 
-def _converted(translation: Callable[[SourceNode], Value], x: Value, scale: Value, zero: Value | None) -> Value:
+def _converted(translation: registry.Translation, x: Value, scale: Value, zero: Value | None) -> Value:
     for parameter in (scale, zero):
         if parameter is not None and parameter.type.size != 1:
             raise Error(f"a scale or a zero point must be one number, not {parameter.type}")
-    return translation(SourceNode("", _OPSET, {}, [x, scale, zero], 1))
+    return as_results(translation(SourceNode("", _OPSET, {}, [x, scale, zero], 1)))[0]

@@ -4,6 +4,7 @@ To the reader, an ONNX integer tensor stays plain. Scales that come at run time,
 """
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -164,7 +165,8 @@ def requantized(total: Value, factor: Value, scale: Value, zero: Value) -> Value
     _refuse_scale(scale, zero_too=True)
     factor = _beside(factor / _beside(widened(scale), total, -2, "output's scale"), total, -1, "scale")
     if zero.data is not None and zero.data.size == 1 and factor.dtype == FLOAT32:
-        return Requantize(dtype=zero.dtype, rounding="float32", zero_point=zero.data.item())(total, factor)
+        dtype: Any = zero.dtype.name
+        return Requantize(dtype=dtype, rounding="float32", zero_point=zero.data.item())(total, factor)
     steps = cast(total, factor.dtype) * factor
     return _rounded(steps, _beside(cast(zero, steps.dtype), total, -2, "output's zero point"), zero.dtype)
 
