@@ -189,7 +189,10 @@ def sessions(graph):
 def assert_same(actual, expected, tolerance=1e-5):
     assert list(actual) == list(expected)
     for name in expected:
-        assert_close(actual[name], expected[name], tolerance)
+        try:
+            assert_close(actual[name], expected[name], tolerance)
+        except AssertionError as error:
+            raise AssertionError(f"{name}: {error}") from None
 
 
 def check(builder, *outputs, feeds=None, tolerance=1e-5, resolver=OpResolverType.BUILTIN_REF):
