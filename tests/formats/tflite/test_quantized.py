@@ -72,6 +72,12 @@ def test_arithmetic(rng, dtype):
     check(b, *outputs)
 
 
+def test_free_sizes_that_may_broadcast(rng):
+    b = Builder()
+    x, y = (b.input(uniform(rng, np.int8, size, 500), q(rng, np.int8), free=[0]) for size in (1, 8))
+    check(b, b.ADD(x, y, q=q(rng, np.int8)), b.MUL(x, y, q=q(rng, np.int8)))
+
+
 @pytest.mark.seeds(1)
 @DTYPES
 def test_functions(rng, dtype):

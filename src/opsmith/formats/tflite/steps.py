@@ -1,10 +1,12 @@
 """Arithmetic on the integers of quantized tensors, for the operators that only this format has."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from opsmith.formats import broadcasting
 from opsmith.formats.building import cast
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value, constant
@@ -17,6 +19,12 @@ from opsmith.ops.requantize import Requantize, factors
 
 def stored(x: Value) -> Value:
     return reinterpreted(x, None)
+
+
+def aligned(values: Sequence[Value], own_axes: int = 0) -> list[Value]:
+    """`broadcasting.aligned`, keeping quantized tensors quantized."""
+    pairs = zip(values, broadcasting.aligned(list(map(stored, values)), own_axes), strict=True)
+    return [x if x.shape == y.shape else reinterpreted(y, x.type.quantization) for x, y in pairs]
 
 
 def quantization(x: Value) -> Quantization:

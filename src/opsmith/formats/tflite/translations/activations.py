@@ -1,8 +1,8 @@
 """Activations and normalisation."""
 
-from opsmith.formats.broadcasting import aligned
 from opsmith.formats.building import power
-from opsmith.formats.tflite.nodes import Source, means
+from opsmith.formats.tflite.nodes import Source, computes, means
+from opsmith.formats.tflite.steps import aligned
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator
@@ -34,7 +34,7 @@ def leaky_relu(node: Source) -> Value:
     return node.computed(LeakyRelu(alpha=node.finite("alpha")), node.input(0))
 
 
-@means("PRELU")
+@computes("PRELU")
 def prelu(node: Source) -> Value:
     return node.computed(PRelu(), *aligned([node.input(0), node.input(1)]))
 

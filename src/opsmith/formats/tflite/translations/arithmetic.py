@@ -6,10 +6,10 @@ import operator
 
 import numpy as np
 
-from opsmith.formats.broadcasting import aligned
 from opsmith.formats.building import cast, power, reshaped
 from opsmith.formats.tflite import steps
 from opsmith.formats.tflite.nodes import Source, computes, means, moves
+from opsmith.formats.tflite.steps import aligned
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.operator import Operator
@@ -77,7 +77,7 @@ def unary(node: Source) -> Value:
     return _UNARY[node.kind]()(node.input(0))
 
 
-@means(*_ARITHMETIC)
+@computes(*_ARITHMETIC)
 def binary(node: Source) -> Value:
     node.attribute("power_of_two_scales", None)  # the scales tell
     return node.computed(_ARITHMETIC[node.kind](), *_pair(node))
@@ -107,9 +107,9 @@ def square(node: Source) -> Value:
     return node.input(0) * node.input(0)
 
 
-@means("SQUARED_DIFFERENCE")
+@computes("SQUARED_DIFFERENCE")
 def squared_difference(node: Source) -> Value:
-    return SquaredDifference()(*_pair(node))
+    return node.computed(SquaredDifference(), *_pair(node))
 
 
 @means("POW")

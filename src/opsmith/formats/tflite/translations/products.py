@@ -1,9 +1,9 @@
 """Matrix products."""
 
-from opsmith.formats.broadcasting import aligned
 from opsmith.formats.building import reshaped
 from opsmith.formats.tflite import hybrid, steps
 from opsmith.formats.tflite.nodes import Source, computes
+from opsmith.formats.tflite.steps import aligned
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
 from opsmith.ops.matmul import MatMul

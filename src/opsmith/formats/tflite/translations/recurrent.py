@@ -54,7 +54,7 @@ def svdf(node: Source) -> Value:
     batch, state = _batch(node, 4, x.shape[0], filters * length), node.input(4)
     past, x = reshaped(steps.stored(state), (batch, filters, length))[..., 1:], reshaped(x, (batch, x.shape[1]))
     if is_integer := x.type.quantization is not None:
-        factor = steps.scale(x) * steps.scale(features) / steps.scale(state)
+        factor = _scale(x) * _scale(features) / _scale(state)
         newest = steps.rescaled(steps.sums(x, steps.stored(features).T), factor, state.dtype, _offset(state))
     else:
         newest = hybrid.product(x, features.T, asymmetric=asymmetric)
@@ -71,8 +71,12 @@ def svdf(node: Source) -> Value:
     node.attribute("activation")  # LiteRT leaves that to the output's range
     if (output := node.result.label) is None:
         raise Error("its output must be quantized, like its input")
-    factor = steps.scale(state) * steps.scale(weights) / np.float32(output.scale)
+    factor = _scale(state) * _scale(weights) / output.scale
     return steps.rescaled(y, factor, node.dtype(), output.zero_point)
+
+
+def _scale(x: Value) -> float:
+    return steps.quantization(x).scale
 
 
 def _offset(state: Value) -> int:
