@@ -104,6 +104,18 @@ def test_wrong_inputs_say_what_was_expected_and_what_came(compile, inputs, messa
     assert model(GOOD, GOOD).tolist() == [[1] * 3] * 2
 
 
+def test_a_repeated_run_is_checked_like_the_first(rng, compile):
+    model, x = compile(lambda a: -a, TABLE), normal(rng, 3, 3)
+    for given in x, x + 1, x.T, x.astype(np.float64), x.astype(">f4"), x.tolist(), x[:2], x[:2], x:
+        np.testing.assert_array_equal(model.run({"x0": given})["y0"], -np.float32(given))
+    for inputs in {"x0": x, "other": x}, {"other": x}, {"x0": x.view(np.int32)}, {"x0": x.reshape(1, 9)}:
+        with pytest.raises(opsmith.Error, match="input"):
+            model.run(inputs)
+    model.close()
+    with pytest.raises(opsmith.Error, match="closed"):
+        model.run({"x0": x})
+
+
 def test_wrong_count_of_inputs(compile):
     with pytest.raises(opsmith.Error, match=r"expected 1 inputs \('x0': float32\[batch, 3\]\), but got 2"):
         compile(lambda x: x, TABLE)(GOOD, GOOD)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -15,20 +16,28 @@ from opsmith.ops.requantize import Requantize
 
 Range = tuple[Array, Array]  # doubles, which broadcast to the tensor
 
+_DEEPEST = 32
+_EXACT = 2.0**52
+
 
 class Ranges:
     def __init__(self) -> None:
         self.known: dict[Value, Range] = {}
+        self.depth = 0
 
     def __call__(self, value: Value) -> Range:
         if value.data is not None:
             return (unbroadcast(value.data).astype(FLOAT64),) * 2
         if value not in self.known:
-            whole = np.iinfo(value.dtype)
-            # Bytes have little range to lose, and stopping at them keeps the search short.
-            found = self._of(value.node) if value.node and value.dtype.itemsize > 2 else None
-            wraps = found is None or (found[0] < whole.min).any() or (found[1] > whole.max).any()
-            self.known[value] = (np.array(float(whole.min)), np.array(float(whole.max))) if wraps else found  # type: ignore[assignment]
+            lowest, highest = (float(limit) for limit in (np.iinfo(value.dtype).min, np.iinfo(value.dtype).max))
+            self.known[value] = np.array(lowest), np.array(highest)
+            # Narrow types have little range to lose, and stopping at them keeps the search short.
+            if value.node and value.dtype.itemsize > 2 and self.depth < _DEEPEST:
+                self.depth += 1
+                found = self._of(value.node)
+                self.depth -= 1
+                if found and (found[0] >= max(lowest, -_EXACT)).all() and (found[1] <= min(highest, _EXACT)).all():
+                    self.known[value] = found
         return self.known[value]
 
     def _of(self, node: Node) -> Range | None:
@@ -66,7 +75,7 @@ class Ranges:
         if weight.data is None or weight_zero.data is None or not (is_conv or weight.rank == 2):
             return None
         columns = weight.data.reshape(len(weight.data), -1).T if is_conv else weight.data
-        wide = np.int16 if weight.dtype.itemsize == 1 else np.int32
+        wide: Any = np.int16 if weight.dtype.itemsize == 1 else np.int32
         mass = abs(columns.astype(wide) - weight_zero.data.astype(wide).ravel()).sum(0, np.int64)
         reach = mass * np.max(np.abs(self._at_corners(np.subtract, (x, x_zero))), initial=0)
         low, high = self(bias[0]) if bias else (0, 0)

@@ -75,13 +75,13 @@ def _rescaled(op: Requantize, x: Value, low: Array, high: Array, multiplier: Arr
     if is_twice.any() and (low < 0).any() and op.zero_point > op.limits[0]:
         operands.append(operands[-1] - (2 * is_twice << finer))
 
-    fits = (reach * 2.0**spare <= 2**31) & (bits < 32) & (abs(operands[2]) < 2**30)
+    fits = (reach * 2.0**spare <= 2**31) & (bits < 32) & (np.maximum(operands[2], -operands[-1]) < 2**30)
     if not fits.all():
         # A channel that training has switched off has a huge bias and a tiny scale, but only one result.
         lowest, highest = (op.reference(end, multiplier, shift) for end in (low, high))
         if not (fits | (lowest == highest)).all():
             return None
-        fixed = (0, 0, lowest, lowest)
+        fixed = (np.array(0), np.array(0), lowest, lowest)
         operands = [np.where(fits, operand, other) for operand, other in zip(operands, fixed, strict=False)]
     rescale = Rescale(dtype=op.dtype, spare=spare, low=op.limits[0], high=op.limits[1])
     result: Value = rescale(x, *(constant(np.asarray(operand).astype(INT32)) for operand in operands))

@@ -72,6 +72,11 @@ class Model:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """Outputs by name, in the file's order. They are new arrays, which no later run touches."""
+        try:
+            if type(inputs) is dict and not self._initial and (outputs := self._sessions.repeat(inputs)):
+                return outputs
+        except (Error, MemoryError) as error:
+            raise locate(error, self._name) from None
         return dict(zip(self._signature.outputs, self._run(inputs, named=True), strict=True))
 
     def __call__(self, *inputs: Any) -> Any:

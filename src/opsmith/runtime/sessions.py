@@ -1,10 +1,13 @@
 """Gives each concurrent caller of a program its own runner, and releases them all when the last is done."""
 
 from contextlib import ExitStack, suppress
+from typing import Any
+
+import numpy as np
 
 from opsmith.backends.interface import Program, Runner
 from opsmith.ir.errors import Error
-from opsmith.ir.types import Array
+from opsmith.ir.types import Array, DType
 from opsmith.runtime.signature import Signature
 
 
@@ -13,6 +16,7 @@ class _Session:
 
     runner: Runner | None = None
     shapes: list[tuple[int, ...]] | None = None
+    usual: list[tuple[str, DType, tuple[int, ...]]] | None = None  # the inputs that `repeat` takes
 
 
 class Sessions:
@@ -25,6 +29,7 @@ class Sessions:
     def __init__(self, program: Program, signature: Signature) -> None:
         self.program = [program]  # whoever pops it closes it
         self.signature = signature
+        self.numbered_outputs = list(enumerate(signature.outputs))
         self.closed = False
         self.live: set[_Session] = set()
         self.idle: list[_Session] = []
@@ -41,10 +46,38 @@ class Sessions:
                 runner = session.runner = self.program[0].runner()
             shapes = [array.shape for array in arrays]
             if shapes != session.shapes:
-                sizes, session.shapes = self.signature.sizes(shapes), None
+                sizes, session.shapes, session.usual = self.signature.sizes(shapes), None, None
                 runner.resize(sizes)
                 session.shapes = shapes
+                if not self.signature.boxes:
+                    session.usual = [
+                        (name, x.dtype, x.shape) for name, x in zip(self.signature.inputs, arrays, strict=True)
+                    ]
             return runner.run(arrays)
+        finally:
+            self.idle.append(session)
+            if self.closed:
+                self.close()
+
+    def repeat(self, named: dict[str, Any]) -> dict[str, Array] | None:
+        """A run on plain arrays just like the last ones, or else None. On a small model, each call saved here shows."""
+        try:
+            session = self.idle.pop()
+        except IndexError:
+            return None
+        try:
+            usual, runner, arrays = session.usual, session.runner, []
+            if self.closed or usual is None or runner is None or len(named) != len(usual):
+                return None
+            for name, dtype, shape in usual:
+                x = named.get(name)
+                if type(x) is not np.ndarray or x.dtype != dtype or x.shape != shape or not x.flags.c_contiguous:
+                    return None
+                arrays.append(x)
+            outputs, results = runner.run(arrays), {}
+            for position, name in self.numbered_outputs:
+                results[name] = outputs[position]
+            return results
         finally:
             self.idle.append(session)
             if self.closed:

@@ -113,6 +113,15 @@ def test_matrix_product(rng, run):
     np.testing.assert_array_equal(actual, expected.astype(op.dtype), strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("free", [None, {(0, 0): "rows"}])
+def test_weights_that_stay_bytes(rng, run, dtype, free):
+    a, b = values(rng, dtype, 9 if free else 2, 1027), values(rng, dtype, 1027, 131)
+    zeros = values(rng, dtype), values(rng, dtype, *[131] * (dtype == "uint8"))
+    actual = run(IntegerMatMul(), [a, b, *zeros], [0], free)
+    np.testing.assert_array_equal(actual, (a.astype(np.int64) - zeros[0]) @ (b.astype(np.int64) - zeros[1]))
+
+
 @pytest.mark.seeds(3)
 def test_rows_too_long_for_the_stack(rng, run):
     a, b = values(rng, "uint8", 9, 9001), values(rng, "int8", 9001, 17)

@@ -34,9 +34,10 @@ def allocate(nbytes: int) -> Array:
 
 def _address_function() -> Callable[[Array], int]:
     """`array.ctypes.data` costs microseconds. In CPython the pointer follows the object header, by NumPy's C ABI."""
-    read, header, probe = ctypes.c_size_t.from_address, object.__basicsize__, np.empty(1)
-    if sys.implementation.name == "cpython" and read(id(probe) + header).value == probe.ctypes.data:
-        return lambda array: read(id(array) + header).value
+    size, probe = ctypes.sizeof(ctypes.c_size_t), np.empty(1)
+    words = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
+    if sys.implementation.name == "cpython" and words[id(probe) // size] == probe.ctypes.data:
+        return lambda array: words[id(array) // size]
     return lambda array: array.ctypes.data
 
 

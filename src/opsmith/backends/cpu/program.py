@@ -62,10 +62,11 @@ class NativeRunner(Runner):
         self.words[assembled.ticket] = int.from_bytes(os.urandom(7))
         self.arena = pages.allocate(0)
         self.heaps = [self.arena] * len(assembled.capacities)
-        self.frame = (ctypes.c_int64 * (FRAME_BASES + program.first_heap + len(self.heaps)))()
+        frame = np.zeros(FRAME_BASES + program.first_heap + len(self.heaps), np.int64)
+        self.frame = frame.data  # the quickest to assign to
         self.frame[FRAME_CODE], self.frame[FRAME_WORDS] = address(assembled.code), ctypes.addressof(self.words)
         self.frame[FRAME_BASES + WEIGHTS] = address(program.weights)
-        self.frame_address = ctypes.addressof(self.frame)
+        self.frame_address = address(frame)
         self.outputs: list[tuple[tuple[int, ...], DType]] = []
         self.threads = 1
 
@@ -84,19 +85,26 @@ class NativeRunner(Runner):
         self.threads = program.threads if words[assembled.most_pieces] > 1 else 1
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return self.run_into(inputs, [np.empty(shape, dtype) for shape, dtype in self.outputs])
+        outputs = []  # plain loops, here and below: a comprehension or an iterator shows in a small model's time
+        for shape, dtype in self.outputs:
+            outputs.append(np.empty(shape, dtype))
+        return self.run_into(inputs, outputs)
 
     def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
         program, frame, count = self.program, self.frame, self.threads
-        for position, array in enumerate((*inputs, *outputs), FRAME_BASES + FIRST_INPUT):
+        position = FRAME_BASES + FIRST_INPUT
+        for array in [*inputs, *outputs]:
             frame[position] = address(array)
+            position += 1
         frame[FRAME_POOL] = 0 if count == 1 else threads.pools.get(count) or threads.start_pool(count)
         if program.poisoned:
             # NaN, so that reading what was never written shows in the result.
             for array in (self.arena, *self.heaps, *outputs):
                 array.reshape(-1).view(np.uint8).fill(0xFF)
         self._execute(program.assembled.start)
-        results = list(outputs)
+        results = [*outputs]
+        if not program.late:
+            return results
         for position, heap in program.late.items():
             shape, dtype = self._shape(position), program.dtypes[position]
             results[position] = self.heaps[heap][: math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape).copy()

@@ -59,7 +59,7 @@ def conv(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = N
             valid = functools.reduce(operator.and_, tests) if tests else None
             return x.at(image, *cells, valid=valid).sliced(0, group * depth, depth)
 
-        start = bias and (lambda rows, span: [bias[span + group * columns]] * rows.lanes)
+        start = (lambda rows, span: [bias[span + group * columns]] * rows.lanes) if bias else None
         return Operands(left, right.at(group), y.at(*line).sliced(1, group * columns, columns), start)
 
     product.run(pixels[:split], op.groups, operands)

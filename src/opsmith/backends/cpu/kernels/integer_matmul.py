@@ -25,7 +25,7 @@ def integer_matmul(
 ) -> None:
     sources, has_rows, has_columns = (b, b_zero), int(a.rank > 1), int(b.rank > 1)
     zeros_vary = dims.product(a_zero.shape) != 1
-    a_zero, b_zero = a_zero.broadcast(a.shape), b_zero.broadcast(b.shape)
+    a_zero, b_zero = a_zero.broadcast((*a.shape[:-1], 1)), b_zero.broadcast(b.shape)
     if all(size == 1 for size in b.shape[:-2]):
         # With one right operand, the batch is only more rows.
         a, a_zero = (x.grouped(x.rank - 1, 1) for x in (a, a_zero))
@@ -53,7 +53,8 @@ def integer_matmul(
         def decode(number: Index, row: Row) -> None:
             row.copy(0, a.at(*position, number), depth)
 
-        left_zero, right_zero = a_zero.at(*position).permuted((1, 0)).at(0), b_zero.at(*[0] * (b.rank - 1))
+        left_zero = a_zero.at(*position).grouped(2)
+        right_zero = b_zero.at(0) if is_packed else None
         return IntegerOperands(decode, left_zero, right.at(*position), right_zero, y.at(*position), bias)
 
     product.run(tuple(batch), operands)

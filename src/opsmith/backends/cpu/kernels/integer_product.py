@@ -31,7 +31,7 @@ from opsmith.lang.storage import LOCAL_BYTES
 
 INT8, UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 
-_FEW_ROWS = 3  # up to here, fetching the weights costs more than widening them
+_FEW_ROWS = 3  # up to here, fetching large weights costs more than widening them
 _CROSSED_WEIGHTS = 1024  # with fewer, the term for each row costs what crossing saves
 _MOST_ROWS = 128  # in a block
 _FEWEST_TILES = 4  # in a block, to pay for fetching a panel
@@ -79,7 +79,7 @@ class IntegerOperands:
     decode: Callable[[Index, Row], None]  # fills the strip with a row of the left operand
     left_zero: Buffer  # (rows,); they differ only if `centres_left`
     right: Right
-    right_zero: Buffer  # (columns,)
+    right_zero: Buffer | None  # (columns,); needed only for packed panels
     result: Buffer  # (rows, columns)
     bias: Buffer | None
 
@@ -97,15 +97,16 @@ class IntegerProduct:
     ) -> Self:
         """`sizes` are the rows, columns and depth. `zeros_vary` if each row has a zero point of its own."""
         rows, columns, length = sizes
-        dots, is_narrow = lang.target().dots, left.itemsize == 1 and sums == INT32
-        pair = 2 if ("int16", "int16") in dots else 1
-        is_large = dims.typical(length * columns) >= _CROSSED_WEIGHTS and dims.typical(columns) > lang.target().lanes
-        arithmetic: Arithmetic = Dots(INT16, INT16, sums, pair)
-        if is_packed and is_narrow and ("uint8", "int8") in dots and not zeros_vary:
+        target, weights = lang.target(), dims.typical(length * columns)
+        has_pairs, are_bytes = ("int16", "int16") in target.dots, is_packed and left.itemsize == 1 and sums == INT32
+        crosses = target.cheap_adds and weights >= _CROSSED_WEIGHTS and dims.typical(columns) > target.lanes
+        streams = dims.at_one(rows) <= _FEW_ROWS and not (crosses and 2 * weights <= target.l2_bytes // 2)
+        arithmetic: Arithmetic = Dots(INT16, INT16, sums, 2 if has_pairs else 1)
+        if are_bytes and ("uint8", "int8") in target.dots and not zeros_vary:
             arithmetic = Dots(UINT8, INT8, INT32, 4)
-        elif is_packed and is_narrow and pair == 2 and dims.at_one(rows) <= _FEW_ROWS:
+        elif are_bytes and has_pairs and streams:
             arithmetic = SplitDots()
-        elif is_packed and is_narrow and lang.target().cheap_adds and is_large:
+        elif are_bytes and crosses:
             arithmetic = CrossedDots()
         tile, steps = choose_tile(rows, columns, arithmetic=arithmetic), dims.ceil_divide(length, arithmetic.group)
         return cls(Product(tile, rows, columns, steps, arithmetic=arithmetic), length, left, right)
@@ -195,7 +196,8 @@ class IntegerProduct:
             zero = own.left_zero[0] if own.left_zero.stride(0) == 0 else None
             for row in lang.loop(count):
                 if self.length % arithmetic.group != 0:
-                    strip[row, product.depth - 1, Span(0, arithmetic.group)] = 0
+                    with lang.when(isinstance(self.length, int) or lang.index(self.length) > 0):
+                        strip[row, product.depth - 1, Span(0, arithmetic.group)] = 0
                 own.decode(
                     first + row, Row(strip.at(row).grouped(2), own.left_zero[first + row] if zero is None else zero)
                 )
@@ -210,8 +212,9 @@ class IntegerProduct:
         if self.centres_right and not self.is_crossed:
             return None
         terms, lanes = lang.local((dims.typical(strip.shape[0]),), INT32), lang.target().lanes
-        width = lanes * (2 if self.is_crossed else self.arithmetic.group)
-        is_needed = self.is_crossed or own.right_zero.stride(0) != 0 or own.right_zero[0] != self.right_origin
+        width = lanes * INT32.itemsize // strip.dtype.itemsize
+        zero = own.right_zero
+        is_needed = self.is_crossed or zero is None or zero.stride(0) != 0 or zero[0] != self.right_origin
         for row in lang.loop(count):
             total = lang.var(lang.constant(0, INT32, lanes))
             with lang.when(is_needed):
@@ -237,6 +240,7 @@ class IntegerProduct:
         if own.right.crossed:
             start -= own.right.crossed[columns]
             return [start - terms[-first + rows.start + row] for row in range(rows.lanes)]
+        assert own.right_zero
         shortfall = self.right_origin - own.right_zero[columns if own.right_zero.stride(0) else 0].astype(dtype)
         return [start + shortfall * terms[-first + rows.start + row] for row in range(rows.lanes)]
 

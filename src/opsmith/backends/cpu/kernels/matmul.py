@@ -8,6 +8,7 @@ from opsmith.backends.cpu.kernels.product import Operands, Product
 from opsmith.backends.cpu.kernels.tile import choose_tile
 from opsmith.backends.tuned import tuned
 from opsmith.ir import dims
+from opsmith.ir.dims import Expr
 from opsmith.ir.graph import Value
 from opsmith.ir.types import FLOAT32
 from opsmith.lang import Buffer, Index
@@ -26,6 +27,7 @@ def _rows(op: MatMul, a: Value, b: Value) -> tuple[int, ...]:
 @tuned("cpu", MatMul, applies=lambda op, a, b: a.dtype == FLOAT32, rows=_rows, takes_epilogue=True)
 def matmul(op: MatMul, y: Buffer, a: Buffer, b: Buffer) -> None:
     source, has_rows, has_columns = b, int(a.rank > 1), int(b.rank > 1)
+    is_batch = a.rank == 2 and b.is_constant and isinstance(a.shape[0], Expr) and a.shape[0].name is not None
     if all(size == 1 for size in b.shape[:-2]):
         # With one right operand, the batch is only more rows.
         a, y = a.grouped(a.rank - 1, 1), y.grouped(y.rank - has_columns, has_columns)
@@ -36,7 +38,7 @@ def matmul(op: MatMul, y: Buffer, a: Buffer, b: Buffer) -> None:
     *batch, rows, columns = y.shape
     # The two depths are equal, but only one of them may be a constant.
     depth = min(b.shape[-2], a.shape[-1], key=lambda size: not isinstance(size, int))
-    product = Product(choose_tile(rows, columns, scattered=a.stride(-2) is None), rows, columns, depth)
+    product = Product(choose_tile(rows, columns, a.stride(-2) is None, is_batch=is_batch), rows, columns, depth)
 
     if b.is_constant and depth and not batch:
         right = product.packed(source, 1, lambda matrix: matrix.reshape(1, -1, dims.typical(columns))).at(0)

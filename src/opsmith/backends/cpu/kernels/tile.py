@@ -30,7 +30,9 @@ class TileShape(NamedTuple):
     columns: int
 
 
-def choose_tile(rows: Dim, columns: Dim, scattered: bool = False, arithmetic: Arithmetic = FLOATS) -> TileShape:
+def choose_tile(
+    rows: Dim, columns: Dim, scattered: bool = False, arithmetic: Arithmetic = FLOATS, is_batch: bool = False
+) -> TileShape:
     """The shape that fits the registers and covers the result in the fewest cycles, its remainders included."""
     target = lang.target()
     across = -(-dims.typical(columns) // target.lanes)
@@ -41,8 +43,9 @@ def choose_tile(rows: Dim, columns: Dim, scattered: bool = False, arithmetic: Ar
         return max(height * vectors / 2, loads / 2, _FMA_LATENCY) + (loads + vectors) / 10 if height and vectors else 0
 
     def cycles_per_row(height: int, vectors: int) -> float:
-        # A free row count leaves its remainder to tiles of one row.
-        down = _pieces(rows, height) if isinstance(rows, int) and rows else [(height, 64), (1, height // 2)]
+        # A free row count leaves its remainder to tiles of one row. If it `is_batch`, that is often all there is.
+        free = [(height, 1), (1, height)] if is_batch else [(height, 64), (1, height // 2)]
+        down = _pieces(rows, height) if isinstance(rows, int) and rows else free
         total = sum(m * n * step_cycles(h, v) for h, m in down for v, n in _pieces(across, vectors))
         return total / sum(h * m for h, m in down)
 
