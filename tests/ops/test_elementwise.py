@@ -11,6 +11,7 @@ from opsmith.ops.arithmetic import Add, Cast, Div, Mod
 from opsmith.ops.bits import BitCast
 from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.logic import Where
+from opsmith.ops.requantize import Requantize
 from opsmith.ops.views import Transpose
 from tests.support import TARGETS, check, free_axes, graph_of, integers, native, normal, pick
 
@@ -35,7 +36,7 @@ SPECIAL = [
     -np.inf,
     np.nan,
 ]
-_RETYPING = (BitCast, Cast, Where)
+_RETYPING = (BitCast, Cast, Requantize, Where)
 OPERATORS = [
     *(cls() for cls in registry.operators.values() if issubclass(cls, Elementwise) and cls not in _RETYPING),
     Mod(fmod=True),

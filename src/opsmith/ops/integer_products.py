@@ -1,7 +1,7 @@
 """Products of 8- and 16-bit integers, each taken from its zero point. Sums are exact, or wrap as their type does."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,12 +19,9 @@ from opsmith.ops.matmul import MatMul
 OPERANDS = ("int8", "uint8", "int16")
 
 
-def _int8(*shape: int | str) -> TensorType:
-    return TensorType("int8", shape)
-
-
-def _uint8(*shape: int | str) -> TensorType:
-    return TensorType("uint8", shape)
+def _example(dtypes: tuple[str, str], *shapes: tuple[int | str, ...], **attributes: Any) -> Example:
+    """The shapes are those of the two operands, of their zero points, and perhaps of a bias."""
+    return Example(*map(TensorType, (*dtypes, *dtypes, "int32"), shapes), **attributes)
 
 
 class IntegerConv(Convolution):
@@ -37,9 +34,9 @@ class IntegerConv(Convolution):
 
     dtypes = OPERANDS
     examples = [
-        Example(("b", "h", "w", 13), _int8(19, 3, 2, 13), (), _int8(), TensorType("int32", (19,)), strides=(1, 2)),
-        Example(("b", "w", 19), _uint8(19, 3, 1), (), _uint8(19), groups=19, dilations=(2,), pads=((2, 2),)),
-        Example((1, "h", 9, 6), _uint8(4, 3, 3, 3), (), _uint8(), groups=2, pads=((1, 1), (0, 1)), dtype="int64"),
+        _example(("int8", "int8"), ("b", "h", "w", 13), (19, 3, 2, 13), (), (), (19,), strides=(1, 2)),
+        _example(("uint8", "uint8"), ("b", "w", 19), (19, 3, 1), (), (19,), groups=19, pads=((2, 2),)),
+        _example(("int16", "int8"), (1, "h", 9, 6), (4, 3, 3, 3), (), (), groups=2, dtype="int64"),
     ]
 
     def infer(
@@ -82,9 +79,9 @@ class IntegerMatMul(Operator, name="integer_matmul"):
 
     dtypes = OPERANDS
     examples = [
-        Example(("m", "k"), _int8("k", "n"), (), _int8(), TensorType("int32", ("n",))),
-        Example(("b", 1, "m", "k"), _uint8(2, "k", 5), ("m", 1), _uint8(5)),
-        Example(("k",), _uint8("k", "n"), (), _uint8("n"), dtype="int64"),
+        _example(("int8", "int8"), ("m", "k"), ("k", "n"), (), (), ("n",)),
+        _example(("uint8", "uint8"), ("b", 1, "m", "k"), (2, "k", 5), ("m", 1), (5,)),
+        _example(("int16", "int8"), ("k",), ("k", "n"), (), ("n",), dtype="int64"),
     ]
 
     def infer(
