@@ -1,6 +1,6 @@
 """MediaPipe's custom TFLite operator Convolution2DTransposeBias, which its selfie segmentation models use.
 
-    opsmith run selfie_segmentation.tflite photo.jpg --plugin transpose_conv_bias.py
+    opsmith run selfie_segmentation.tflite --input photo.jpg --plugin transpose_conv_bias.py
 
 It is a transposed convolution, so it needs no operator of its own: a translation makes it native.
 """

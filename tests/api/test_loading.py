@@ -55,7 +55,7 @@ def test_content_tells_the_format_and_the_path_names_the_graph(tmp_path, monkeyp
 def test_a_file_that_is_no_model(tmp_path, content, came):
     path = tmp_path / "model.onnx"
     path.write_bytes(content)
-    with pytest.raises(opsmith.Error, match=re.escape(f"{path}: expected a model file (ONNX), but got {came}")):
+    with pytest.raises(opsmith.Error, match=re.escape(f"{path}: expected a model file (ONNX, TFLite), but got {came}")):
         opsmith.load(path)
 
 

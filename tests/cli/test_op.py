@@ -176,6 +176,6 @@ def test_list(command):
     assert entries["mine"]["attributes"] == [{"name": "epsilon", "type": "float", "default": "1e-06"}]
     assert entries["mine"]["backends"]["cpu"] == ["float32"]
     assert entries["matmul"]["backends"]["cpu"] == list(NUMBERS)
-    assert entries["sum"]["sources"] == {"onnx": ["ReduceSum"]}
-    assert entries["logical_and"]["sources"] == {"onnx": ["And"]}
+    assert entries["sum"]["sources"] == {"onnx": ["ReduceSum"], "tflite": ["SUM"]}
+    assert entries["logical_and"]["sources"] == {"onnx": ["And"], "tflite": ["LOGICAL_AND"]}
     assert "softmax(x)" in command("op list").output

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from PIL import Image
 
 import opsmith
 from benchmarks import store
@@ -31,6 +32,8 @@ MORE_MEDIAPIPE = """
     pose_detection/pose_detection pose_landmark/pose_landmark_full selfie_segmentation/selfie_segmentation
 """
 
+pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="the models are in ../shared, which is not here")
+
 
 def pytest_generate_tests(metafunc):
     if "module" in metafunc.fixturenames:
@@ -55,7 +58,6 @@ def like(rng, x):
     return uniform(rng, x.dtype, *x.shape) if x.itemsize < 4 else x
 
 
-@pytest.mark.skipif(not FOLDER.is_dir(), reason="the models are in ../shared, which is not here")
 @pytest.mark.parametrize("name", MODELS.split())
 def test_stored_and_random_inputs(name, rng):
     path, stored, expected = FOLDER / f"{name}.tflite", {}, {}
@@ -75,13 +77,20 @@ def test_stored_and_random_inputs(name, rng):
     assert_same(session.run(stored), expected, tolerance)
 
 
-def test_mediapipe(module, rng, monkeypatch):
+def portrait(height, width):
+    """On noise these models' results turn on the last bits, and LiteRT's own kernels disagree."""
+    recording = np.load(FOLDER / "deeplabv3_mnv2_dm05_uint8.expected.npz")
+    (pixels,) = (recording[key] for key in recording if key.startswith("in:"))
+    return np.asarray(Image.fromarray(pixels[0]).resize((width, height)), np.float32)[None] / 255
+
+
+def test_mediapipe(module, monkeypatch):
     monkeypatch.setattr(registry, "operators", dict(registry.operators))
     monkeypatch.setattr(registry.translations, "maps", [{}, registry.translations.maps[-1]])
     runpy.run_path(str(EXAMPLE))
     path = store.from_wheel("mediapipe==0.10.14", f"mediapipe/modules/{module}.tflite")
     graph = opsmith.load(path)
-    feed = {name: rng.random(x.type.sized({}), np.float32) for name, x in graph.inputs.items()}
+    feed = {name: portrait(*x.shape[1:3]) for name, x in graph.inputs.items()}
     # Only XNNPACK has the custom operator.
     peer = LiteRT(path.read_bytes(), OpResolverType.AUTO)
     assert_same(opsmith.compile(graph, backends=["cpu"]).run(feed), peer.run(feed), 1e-4)

@@ -27,7 +27,7 @@ Each is a function in `opsmith.ops`. `opsmith op list` shows the same facts, wit
   The [narrow types](kernel-language.md#element-types) have 8 bits or fewer.
 - A backend takes all of an operator's element types, unless some are listed after it.
 - An operator "as a part" has no name of its own in that format, but other operators there are translated into it.
-  [ONNX](onnx.md) lists all that the reader takes.
+  [ONNX](onnx.md) and [TFLite](tflite.md) list all that the readers take.
 
 | Operator | Meaning | Attributes | Element types | Backends | Source formats |
 |---|---|---|---|---|---|

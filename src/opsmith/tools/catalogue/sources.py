@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import pkgutil
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from types import CodeType
@@ -39,6 +40,9 @@ def _counterparts(translation: Any, name: str, reached: set[type[Operator]]) -> 
     """Those that a source name stands for, and does not merely use: it claims them, or the names tell."""
     if inspect.ismethod(translation) or (len(reached) == 1 and not registry.is_built_in(translation)):
         return reached
+    if name.isupper():  # as MAX_POOL_2D is MaxPool
+        plain = re.sub(r"^REDUCE_|_(\dD|V\d)$|_", "", name)
+        return {cls for cls in reached if cls.__name__.upper() == plain}
     name = name.rpartition(".")[2].removeprefix("Reduce")
     return {cls for cls in reached if _abbreviates(cls.__name__, name) or _abbreviates(name, cls.__name__)}
 
