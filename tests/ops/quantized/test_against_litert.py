@@ -199,6 +199,13 @@ def test_arithmetic(rng, seed, dtype, name):
 
 
 @pytest.mark.seeds(1)
+@pytest.mark.parametrize("name", ["Add", "Sub"])
+def test_sums_whose_scales_are_powers_of_two(rng, seed, name):
+    a, b = (tensor(rng, "int16", (999,), Quantization(2.0**n)) for n in rng.permutation([-12, -rng.integers(13, 16)]))
+    check(seed, name.upper(), getattr(ops, name.lower()), [a, b], Quantization(2**-12), fused(rng, name))
+
+
+@pytest.mark.seeds(1)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_division(rng, seed, dtype):
     """LiteRT shifts by more than 31 bits for a quotient under one step, so there are none here."""
@@ -235,7 +242,8 @@ def test_pooling(rng, seed, dtype, kind, function):
 
 
 @pytest.mark.seeds(1)
-@pytest.mark.parametrize(("kind", "dtype"), [*(("MEAN", dtype) for dtype in DTYPES), ("SUM", "uint8")])
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("kind", ["MEAN", "SUM"])
 def test_mean_and_sum(rng, seed, kind, dtype):
     x, axes = tensor(rng, dtype, (30, *integers(rng, 1, 7, 2), 35)), pick(rng, [(1, 2), (3,), (0, 2)])
     output, keep = spanning(rng, dtype, 8 if kind == "MEAN" else 300), bool(seed % 2)

@@ -19,7 +19,7 @@ from opsmith.ops.quantized.node import Quantized, integer_form
 from opsmith.ops.quantized.operations import Identity, SquaredDifference
 from opsmith.ops.quantized.scaling import SMALL, centred, finished, rescaled, tflite_parameters
 from opsmith.ops.reduce import ArgMax, ArgMin, Max, Min
-from opsmith.ops.requantize import fixed_point
+from opsmith.ops.requantize import Requantize, fixed_point
 
 
 @integer_form(Add, Sub, SquaredDifference)
@@ -33,6 +33,21 @@ def _sum(op: Add | Sub | SquaredDifference, node: Quantized, a: Value, b: Value)
     y = op(*(rescaled(centred(x, q) * fineness, q.scale / common) for x, q in ((a, qa), (b, qb))))
     step = (common / fineness) ** (1 + is_squared)
     return finished(node, y, step / output.scale) if step < output.scale else None
+
+
+@integer_form(Add, Sub)
+def _sum_by_shifts(op: Add | Sub, node: Quantized, a: Value, b: Value) -> Value | None:
+    """For int16 whose scales are all powers of two, LiteRT rounds the finer input to the other's scale."""
+    if not (parameters := tflite_parameters(node, a, b)) or (node.dtype, node.rounding) != ("int16", "litert"):
+        return None
+    qa, qb, output = parameters
+    if (
+        any(q.zero_point or math.frexp(q.scale)[0] != 0.5 for q in parameters)
+        or max(qa.scale, qb.scale) != output.scale
+    ):
+        return None
+    shifted = Requantize(dtype="int32", rounding="float64")
+    return node.clamped(op(*(shifted(centred(x, q), np.array(q.scale / output.scale)) for x, q in ((a, qa), (b, qb)))))
 
 
 @integer_form(Mul)
