@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from benchmarks import engines, latency, scaling
+from benchmarks import engines, latency, scaling, tflite
 from benchmarks.cases import Case
 from tests.formats.models import compiled, load, normal
 
@@ -24,3 +24,25 @@ def test_a_peer_that_fails_is_reported_and_the_rest_are_timed(tmp_path, monkeypa
     assert list(row["milliseconds"]) == [engines.OURS, engines.BASELINE]
     assert row["failures"]["unable"] == "cannot run it: no such operator"
     assert row["failures"]["wrong"].startswith("wrong answer")
+
+
+@pytest.mark.skipif(not tflite.available(), reason="the models are in ../shared, which is not here")
+def test_a_tflite_model_is_timed_only_if_it_is_exact(monkeypatch):
+    def one_step_off(path, threads):
+        run = engines.prepare_opsmith(path, threads)
+        return lambda inputs: {name: y ^ 1 for name, y in run(inputs).items()}
+
+    monkeypatch.setattr(latency, "take_turns", lambda *_: {engines.OURS: [1.0], tflite.PEER: [2.0]})
+    assert tflite.compare("mlperf_ad01_int8", 1, 1)["ratios"][tflite.PEER]["median"] == 2
+    monkeypatch.setattr(tflite, "prepare_opsmith", one_step_off)
+    with pytest.raises(engines.MismatchError, match="off by 1 steps"):
+        tflite.compare("mlperf_ad01_int8", 1, 1)
+
+
+def test_a_mean_covers_a_whole_set():
+    names = tflite.SETS["quantized MobileNets"]
+    ratios = zip(("mlperf_ad01_int8", *names), (9, 1, 2, 4), strict=True)
+    rows = [{"model": name, "threads": 2, "ratios": {tflite.PEER: {"median": ratio}}} for name, ratio in ratios]
+    assert tflite.means(rows) == [
+        {"models": "quantized MobileNets", "threads": 2, "mean": pytest.approx(2), "lowest": 1}
+    ]

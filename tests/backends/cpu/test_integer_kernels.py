@@ -122,6 +122,16 @@ def test_weights_that_stay_bytes(rng, run, dtype, free):
     np.testing.assert_array_equal(actual, (a.astype(np.int64) - zeros[0]) @ (b.astype(np.int64) - zeros[1]))
 
 
+@pytest.mark.parametrize("shape", [(3, 0), (0, 3), (19, 5)])
+def test_every_size_may_be_free(rng, run, shape):
+    def squared(a):
+        return IntegerMatMul()(a, a.T, np.int8(1), np.int8(-2))
+
+    a = values(rng, "int8", *shape)
+    actual = run(squared, [a], [0], {(0, 0): "n", (0, 1): "m"})
+    np.testing.assert_array_equal(actual, (a.astype(np.int64) - 1) @ (a.T.astype(np.int64) + 2))
+
+
 @pytest.mark.seeds(3)
 def test_rows_too_long_for_the_stack(rng, run):
     a, b = values(rng, "uint8", 9, 9001), values(rng, "int8", 9001, 17)
