@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -86,7 +86,7 @@ class TensorType:
 
     dtype: DType
     shape: Shape
-    quantization: Quantization | None = None
+    quantization: Quantization | None = field(default=None, kw_only=True)
 
     def __init__(self, dtype: DTypeLike, shape: Iterable[Dim | str], quantization: Quantization | None = None) -> None:
         try:
