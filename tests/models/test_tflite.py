@@ -12,6 +12,7 @@ import opsmith
 from benchmarks import store
 from opsmith.ir import registry
 from tests.formats.tflite.models import LiteRT, OpResolverType, assert_same, packed, uniform
+from tests.support import assert_close
 
 FOLDER = Path(__file__).resolve().parents[3] / "shared/models/tflite"
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples/transpose_conv_bias.py"
@@ -93,4 +94,9 @@ def test_mediapipe(module, monkeypatch):
     feed = {name: portrait(*x.shape[1:3]) for name, x in graph.inputs.items()}
     # Only XNNPACK has the custom operator.
     peer = LiteRT(path.read_bytes(), OpResolverType.AUTO)
-    assert_same(opsmith.compile(graph, backends=["cpu"]).run(feed), peer.run(feed), 1e-4)
+    actual, expected = opsmith.compile(graph, backends=["cpu"]).run(feed), peer.run(feed)
+    # Where LiteRT's two sets of kernels are further apart than the tolerance, that is the measure.
+    other = LiteRT(path.read_bytes()).run(feed) if "pose_landmark" in module else expected
+    assert list(actual) == list(expected)
+    for name, y in expected.items():
+        assert_close(actual[name], y, max(1e-4, 2 * abs(other[name] - y).max() / abs(y).max()))

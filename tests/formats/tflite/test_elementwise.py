@@ -53,10 +53,10 @@ def test_functions_of_two_inputs(rng, dtype):
     )
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16])
 def test_comparing_quantized_tensors(rng, dtype):
-    b = Builder()
-    x, y = (b.input(uniform(rng, dtype, 40, 9) // 8, (rng.uniform(1e-4, 0.01), rng.integers(20))) for _ in range(2))
+    b, zeros = Builder(), (0, 0) if dtype == np.int16 else integers(rng, 0, 20, 2)
+    x, y = (b.input(rng.integers(0, 30, (40, 9), dtype), (rng.uniform(1e-4, 0.01), zero)) for zero in zeros)
     check(b, *(b.node(kind, x, y, dtype=bool) for kind in COMPARISONS.split()))
 
 

@@ -95,7 +95,8 @@ def test_functions(rng, dtype):
         outputs += [b.node(kind, x, q=q(rng, dtype)) for kind in ("HARD_SWISH", "GELU", "RELU_N1_TO_1", "RELU_0_TO_1")]
         outputs += [b.LOG_SOFTMAX(x, q=(1 / 16, limits.max)), b.L2_NORMALIZATION(x, q=signed)]
     if dtype != np.uint8:
-        outputs += [b.node(kind, x, q=q(rng, dtype)) for kind in ("ABS", "EXP")]
+        outputs += [b.node(kind, x, q=q(rng, dtype)) for kind in ("ABS", "EXP", "NEG")]
+        outputs.append(b.REDUCE_PROD(b.RESHAPE(x, ints(-1, 2, 5, 2)), ints(1, 3), q=q(rng, dtype, 50)))
     check(b, *outputs)
 
 

@@ -15,7 +15,7 @@ from opsmith.ir.graph import Results, Value
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import BOOL, FLOAT32, is_float
 from opsmith.ops import arithmetic, bits, functions, logic, trigonometry
-from opsmith.ops.arithmetic import Maximum, Minimum, Mod, Sign
+from opsmith.ops.arithmetic import Maximum, Minimum, Mod, Neg, Sign
 from opsmith.ops.bits import BitCast, LeftShift, RightShift
 from opsmith.ops.functions import Floor, Pow
 from opsmith.ops.logic import Equal, Where
@@ -36,7 +36,6 @@ _UNARY: dict[str, type[Operator]] = {
     "FLOOR": functions.Floor,
     "LOG": functions.Log,
     "LOGICAL_NOT": logic.LogicalNot,
-    "NEG": arithmetic.Neg,
     "ROUND": functions.Round,
     "RSQRT": functions.Rsqrt,
     "SIGN": arithmetic.Sign,
@@ -90,11 +89,20 @@ def on_stored(node: Source) -> Value:
 
 @computes(*_COMPARISONS)
 def compare(node: Source) -> Value:
-    a, b = _pair(node)
-    if a.type.quantization and b.type.quantization and a.dtype.itemsize == 1:
-        a, b = (steps.rescaled(steps.centred(x) * 256, steps.scale(x)) for x in (a, b))
-    y: Value = _COMPARISONS[node.kind]()(real(a), real(b))
+    """LiteRT orders int16 by its stored integers. Otherwise it compares real values with 8 bits after the point."""
+    (a, b), op = _pair(node), _COMPARISONS[node.kind]()
+    if a.type.quantization and b.type.quantization:
+        is_scaled = a.dtype.itemsize == 1 or isinstance(op, Equal)
+        a, b = (
+            steps.rescaled(steps.centred(x) * 256, steps.scale(x)) if is_scaled else steps.stored(x) for x in (a, b)
+        )
+    y: Value = op(real(a), real(b))
     return ~y if node.kind == "NOT_EQUAL" else y
+
+
+@moves("NEG")
+def neg(node: Source) -> Value:
+    return Neg()(node.input(0))
 
 
 @means("ADD_N")
