@@ -103,6 +103,15 @@ def test_a_folded_group_leaves_its_real_values_to_other_readers():
     assert [origin.kind for origin in folded.origins] == ["Conv", "Clip", "QuantizeLinear"]
 
 
+def test_a_bias_at_the_end_of_int32_does_not_wrap():
+    builder, unit, tiny = Builder(), np.float32(2**-4), np.float32(2**-24)
+    x = builder.DequantizeLinear(builder.input(np.full((1, 3, 2, 2), 100, np.int8)), unit)
+    weight = builder.DequantizeLinear(np.int8([[[[99]]] * 3, [[[-99]]] * 3]), tiny)
+    bias = builder.DequantizeLinear(np.int32([2**31 - 1, -(2**31)]), unit * tiny)
+    builder.QuantizeLinear(builder.Conv(x, weight, bias), np.float32(1), np.int8(0))
+    check(builder, expected=[np.int8([[[[8] * 2] * 2, [[-8] * 2] * 2]])])
+
+
 GRID = np.float32(0.05), np.uint8(120)
 OTHER = np.float32(0.0731), np.uint8(90)
 

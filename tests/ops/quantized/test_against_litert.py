@@ -224,14 +224,6 @@ def test_squared_difference(rng, seed):
 
 
 @pytest.mark.seeds(1)
-@pytest.mark.parametrize("dtype", ["int8", "uint8"])
-@pytest.mark.parametrize(("kind", "function"), [("EQUAL", ops.equal), ("GREATER_EQUAL", ops.greater_or_equal)])
-def test_comparisons(rng, seed, dtype, kind, function):
-    tensors = [tensor(rng, dtype, shape, spanning(rng, dtype, 1)) for shape in [(99, 1), (1, 99)]]
-    check(seed, kind, function, tensors, None, dtype="bool")
-
-
-@pytest.mark.seeds(1)
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(("kind", "function"), [("AVERAGE_POOL_2D", ops.average_pool), ("MAX_POOL_2D", ops.max_pool)])
 def test_pooling(rng, seed, dtype, kind, function):
@@ -249,6 +241,24 @@ def test_mean_and_sum(rng, seed, kind, dtype):
     output, keep = spanning(rng, dtype, 8 if kind == "MEAN" else 300), bool(seed % 2)
     tensors, function = [x, Tensor(np.array(axes, "int32"))], getattr(ops, kind.lower())
     check(seed, kind, lambda x, _: function(x, axes, keep), tensors, output, ("Reducer", {"keepDims": keep}))
+
+
+@pytest.mark.seeds(1)
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_product(rng, seed, dtype):
+    x, axes = tensor(rng, dtype, (2, 99, 3), spanning(rng, dtype, 3)), pick(rng, [(0,), (2,), (2, 0)])
+    tensors, keep = [x, Tensor(np.array(axes, "int32"))], bool(seed % 2)
+    reach = abs(ops.dequantize(x.data, x.quantization).prod(axes)).max()  # far past it, LiteRT's int32 wraps
+    options = "Reducer", {"keepDims": keep}
+    check(seed, "REDUCE_PROD", lambda x, _: ops.prod(x, axes, keep), tensors, spanning(rng, dtype, 2 * reach), options)
+
+
+@pytest.mark.seeds(1)
+def test_fully_connected_with_wide_weights(rng, seed):
+    x, weight = tensor(rng, "int16", (60, 5)), Tensor(tensor(rng, "int16", (30, 5)).data, spanning(rng, "int16", 1))
+    bias = Tensor(rng.integers(-(2**28), 2**28, 30), Quantization(x.quantization.scale * weight.quantization.scale))
+    options = "FullyConnected", {}
+    check(seed, "FULLY_CONNECTED", FullyConnected(), [x, weight, bias], spanning(rng, "int16", 30), options)
 
 
 @pytest.mark.seeds(2)

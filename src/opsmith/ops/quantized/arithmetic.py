@@ -1,4 +1,4 @@
-"""Arithmetic, comparisons and rectifiers on integers. ONNX defines these by real values, so it needs few of them."""
+"""Arithmetic and rectifiers on integers. ONNX defines these by real values, so it needs few of them."""
 
 import math
 from typing import Any
@@ -11,7 +11,7 @@ from opsmith.ir.types import FLOAT32
 from opsmith.ops.activations import Clip, LeakyRelu, PRelu, Relu
 from opsmith.ops.arithmetic import Abs, Add, Div, Maximum, Minimum, Mul, Sub
 from opsmith.ops.concat import Concat
-from opsmith.ops.logic import Comparison, Where
+from opsmith.ops.logic import Where
 from opsmith.ops.pool import MaxPool
 from opsmith.ops.quantized import fixed
 from opsmith.ops.quantized.conversion import Dequantize, Quantize, relabelled
@@ -75,17 +75,6 @@ def _divided(xp: Any, a: Any, b: Any, multiplier: Any, shift: Any) -> Any:
     room = fixed.leading_zeros(a ^ (a >> 63)) - 1
     quotient = fixed.scaled(xp, fixed.times(a << room, inverse), multiplier, xp.clip(shift - bits - room, -62, 0))
     return xp.where(b == 0, a << 32, quotient)
-
-
-@integer_form(Comparison)
-def _comparison(op: Comparison, node: Quantized, a: Value, b: Value) -> Value | None:
-    """TFLite compares real values that are rounded to 1/256."""
-    qa, qb = node.inputs
-    if not (qa and qb) or (qa.axis, qb.axis) != (None, None) or {a.dtype.name, b.dtype.name} - {*SMALL}:
-        return None
-    if node.rounding == "onnx" or max(qa.scale, qb.scale) >= 64:
-        return None
-    return op(*(rescaled(centred(x, q) * 256, q.scale) for x, q in ((a, qa), (b, qb))))
 
 
 @integer_form(Identity)

@@ -51,7 +51,7 @@ def applied(op: Operator, inputs: Sequence[Any]) -> Any:
         return y
     if is_float(y.dtype):
         return y if (moved := _stored(y, _DEEPEST)) is None else moved
-    return y if y.type.quantization else quantized(y, y.dtype, None, "onnx")  # whose comparisons do not round
+    return y if y.type.quantization else quantized(y, y.dtype, None)
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,8 @@ def _matmul(op: MatMul | Affine, node: Quantized, a: Value, b: Value, bias: Valu
 def _fully_connected(
     op: FullyConnected, node: Quantized, x: Value, weight: Value, bias: Value | None = None
 ) -> Value | None:
-    return _weighted(node, _matrices(x, weight.T), x, weight, 0, bias, "float64" if node.rounding == "litert" else None)
+    in_doubles = node.rounding == "litert" and weight.dtype.itemsize == 1
+    return _weighted(node, _matrices(x, weight.T), x, weight, 0, bias, "float64" if in_doubles else None)
 
 
 def _matrices(a: Value, b: Value) -> Product:
@@ -83,6 +84,8 @@ def _weighted(
     steps = given.scale * weight_scales.astype(FLOAT64)
 
     is_summed = bias is None or (axis is not None and _is_in_steps(bias, biases, steps, weight.shape[axis]))
+    if node.rounding == "onnx" and bias is not None:
+        is_summed = is_summed and _has_room(bias, weight)
     if not is_summed or node.output.axis is not None or node.dtype == "int64":
         y = product(_sum_type(x, weight, None).name, *zeros).astype(FLOAT32) * steps.astype(FLOAT32)
         return node.rounded(y if bias is None else y + (Dequantize(quantization=biases)(bias) if biases else bias))
@@ -99,6 +102,13 @@ def _sum_type(x: Value, weight: Value, bias: Value | None) -> DType:
         return INT64
     is_short = x.dtype.itemsize == 1 or (bias is not None and bias.dtype == INT32)
     return INT32 if is_short and weight.dtype.itemsize == 1 else INT64
+
+
+def _has_room(bias: Value, weight: Value) -> bool:
+    """Whether int32 holds any 8-bit sums with this bias. A quantizer gives a channel of tiny weights a huge one."""
+    if bias.data is None or not isinstance(count := weight.type.size, int):
+        return True
+    return bool(abs(bias.data.astype(INT64)).max(initial=0) + count // max(bias.data.size, 1) * 255**2 < 2**31)
 
 
 def _is_in_steps(bias: Value, quantization: Quantization | None, steps: Array, channels: object) -> bool:

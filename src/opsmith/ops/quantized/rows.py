@@ -19,10 +19,12 @@ from opsmith.ops.quantized.node import Quantized, integer_form
 from opsmith.ops.quantized.operations import L2Normalize, TemperedSoftmax
 from opsmith.ops.quantized.scaling import SMALL, centred, finished, finishing, tflite_parameters
 from opsmith.ops.quantized.tables import polyline
-from opsmith.ops.reduce import Element, Mean, Reduction, Sum
-from opsmith.ops.requantize import fixed_point
+from opsmith.ops.reduce import Element, Mean, Prod, Reduction, Sum
+from opsmith.ops.requantize import Requantize, fixed_point
 from opsmith.ops.sizes import scalar_size
 from opsmith.ops.softmax import LogSoftmax, Softmax
+
+_SHORT = Requantize(dtype="int32", rounding="short")
 
 
 class _FromPeak(Operator, register=False):
@@ -199,6 +201,44 @@ def _mean_multiplier(xp: Any, count: Any, multiplier: Any, shift: Any) -> Any:
 @fixed.exact
 def _mean_shift(xp: Any, count: Any, multiplier: Any, shift: Any) -> Any:
     return shift - _mean_bits(xp, count, shift)
+
+
+class IntegerProd(Operator, register=False):
+    """The product along the last axis, in int32. It is scaled after each factor, so their order counts."""
+
+    multiplier: int
+    shift: int
+
+    dtypes = ("int32",)
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_shape(x.shape[:-1])
+
+    def reference(self, x: Array) -> Array:
+        total, factors = x[..., 0], (np.int32(self.multiplier), np.int32(self.shift))
+        for position in range(1, x.shape[-1]):
+            total = _SHORT.reference(total.astype(INT64) * x[..., position], *factors)  # type: ignore[arg-type]
+        return total
+
+    def kernel(self, y: lang.Buffer, x: lang.Buffer) -> None:
+        for place in lang.grid(*y.shape):
+            total, factors = lang.var(x[*place, 0]), [lang.constant(n, INT32) for n in (self.multiplier, self.shift)]
+            for position in lang.loop(1, x.shape[-1]):
+                total.value = _SHORT.formula(total.value.astype(INT64) * x[*place, position].astype(INT64), *factors)
+            y[*place] = total.value
+
+
+@integer_form(Prod)
+def _multiplied(op: Prod, node: Quantized, x: Value) -> Value | None:
+    axes = sorted(op.reduced_axes(x.rank))
+    count = dims.product(x.shape[axis] for axis in axes)
+    if not (parameters := tflite_parameters(node, x)) or not isinstance(count, int) or not count:
+        return None
+    (given, output), others = parameters, [axis for axis in range(x.rank) if axis not in axes]
+    scale = given.scale / output.scale ** (1 / count)
+    multiplier, shift = map(int, fixed_point(scale))
+    rows = centred(x, given).transpose([*others, *axes]).reshape((*op.infer(x.type).shape, count))
+    return finished(node, IntegerProd(multiplier=multiplier, shift=shift)(rows), scale, "short")
 
 
 @integer_form(L2Normalize)
