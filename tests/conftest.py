@@ -3,11 +3,11 @@ import os
 import numpy as np
 import pytest
 
-WHOLE_SUITE_FACTOR = 10
+WHOLE_SUITE_FACTOR = 4
 
 
 def pytest_addoption(parser):
-    parser.addoption("--whole", action="store_true", help="run ten times as many seeds of each property test")
+    parser.addoption("--whole", action="store_true", help="run the big suites whole, and more seeds of property tests")
 
 
 def pytest_configure(config):

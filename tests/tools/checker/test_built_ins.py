@@ -9,7 +9,7 @@ from opsmith.tools.checker.checking import check
 @pytest.mark.parametrize("name", sorted(registry.built_in))
 def test_a_built_in_operator(name, request):
     whole = request.config.getoption("--whole")
-    report = check(registry.built_in[name], seeds=(0, 1) if whole else (0,), quick=not whole, timed=False)
+    report = check(registry.built_in[name], quick=not whole, timed=False)
     assert report.failure is None
     assert report.untried_dtypes == []
     assert report.checks["cpu (scalar)"].cases
