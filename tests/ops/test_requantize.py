@@ -84,6 +84,8 @@ def test_fixed_point():
     multipliers, shifts = fixed_point([0, 0.5, 0.75, 3, 1 - 2.0**-40, 2.0**-32, 2.0**-33])
     assert multipliers.tolist() == [0, 2**30, 3 * 2**29, 3 * 2**29, 2**30, 2**30, 0]
     assert shifts.tolist() == [0, 0, 0, 2, 1, -31, 0]
+    with pytest.raises(opsmith.Error, match="not finite"):
+        fixed_point([1, np.inf])
 
 
 @pytest.mark.parametrize(

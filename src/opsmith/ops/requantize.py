@@ -22,6 +22,8 @@ _HIGHEST_SHORT_SHIFT = 14
 def fixed_point(scale: ArrayLike) -> tuple[Array, Array]:
     """The int32 multipliers and shifts for which scale = multiplier * 2^(shift - 31). Tiny scales become zero."""
     fraction, shift = np.frexp(np.asarray(scale, np.float64))
+    if not np.isfinite(fraction).all():
+        raise Error("the scales are so far apart that their ratio is not finite")
     multiplier = np.copysign(np.floor(abs(fraction) * 2**31 + 0.5), fraction)
     carried = multiplier == 2**31
     multiplier, shift = np.where(carried, 2**30, multiplier), shift + carried
@@ -113,7 +115,8 @@ class Requantize(Elementwise):
             if self.rounding == "float32":
                 steps = lang.rint(real).astype(wide)
             else:  # the largest double under a half: adding a half itself could round up to a whole number
-                steps = (real + lang.where(real < 0, -0.49999999999999994, 0.49999999999999994)).astype(wide)
+                half = 0.49999999999999994
+                steps = (real + (half if low >= 0 else lang.where(real < 0, -half, half))).astype(wide)
             return lang.narrowed(steps + self.zero_point, self.dtype)
         x, multiplier, shift = (a.astype(INT64) for a in (x, multiplier, lang.clip(shift, LOWEST_SHIFT, HIGHEST_SHIFT)))
         if self.rounding == "twice":

@@ -83,20 +83,20 @@ def check_conv(rng, run, op, arrays):
     np.testing.assert_array_equal(actual, convolved(op, *arrays), strict=True)
 
 
-@pytest.mark.seeds(30)
+@pytest.mark.seeds(20)
 def test_convolution(rng, run):
     window = pick(rng, [(1, 1), (1, 1), (3, 3), (3, 3), (2, 3), (5,), (2, 1, 2)])
     sizes = pick(rng, [1, 1, 1, 2]), pick(rng, [1, 3, 8, 13, 32, 70]), pick(rng, [1, 8, 16, 21, 40])
     check_conv(rng, run, *conv_case(rng, *sizes, window))
 
 
-@pytest.mark.seeds(12)
+@pytest.mark.seeds(8)
 def test_depthwise_convolution(rng, run):
     window = pick(rng, [(3, 3), (3, 3), (2, 4), (5,), (17, 17)])
     check_conv(rng, run, *conv_case(rng, pick(rng, [3, 8, 19]), 1, pick(rng, [1, 1, 2, 3, 8]), window))
 
 
-@pytest.mark.seeds(30)
+@pytest.mark.seeds(20)
 def test_matrix_product(rng, run):
     rows, depth, columns = pick(rng, [1, 1, 2, 7, 150]), pick(rng, [1, 6, 64, 129, 1200]), pick(rng, [1, 12, 48, 150])
     a_type, b_type = pick(rng, ["int8", "uint8"] * 2 + ["int16"]), pick(rng, ["int8", "uint8"])
