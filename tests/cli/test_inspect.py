@@ -43,7 +43,7 @@ def test_report(inspect):
 
 def test_free_dimensions_stay_symbolic(inspect):
     report = json.loads(inspect("--json").stdout)
-    assert (report["inputs"]["x"]["shape"], report["flops"], report["arena_bytes"]) == (["batch", 2], "33*batch", None)
+    assert (report["inputs"]["x"]["shape"], report["flops"], report["arena_bytes"]) == (["batch", 2], "33*batch", 64)
 
 
 def test_table(inspect):

@@ -104,7 +104,8 @@ def _show(graph: Graph, summary: Summary) -> None:
     print_table(rows, "<<<<", ("node", "operator", "backend", "kernels"))
 
     unknown = "depends on the free dimensions; fix them with --shape"
-    flops = summary.flops
+    is_free = any(not isinstance(size, int) for value in graph.inputs.values() for size in value.shape)
+    flops, unit = summary.flops, "bytes at a batch of 1" if is_free else "bytes"
     print_line()
     print_line(Path(graph.name).name, bold=True)
     facts = [
@@ -113,8 +114,8 @@ def _show(graph: Graph, summary: Summary) -> None:
         ("operators", ", ".join(f"{count} {kind}" for kind, count in summary.operators.items())),
         ("parameters", f"{summary.parameters:,}"),
         ("FLOPs", f"{flops:,}" if isinstance(flops, int) else flops if len(flops.terms) <= 2 else unknown),
-        ("arena", unknown if summary.arena_bytes is None else f"{summary.arena_bytes:,} bytes"),
-        ("tensors alive", unknown if summary.live_bytes is None else f"{summary.live_bytes:,} bytes"),
+        ("arena", unknown if summary.arena_bytes is None else f"{summary.arena_bytes:,} {unit}"),
+        ("tensors alive", unknown if summary.live_bytes is None else f"{summary.live_bytes:,} {unit}"),
         ("kernels", len(summary.kernels)),
     ]
     print_table(facts, "<<")

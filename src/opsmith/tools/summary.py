@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opsmith.backends.cpu.backend import CpuBackend
@@ -41,7 +41,7 @@ class KernelSummary:
 class Summary:
     parameters: int
     flops: Dim
-    arena_bytes: int | None  # None while it depends on free dimensions
+    arena_bytes: int | None  # at a batch of 1, if that is free; None while it depends on other sizes
     live_bytes: int | None  # likewise; the largest sum of the file's intermediate tensors that are alive at once
     nodes: dict[Origin, NodeSummary]
     kernels: list[KernelSummary]
@@ -76,13 +76,11 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
 
     kernels: list[KernelSummary] = []
     arena_bytes = 0
-    is_fixed = not graph.sizes and not any(
-        dims.symbols(size) for value in graph.inputs.values() for size in value.shape
-    )
+    sizes = _batch_of_one(graph)
     for part in parts.split(graph, assignments, backends[0]):
         if isinstance(part.backend, CpuBackend):
             lowered = part.backend.lower(part.graph)
-            arena_bytes += lowered.plan.arena_bytes({}, threads) if is_fixed else 0
+            arena_bytes += 0 if sizes is None else lowered.plan.arena_bytes(sizes, threads)
             for launch in lowered.plan.launches:
                 for origin in launch.origins:
                     nodes[origin].kernels.append(len(kernels))
@@ -91,11 +89,20 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
     constants = dict.fromkeys(value for part in graph.nested() for value in part.constants())
     weights = [value.data for value in constants if value.data is not None and _is_real(value)]
     parameters = sum(unbroadcast(weight).size for weight in weights)
-    memory = (arena_bytes, _live_bytes(graph)) if is_fixed else (None, None)
+    memory = (None, None) if sizes is None else (arena_bytes, _live_bytes(graph, sizes))
     return Summary(parameters, sum(node.flops for node in graph.nodes), *memory, nodes, kernels)
 
 
-def _live_bytes(graph: Graph) -> int:
+def _batch_of_one(graph: Graph) -> dict[str, int] | None:
+    """Sizes to state memory for, if nothing is free but a batch: the first of several axes."""
+    shapes = [value.shape for value in graph.inputs.values()]
+    if graph.sizes or any(dims.symbols(size) for shape in shapes for size in (shape[1:] or shape)):
+        return None
+    sizes = {name: 1 for shape in shapes if shape for name in dims.symbols(shape[0])}
+    return None if any(rule.condition.failure(sizes) for rule in graph.rules) else sizes
+
+
+def _live_bytes(graph: Graph, sizes: Mapping[str, int]) -> int:
     """Inputs and outputs are the caller's, so they count neither here nor in the arena."""
     lifetimes: dict[Value, tuple[int, int]] = {}
     steps = {node: step for step, nodes in enumerate(source_nodes(graph)) for node in nodes}
@@ -105,7 +112,7 @@ def _live_bytes(graph: Graph) -> int:
                 lifetimes[value] = steps[value.node], step
     changes = [0] * (len(steps) + 1)
     for value in lifetimes.keys() - set(graph.outputs.values()):
-        (first, last), nbytes = lifetimes[value], dims.evaluate(value.type.nbytes, {})
+        (first, last), nbytes = lifetimes[value], dims.evaluate(value.type.nbytes, sizes)
         changes[first] += nbytes
         changes[last + 1] -= nbytes
     return max(itertools.accumulate(changes))
