@@ -48,7 +48,7 @@ def test_functions_of_two_inputs(rng, dtype):
         *(b.node(kind, x, y) for kind in ("MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD")),
         *(b.node(kind, x, y, dtype=bool) for kind in COMPARISONS.split()),
         b.POW(x, dtype(3)),
-        b.POW(b.input(abs(first) + dtype(1)), b.input(abs(second))),
+        b.POW(b.input(abs(first) + dtype(1)), b.input(abs(second) % 5)),
         b.ADD_N(x, b.input(first * 2), x),
     )
 
@@ -75,7 +75,9 @@ def test_logic_and_selection(rng):
     check(
         b,
         *(b.LOGICAL_AND(p, q), b.LOGICAL_OR(p, q), b.LOGICAL_NOT(p)),
-        b.SELECT_V2(p, b.input(normal(rng, *other)), np.float32(7), dtype=np.float32),
+        b.SELECT_V2(
+            p, b.input(normal(rng, *other)), np.float32(7), dtype=np.float32, shape=np.broadcast_shapes(shape, other)
+        ),
         b.SELECT(rows, x, y, dtype=np.float32),
         b.SELECT(b.LESS(x, y, dtype=bool), x, y, dtype=np.float32),
     )

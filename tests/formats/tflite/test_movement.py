@@ -102,6 +102,13 @@ def test_strided_slice(rng, setting):
     check(b)
 
 
+@SETTINGS
+def test_going_backwards_from_before_the_start_gives_nothing(rng, setting):
+    b = Builder()
+    b.STRIDED_SLICE(tensor(b, rng, "float", 4), setting(b, ints(-5)), ints(-9), ints(-1))
+    assert [y.shape for session in sessions(check(b)) for y in session.run(b.feed).values()] == [(0,), (0,)]
+
+
 def test_strided_slice_whose_ends_are_offsets(rng):
     b = Builder()
     b.STRIDED_SLICE(tensor(b, rng, "float", 9, 5), b.input(ints(3, 1)), ints(4, 2), ints(1, 1), offset=True)

@@ -91,6 +91,8 @@ def _stepped(x: Value, axis: int, start: Dim | Value | None, end: Dim | Value | 
         return sliced(x, axis, start, end, step)
     ahead = Where()(as_scalar(step) < 0, -_ENDLESS, _ENDLESS)
     first, last = -ahead if start is None else as_scalar(start), ahead if end is None else as_scalar(end)
+    # Going backwards from before the first element gives nothing, and not that element.
+    last = Where()((ahead < 0) & (first < -as_scalar(x.shape[axis])), _ENDLESS, last)
     return sliced_by_data(x, axis, first, last, as_scalar(step))
 
 
