@@ -87,8 +87,9 @@ def _groups(graph: Graph, is_formula: Callable[[Node], bool], heads: set[Node]) 
     read_by: defaultdict[Value, set[_Group]] = defaultdict(set)
 
     def may_lead(value: Value, result: Value) -> bool:
-        # A kernel for floats takes its default precision from its buffers, so only integers may change type.
-        suits = value.type == result.type or (value.shape == result.shape and value.dtype.kind in "iu")
+        # A kernel for floats takes its default precision from its buffers, so floats may only become integers.
+        may_change = value.dtype.kind in "iu" or (value.dtype == "float32" and result.dtype.kind in "iu")
+        suits = value.type == result.type or (value.shape == result.shape and may_change)
         return value.node in heads and value not in pinned and suits
 
     for node in reversed(graph.nodes):

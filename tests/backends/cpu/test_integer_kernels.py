@@ -9,6 +9,7 @@ import opsmith
 from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.codegen import llvm
 from opsmith.lang import targets
+from opsmith.ops.functions import Round
 from opsmith.ops.integer_products import IntegerConv, IntegerMatMul
 from opsmith.ops.requantize import Requantize, factors
 from tests.support import TARGETS, free_axes, graph_of, integers, kernel_kinds, pick
@@ -163,3 +164,15 @@ def test_a_product_can_end_in_floats(rng, run):
     assert kernel_kinds(graph_of(layer, a, np.uint8(0))) == ["integer_matmul"]
     expected = ((a.astype(np.int64) - 77) @ b).astype(np.float32) * scale
     np.testing.assert_array_equal(run(layer, [a, np.array(77, np.uint8)], [0, 1]), expected)
+
+
+@pytest.mark.parametrize(("side", "inputs", "groups"), [(5, 3, 1), (16, 16, 1), (5, 19, 19)])
+def test_a_float_kernel_can_end_in_integers(rng, run, side, inputs, groups):
+    op = IntegerConv(groups=groups, strides=(1, 1), dilations=(1, 1), pads=[(1, 1), (1, 1)])
+    x, weight = rng.integers(-3, 4, (1, side, side, inputs)), rng.integers(-3, 4, (19, 3, 3, inputs // groups))
+
+    def layer(x):
+        return Round()(op.plain(x, np.float32(weight))).astype("int16")
+
+    assert len(kernel_kinds(graph_of(layer, np.float32(x)))) == 1
+    np.testing.assert_array_equal(run(layer, [np.float32(x)], [0]), convolved(op, x, weight, 0, 0, 0))
