@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from opsmith.ir import dims
-from opsmith.ir import conditions
+from opsmith.ir import conditions, dims
 from opsmith.ir.control import Require
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error

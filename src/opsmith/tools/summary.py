@@ -89,8 +89,8 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
     constants = dict.fromkeys(value for part in graph.nested() for value in part.constants())
     weights = [value.data for value in constants if value.data is not None and _is_real(value)]
     parameters = sum(unbroadcast(weight).size for weight in weights)
-    memory = (None, None) if sizes is None else (arena_bytes, _live_bytes(graph, sizes))
-    return Summary(parameters, sum(node.flops for node in graph.nodes), *memory, nodes, kernels)
+    arena, live = (None, None) if sizes is None else (arena_bytes, _live_bytes(graph, sizes))
+    return Summary(parameters, sum(node.flops for node in graph.nodes), arena, live, nodes, kernels)
 
 
 def _batch_of_one(graph: Graph) -> dict[str, int] | None:
