@@ -116,3 +116,10 @@ def test_bad_input_is_one_message(command, arguments, message):
 )
 def test_wrong_call_exits_with_two(command, option):
     assert option.split()[0] in command(f"run double.onnx -i x.txt {option}", exit_code=2).stderr
+
+
+@pytest.mark.parametrize("name", ["run", "bench"])
+def test_a_model_that_gives_a_sequence_is_refused(command, name):
+    graph = "(float[3] x) => (seq(float[3]) y) { y = SequenceConstruct(x, x) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> twice {graph}'), "twice.onnx")
+    assert "the output 'y' is list of float32[3]" in command(f"{name} twice.onnx -i x.txt --backends ref", 1).stderr
