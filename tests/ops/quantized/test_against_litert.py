@@ -356,6 +356,8 @@ def test_concatenation_with_other_scales(rng, seed):
     a, b, c = (tensor(rng, "uint8", (50, size)) for size in (3, 20, 17))
     options = "Concatenation", {"axis": 1}
     check(seed, "CONCATENATION", lambda *xs: ops.concat(*xs, axis=1), [a, b, c], a.quantization, options)
+    b.quantization = c.quantization = Quantization(1 / 256)
+    check(seed, "CONCATENATION", lambda *xs: ops.concat(*xs, axis=1), [b, c], Quantization(6 / 255, 9), options)
 
 
 @pytest.mark.seeds(1)

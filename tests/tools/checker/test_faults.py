@@ -439,8 +439,14 @@ def test_an_integer_form_is_held_to_the_reference(monkeypatch):
     assert len(check(Halved, quick=True, timed=False).checks["quantized"].dtypes) == 6
 
     @opsmith.integer_form(Halved)
+    def choosy(op, node, x):
+        return None
+
+    assert "untested" in check(Halved, quick=True, timed=False).checks["integer form choosy"].refused["all"]
+
+    @opsmith.integer_form(Halved)
     def forgetful(op, node, x):
-        return node.clamped(x.astype("int32") / 2)
+        return node.clamped(x.astype("int32") / 2) if node.inputs == (node.output,) else None
 
     failure = check(Halved, quick=True, timed=False).failure
     assert (failure.check, "QAsymmU8" in failure.message) == ("quantized", True)

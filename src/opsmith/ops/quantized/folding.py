@@ -17,6 +17,7 @@ from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, TensorType, is_float
 from opsmith.ops.activations import Clip, Relu
 from opsmith.ops.arithmetic import Add
+from opsmith.ops.concat import Concat
 from opsmith.ops.matmul import MatMul
 from opsmith.ops.quantized.conversion import Dequantize, Quantize, Rounding, real, relabelled
 from opsmith.ops.quantized.movement import kept, may_keep
@@ -71,7 +72,8 @@ class _Folder:
             if is_clipped or not self.output:
                 return None
             is_same = (x.dtype.name, x.type.quantization) == (self.dtype, self.output)
-            return x if is_same else self._node(Identity(), [x], after[-1:])
+            if is_same or type(node.op) is not Concat:  # which converts its parts in its own way
+                return x if is_same else self._node(Identity(), [x], after[-1:])
         if self.output and self.output.axis is None:
             if node.op.view and may_keep(node.op):
                 x = self.folded(node.inputs[0], [node, *after])
