@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import networks, published
+from benchmarks import exports, networks, published
 from benchmarks.engines import TOLERANCE, Arrays, prepare_onnxruntime
 
 # Published models, too large for the repository. NAME.expected.npz holds their `in:` and `out:` tensors.
@@ -49,7 +49,7 @@ def load(name: str) -> Case:
         path, inputs = published.MODELS[model].path(), published.MODELS[model].inputs(**sizes)
     else:
         return Case(name, RECORDED_FOLDER / f"{name}.onnx", *recording(RECORDED_FOLDER / f"{name}.expected.npz"))
-    run = prepare_onnxruntime(path, threads=1)
+    run = exports.exact_whisper_encoding if name == "whisper_encoder" else prepare_onnxruntime(path, threads=1)
     if name.endswith("_step"):
         inputs = published.next_step(inputs, run(inputs))
     return Case(name, path, inputs, run(inputs))

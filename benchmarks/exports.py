@@ -110,6 +110,15 @@ def _whisper_encoder() -> Traced:
     return Traced(encoder, lambda encoder, x: encoder(x).last_hidden_state, inputs, ["last_hidden_state"])
 
 
+def exact_whisper_encoding(inputs: dict) -> dict:
+    """By PyTorch in float64. A few outputs magnify rounding so much that no float32 engine can judge another."""
+    import torch
+
+    with torch.no_grad():
+        encoded = _whisper_encoder().network.double()(torch.from_numpy(inputs["input_features"]).double())
+    return {"last_hidden_state": encoded.last_hidden_state.float().numpy()}
+
+
 def _whisper_decoder() -> Traced:
     import torch
     from transformers import DynamicCache, EncoderDecoderCache

@@ -23,7 +23,6 @@ pytestmark = pytest.mark.filterwarnings(
 SIZES = {
     "minilm": [(1, 16), (3, 45), (1, 512), (1, 1)],
     "vit": [(1,), (2,)],
-    "whisper_encoder": [(1,), (2,)],
     "piper": [(None,), (9,), (20,)],
     "ocr_detection": [(1, 160, 320), (2, 96, 128), (1, 32, 32)],
     "ocr_recognition": [(1, 48, 320), (3, 48, 171)],
@@ -66,6 +65,16 @@ def test_matches_onnx_runtime_at_every_size(name):
     run = both(MODELS[name].path())
     for sizes in SIZES[name]:
         run(MODELS[name].inputs(*sizes))
+
+
+def test_whispers_encoder_is_about_as_close_to_the_exact_answer_as_onnx_runtime_is():
+    path, inputs = MODELS["whisper_encoder"].path(), MODELS["whisper_encoder"].inputs(2)
+    model, (exact,) = opsmith.compile(path, backends=["cpu"]), exports.exact_whisper_encoding(inputs).values()
+    (peer,) = prepare_onnxruntime(path, threads=1)(inputs).values()
+    features = inputs["input_features"]
+    for ours in model(features), np.concatenate([model(features[:1]), model(features[1:])]):
+        assert np.linalg.norm(ours - exact) <= 2 * np.linalg.norm(peer - exact)
+        assert np.linalg.norm(ours - peer) <= 1e-4 * np.linalg.norm(peer)
 
 
 @pytest.mark.parametrize(
