@@ -125,8 +125,8 @@ def printed(op, dtype=FLOAT32, name="test"):
 
 
 def test_what_cannot_be_printed_is_refused():
-    with pytest.raises(UnsupportedError, match="`dot` on float32 cannot be printed as OpenCL C"):
-        printed("dot")
+    with pytest.raises(UnsupportedError, match="`rotate` on float32 cannot be printed as OpenCL C"):
+        printed("rotate")
     with pytest.raises(UnsupportedError, match="float16 cannot be printed as OpenCL C"):
         printed("variable", np.dtype(np.float16))
     with pytest.raises(Error, match="name is a letter"):

@@ -74,12 +74,12 @@ def test_a_constant_index_is_checked_too(key):
 
 
 def test_an_empty_buffer_has_no_first_element():
-    def body(y, x):
+    def body(y, _, x):  # the result is like the first input: for an empty one no kernel would run
         for _ in lang.grid():
             y[0, 0] = x[0, 0]
 
     with pytest.raises(Error, match="outside a buffer"):
-        compiled(body, X, free={(0, 0): "rows"})(X[:0])
+        compiled(body, X, X, free={(1, 0): "rows"})(X, X[:0])
 
 
 def test_a_kernels_own_checks_run_in_the_unchecked_mode_and_on_any_thread():
