@@ -7,7 +7,7 @@ import numpy as np
 from opsmith import lang
 from opsmith.ir.graph import Node, Value, constant
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import ALL_DTYPES, BOOL, Array, TensorType
+from opsmith.ir.types import BOOL, STORABLE, Array, TensorType
 from opsmith.ops.arithmetic import Maximum
 from opsmith.ops.concat import Concat
 from opsmith.ops.logic import LogicalOr
@@ -21,7 +21,7 @@ Wiring = Callable[[Node], Sequence[Value]]
 class Copy(Operator, register=False):
     """No pass sees through it, so its result lies in working memory, in the order of its own axes."""
 
-    dtypes = ALL_DTYPES
+    dtypes = STORABLE
 
     def infer(self, x: TensorType) -> TensorType:
         return x
