@@ -1,8 +1,9 @@
 """opsmith compiles trained neural networks to native code, and runs them."""
 
 from opsmith import lang, nn, ops
-from opsmith.api import compile, load
+from opsmith.api import compile, load, save
 from opsmith.backends.tuned import tuned
+from opsmith.formats.limits import Limits
 from opsmith.ir.builder import GraphBuilder
 from opsmith.ir.conditions import require_at_least, require_equal
 from opsmith.ir.errors import Error, FallbackWarning
@@ -24,6 +25,7 @@ __all__ = [
     "FallbackWarning",
     "Graph",
     "GraphBuilder",
+    "Limits",
     "Model",
     "Operator",
     "Quantization",
@@ -38,6 +40,7 @@ __all__ = [
     "quantized",
     "require_at_least",
     "require_equal",
+    "save",
     "translates",
     "tuned",
 ]

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 from opsmith import formats
+from opsmith.api.arguments import given_options, given_path
 from opsmith.formats.cuts import Cuts, GivenShape
+from opsmith.formats.limits import Limits, applied
 from opsmith.ir import registry
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph
@@ -16,30 +17,32 @@ def load(
     *,
     inputs: Mapping[str, GivenShape] | None = None,
     outputs: Iterable[str] | None = None,
+    weights: str | os.PathLike[str] | None = None,
     signature: str | None = None,
     rounding: str | None = None,
+    limits: Limits | None = None,
 ) -> Graph:
     """Read a model. Its format is told by its content.
 
     `inputs` gives tensors their shapes: an integer fixes a dimension, a string names a free one, and None leaves it
     as the file has it. Naming a tensor inside the model, here or in `outputs`, cuts the model there.
 
-    For TFLite, `signature` chooses one of the file's named ways in, and `rounding` whose integer arithmetic to match:
-    "litert" (the default) or "micro".
+    For Caffe, `weights` is the .caffemodel that goes with a .prototxt. For TFLite, `signature` chooses one of the
+    file's named ways in, and `rounding` whose integer arithmetic to match: "litert" (the default) or "micro".
+
+    A file that asks for more than `limits` is refused.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"expected the path of a model file, but got {type(path).__name__}")
-    name = os.fsdecode(path)
-    if "\0" in name:
-        raise Error(f"cannot read {name!r}: a path cannot hold a zero byte")
+    file, name = given_path(path), os.fsdecode(path)
+    if not isinstance(limits, Limits | None):
+        raise Error(f"limits must be an opsmith.Limits, not {type(limits).__name__}")
+    weights = None if weights is None else given_path(weights)
     registry.discover()
     try:
         cuts = Cuts.checked(inputs, outputs)
-        format = formats.identify(Path(name))
-        options = {key: it for key, it in {"signature": signature, "rounding": rounding}.items() if it is not None}
-        if foreign := [key for key in options if key not in format.OPTIONS]:
-            raise Error(f"{format.NAME} models have no {foreign[0]} to choose")
-        graph = format.read(Path(name), cuts, **options)
+        format = formats.identify(file)
+        options = given_options(format.NAME, format.OPTIONS, weights=weights, signature=signature, rounding=rounding)
+        with applied(limits or Limits()):
+            graph = format.read(file, cuts, **options)
     except OSError as error:
         raise Error(f"cannot read {name}: {error.strerror}") from error
     except Error as error:

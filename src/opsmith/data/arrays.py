@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.lib import format as npy
 
-from opsmith.data.files import writing
 from opsmith.data.fitting import shape_for
+from opsmith.files import writing
 from opsmith.ir.errors import Error
 from opsmith.ir.types import Array, TensorType
 

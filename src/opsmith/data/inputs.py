@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from opsmith.data.arrays import NPY_MAGIC, NPZ_MAGICS, decode_npy, decode_npz, decode_raw
-from opsmith.data.files import reading
 from opsmith.data.fitting import conform
 from opsmith.data.images import ImageOptions, decode_image
 from opsmith.data.text import decode_numbers
+from opsmith.files import reading
 from opsmith.ir.errors import Error
 from opsmith.ir.types import FLOAT32, Array, TensorType
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from opsmith.data.files import decode_lines, reading
+from opsmith.files import decode_lines, reading
 from opsmith.ir.errors import Error
 
 

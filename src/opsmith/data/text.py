@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import numpy as np
 
-from opsmith.data.files import decode_lines
 from opsmith.data.fitting import cast, shape_for
+from opsmith.files import decode_lines
 from opsmith.ir.errors import Error
 from opsmith.ir.types import Array, DType, TensorType, is_float
 

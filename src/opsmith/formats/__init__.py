@@ -12,7 +12,8 @@ from opsmith.formats.cuts import Cuts
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph
 
-_HEAD_BYTES = 256
+_HEAD_BYTES = 1 << 16  # a text format may begin with a long comment
+_LOOKALIKE_BYTES = 256
 
 # What people have in hand when they think that they have a model.
 _LOOKALIKES = {
@@ -44,6 +45,24 @@ class Format(Protocol):
         """The graph in a file. Errors need not name the file."""
 
 
+class WrittenFormat(Format, Protocol):
+    """What a package adds if opsmith also writes its format."""
+
+    SUFFIXES: tuple[str, ...]
+    WRITE_OPTIONS: tuple[str, ...]  # the arguments of `save` that `write` takes
+
+    def write(self, graph: Graph, path: Path, **options: Any) -> None:
+        """Through `opsmith.files.writing`. Errors need not name the file."""
+
+
+def by_suffix(path: Path) -> WrittenFormat:
+    written = [cast(WrittenFormat, format) for format in _formats() if hasattr(format, "write")]
+    known = {suffix: format for format in written for suffix in format.SUFFIXES}
+    if path.suffix.lower() not in known:
+        raise Error(f"its suffix must name a format that opsmith writes: {', '.join(sorted(known))}")
+    return known[path.suffix.lower()]
+
+
 def identify(path: Path) -> Format:
     """The format of a file, by its content."""
     mode = path.stat().st_mode
@@ -56,7 +75,9 @@ def identify(path: Path) -> Format:
             if format.recognises(head):
                 return format
         unknown = f"a file that begins with {head[:12]!r}" if head else "an empty file"
-        came = next((what for pattern, what in _LOOKALIKES.items() if re.match(pattern, head)), unknown)
+        came = next(
+            (what for pattern, what in _LOOKALIKES.items() if re.match(pattern, head[:_LOOKALIKE_BYTES])), unknown
+        )
     raise Error(f"expected a model file ({', '.join(format.NAME for format in _formats())}), but got {came}")
 
 

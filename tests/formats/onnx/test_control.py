@@ -316,7 +316,7 @@ def test_functions_call_each_other_with_attributes_and_defaults():
 
 
 def test_a_function_that_calls_itself_is_an_error():
-    with pytest.raises(opsmith.Error, match="a function calls itself"):
+    with pytest.raises(opsmith.Error, match="one runs itself"):
         load(model(FUNCTIONS.replace("half = local.leak <alpha", "half = local.twice <slope")))
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import onnx
 
 import opsmith.formats.onnx.translations  # noqa: F401 (importing registers them)
-from opsmith.formats import broadcasting
+from opsmith.formats import broadcasting, limits
 from opsmith.formats.missing import MissingNode
 from opsmith.formats.onnx import functions
 from opsmith.formats.onnx.bodies import Body
@@ -22,9 +22,6 @@ from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Origin, Results, Value
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import FLOAT32, TensorType
-
-_DEEPEST = 24  # functions and subgraphs within one another
-_MOST_INNER_NODES = 2_000_000  # a few functions that call each other twice can ask for any number
 
 Node = FileNode[onnx.NodeProto]
 
@@ -91,15 +88,11 @@ class Scope:
 
     def call(self, inputs: Sequence[Value | None], outputs: Sequence[str]) -> list[Value]:
         """Read a subgraph or a function, up to these of its outputs."""
-        if self.depth > _DEEPEST:
-            raise WiringError(
-                f"functions or subgraphs are nested more than {_DEEPEST} deep, or a function calls itself"
-            )
+        limits.check_nesting(self.depth)
         self.values |= dict.fromkeys(self.body.inputs) | dict(zip(self.body.parameters, inputs, strict=False))
         nodes, refused = needed(outputs, self.body.producers, self), len(self.reading.refusals)
         self.reading.inner_nodes += len(nodes)
-        if self.reading.inner_nodes > _MOST_INNER_NODES:
-            raise UnsupportedError(f"functions and subgraphs of more than {_MOST_INNER_NODES:,} nodes")
+        limits.check_nodes(self.reading.inner_nodes)  # a few functions, each calling the next twice, can be any number
         self.read(nodes, outputs)
         if len(self.reading.refusals) > refused:
             raise _NotedError

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from opsmith.formats.ordering import FileNode, WiringError
+from opsmith.formats.tables import Record, Tables
 from opsmith.formats.tflite import schema
-from opsmith.formats.tflite.tables import Record, Tables
 from opsmith.formats.tflite.tensors import Tensor
 from opsmith.ir.errors import Error, UnsupportedError, located
 from opsmith.ir.graph import Origin

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import opsmith.formats.tflite.translations  # noqa: F401 (importing registers them)
+from opsmith.formats import limits
 from opsmith.formats.missing import MissingNode
 from opsmith.formats.ordering import WiringError, needed
 from opsmith.formats.shapes import DataDependentError
@@ -20,9 +21,6 @@ from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value, constant, originating
 from opsmith.ir.types import FLOAT32, TensorType
 from opsmith.ops.quantized import Rounding
-
-_DEEPEST = 24  # subgraphs within one another
-_MOST_INNER_NODES = 200_000  # a few subgraphs that run each other twice can ask for any number
 
 Variables = MutableMapping[str, Value]
 
@@ -172,11 +170,9 @@ class Subgraph:
         reading, body = self.outer.reading, self.body
         if len(inputs) != len(body.inputs):
             raise Error(f"its subgraph has {len(body.inputs)} inputs, but gets {len(inputs)}")
-        if self.outer.depth >= _DEEPEST:
-            raise WiringError(f"subgraphs are nested more than {_DEEPEST} deep, or one runs itself")
+        limits.check_nesting(self.outer.depth + 1)
         reading.inner_nodes += len(body.nodes) + 1
-        if reading.inner_nodes > _MOST_INNER_NODES:
-            raise WiringError(f"its subgraphs come to more than {_MOST_INNER_NODES:,} nodes")
+        limits.check_nodes(reading.inner_nodes)  # a few subgraphs that run each other twice can ask for any number
         scope, refused = Scope(reading, body, variables, depth=self.outer.depth + 1), len(reading.refusals)
         for name, x in zip(body.inputs, inputs, strict=True):
             scope.values[name] = declared(x, body.tensors[name])

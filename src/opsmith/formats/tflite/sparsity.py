@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsmith.formats.tflite.tables import Record
+from opsmith.formats.tables import Record
 from opsmith.ir.errors import Error
 from opsmith.ir.types import INT64, Array
 

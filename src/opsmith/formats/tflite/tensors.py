@@ -10,8 +10,8 @@ import numpy as np
 
 from opsmith.formats.cuts import GivenShape
 from opsmith.formats.limits import plausible
+from opsmith.formats.tables import Record
 from opsmith.formats.tflite import sparsity
-from opsmith.formats.tflite.tables import Record
 from opsmith.ir import dims
 from opsmith.ir.errors import Error, UnsupportedError, located
 from opsmith.ir.quantization import Quantization

@@ -36,6 +36,8 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         try:
             with file:
                 yield file
+                file.flush()
+                os.fsync(file.fileno())  # a full disk may only say so now
             unfinished.replace(target)
         finally:
             unfinished.unlink(missing_ok=True)

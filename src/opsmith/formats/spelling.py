@@ -1,0 +1,81 @@
+"""The way out of opsmith: how each operator is spelt in another format's nodes."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from opsmith.formats.cuts import listed
+from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.graph import Graph, Node, Origin, Value, originating
+from opsmith.ir.operator import Operator
+from opsmith.passes.composition import expand
+
+_MOST_NODES_LISTED = 8
+
+
+@dataclasses.dataclass
+class TargetNode:
+    """A node as a file will have it. Between the nodes of one spelling, new `Value`s stand for the tensors."""
+
+    kind: str
+    inputs: Sequence[Value | None]  # None where an optional input is left out
+    outputs: Sequence[Value]
+    attributes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    origins: tuple[Origin, ...] = ()  # `spelt` fills them in
+
+
+# It has no effect but its result, and raises `UnsupportedError` with the variant that the format lacks.
+Spelling: TypeAlias = Callable[[Node], Iterable[TargetNode]]
+S = TypeVar("S", bound=Callable[..., Iterable[TargetNode]])
+
+spellings: dict[tuple[str, type[Operator]], Spelling] = {}
+
+
+def spells(format: str, *operators: type[Operator]) -> Callable[[S], S]:
+    def register(spelling: S) -> S:
+        spellings.update({(format, operator): spelling for operator in operators})
+        return spelling
+
+    return register
+
+
+def spell(format: str, node: Node) -> list[TargetNode]:
+    """By its operator's registered spelling, or else by the plain mapping in its `source_names`."""
+    cls = type(node.op)
+    if spelling := spellings.get((format, cls)):
+        with originating(*node.origins):
+            return [dataclasses.replace(target, origins=node.origins) for target in spelling(node)]
+    if kind := vars(cls).get("source_names", {}).get(format):
+        attributes = {field.name: getattr(node.op, field.name) for field in dataclasses.fields(cls)}
+        return [TargetNode(kind, node.inputs, node.outputs, attributes, node.origins)]
+    raise UnsupportedError("")
+
+
+def opened(graph: Graph, spelling: Spelling) -> Graph:
+    """With constants folded, and each node that has no spelling replaced by what it is composed of."""
+
+    def has_spelling(node: Node) -> bool:
+        try:
+            list(spelling(node))
+        except UnsupportedError:
+            return False
+        return True
+
+    return expand(graph, has_spelling)
+
+
+def spelt(graph: Graph, spelling: Spelling, format_name: str) -> list[TargetNode]:
+    """All of the graph, or an error that lists each source node that the format cannot express."""
+    targets: list[TargetNode] = []
+    refused: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for node in graph.nodes:
+        try:
+            targets += spelling(node)
+        except UnsupportedError as error:
+            what = f"{node.op.kind} with {error}" if str(error) else node.op.kind
+            refused[what] |= {origin.name or origin.kind: None for origin in node.origins}
+    if refused:
+        lines = (f"  {what}: {listed(names, _MOST_NODES_LISTED)}" for what, names in refused.items())
+        raise Error("\n".join([f"{format_name} cannot express these operators, at these nodes:", *lines]))
+    return targets
