@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 from opsmith.formats.cuts import listed
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Graph, Node, Origin, Value, originating
+from opsmith.ir.names import Names
 from opsmith.ir.operator import Operator
 from opsmith.passes.composition import expand
 
@@ -79,3 +80,30 @@ def spelt(graph: Graph, spelling: Spelling, format_name: str) -> list[TargetNode
         lines = (f"  {what}: {listed(names, _MOST_NODES_LISTED)}" for what, names in refused.items())
         raise Error("\n".join([f"{format_name} cannot express these operators, at these nodes:", *lines]))
     return targets
+
+
+def tensor_names(
+    targets: Sequence[TargetNode], inputs: Mapping[str, Value], outputs: Mapping[str, Value], names: Names | None = None
+) -> dict[Value, str]:
+    """A name of its own for every tensor, the source file's where there is one.
+
+    A value that is an input and an output, or several outputs, gets the first of those names.
+    `names` knows those that are taken elsewhere in the file, and learns these.
+    """
+    names = names or Names([*inputs, *outputs])
+    found = {value: name for name, value in reversed([*inputs.items(), *outputs.items()])}
+    values = [value for target in targets for value in (*target.inputs, *target.outputs) if value is not None]
+    wanted = [(value, value.name) for value in values]
+    # Passes drop the names of values. The last node that stands for a source node gives what that one gave.
+    last = {target.origins[-1]: target for target in targets if target.origins}
+    kept = {*inputs, *outputs, *(value.name for value in values)}
+    for origin, target in last.items():
+        wanted += [pair for pair in zip(target.outputs, origin.tensors, strict=False) if pair[1] not in kept]
+    for target in targets:
+        stem = next((f"{origin.name}/" for origin in target.origins if origin.name), "") + target.kind
+        wanted += [(value, f"{stem}/input{place}") for place, value in enumerate(target.inputs) if value is not None]
+        wanted += [(value, stem) for value in target.outputs]
+    for value, name in wanted:
+        if name and value not in found:
+            found[value] = names.unique(name)
+    return found
