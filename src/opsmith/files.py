@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,13 +29,18 @@ def reading(path: Path) -> Iterator[bytes]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
+    """A file that takes the place of `path`, with its permissions, only once it is whole."""
     target = Path(os.path.realpath(path))  # Write through a link, not over it.
     unfinished = target.with_name(f".{os.urandom(8).hex()}.part")
     try:
+        old = target.stat().st_mode if target.exists() else None
+        if old is not None and not stat.S_ISREG(old):
+            raise Error(f"cannot write {path}: it is {'a folder' if stat.S_ISDIR(old) else 'a pipe or a device'}")
         file = unfinished.open("xb")
         try:
             with file:
+                if old is not None:
+                    unfinished.chmod(stat.S_IMODE(old))
                 yield file
                 file.flush()
                 os.fsync(file.fileno())  # a full disk may only say so now
@@ -42,7 +48,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         finally:
             unfinished.unlink(missing_ok=True)
     except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from error
+        raise Error(f"cannot write {path}: {error.strerror or error}") from error
 
 
 def decode_lines(content: bytes) -> list[str]:

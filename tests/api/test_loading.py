@@ -13,10 +13,11 @@ from tests.formats.models import Builder, compiled, ints, kinds, load, normal, s
 X = normal(2, 3)
 
 
-def archive():
+def archive(*names):
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as file:
-        file.writestr("data.pkl", b"")
+        for name in names:
+            file.writestr(name, b"{}")
     return content.getvalue()
 
 
@@ -45,7 +46,11 @@ def test_content_tells_the_format_and_the_path_names_the_graph(tmp_path, monkeyp
         (b"", "an empty file"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "a Git LFS pointer"),
         (b"\n<!DOCTYPE html>\n<html>", "a web page"),
-        (archive(), "a zip archive"),
+        (b'<?xml version="1.0"?>\n<Error><Code>AccessDenied</Code></Error>', "a web page"),
+        (archive("model.onnx"), "a zip archive; unpack it"),
+        (archive("metadata.json", "config.json", "model.weights.h5"), "a Keras file; load it in Keras"),
+        (b"\x89HDF\r\n\x1a\n\0\0", "an HDF5 file, such as a Keras model; load it in Keras"),
+        (archive("weights.npy"), "a NumPy archive"),
         (pickle.dumps({"weight": 1}), "a Python pickle"),
         (b"Entry not found", "text"),
         (b"\x00\x01\x02", r"a file that begins with b'\x00\x01\x02'"),
@@ -55,8 +60,35 @@ def test_content_tells_the_format_and_the_path_names_the_graph(tmp_path, monkeyp
 def test_a_file_that_is_no_model(tmp_path, content, came):
     path = tmp_path / "model.onnx"
     path.write_bytes(content)
-    with pytest.raises(opsmith.Error, match=re.escape(f"{path}: expected a model file (ONNX, TFLite), but got {came}")):
+    with pytest.raises(
+        opsmith.Error, match=rf"model\.onnx: expected a model file \(.*ONNX.*\), but got {re.escape(came)}"
+    ):
         opsmith.load(path)
+
+
+class Trap:
+    """Unpickling it makes a folder."""
+
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_pytorch_checkpoint_is_named_and_not_unpickled(tmp_path, zipped):
+    torch = pytest.importorskip("torch")
+    torch.save([torch.ones(2), Trap(tmp_path / "sprung")], tmp_path / "model.pb", _use_new_zipfile_serialization=zipped)
+    with pytest.raises(opsmith.Error, match=r"a PyTorch checkpoint; .*torch\.onnx\.export"):
+        opsmith.load(tmp_path / "model.pb")
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_saved_model_folder(tmp_path):
+    (tmp_path / "saved_model.pb").touch()
+    with pytest.raises(opsmith.Error, match=r"a TensorFlow SavedModel folder; .*from_saved_model"):
+        opsmith.load(tmp_path)
 
 
 def test_a_truncated_file(tmp_path, builder):

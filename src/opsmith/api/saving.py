@@ -1,6 +1,10 @@
 """From a graph to a model file."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 from opsmith import formats
 from opsmith.api.arguments import given_options, given_path
@@ -27,11 +31,24 @@ def save(
         raise Error(f"expected a graph to save, such as `opsmith.load` gives, but got {type(graph).__name__}")
     file = given_path(path)
     registry.discover()
-    try:
+    format, options = check_target(file, layout=layout, channels_last=channels_last)
+    with _naming(file):
+        format.write(graph, file, **options)
+
+
+def check_target(file: Path, **options: Any) -> tuple[formats.WrittenFormat, dict[str, Any]]:
+    """The format, and the options that were given. A command calls this before its long work, to fail early."""
+    with _naming(file):
         format = formats.by_suffix(file)
-        format.write(
-            graph, file, **given_options(format.NAME, format.WRITE_OPTIONS, layout=layout, channels_last=channels_last)
-        )
+        if not os.path.isdir(file.parent):  # noqa: PTH112 (`Path.is_dir` raises for a name that is too long)
+            raise Error(f"there is no folder {file.parent}")
+        return format, given_options(format.NAME, format.WRITE_OPTIONS, **options)
+
+
+@contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    try:
+        yield
     except Error as error:
         if str(error).startswith("cannot write "):
             raise

@@ -7,7 +7,7 @@ from time import perf_counter
 import click
 
 from opsmith.cli import options
-from opsmith.cli.loading import compile_model
+from opsmith.cli.loading import Reading, compile_model, reading_options
 from opsmith.cli.output import describe, duration, print_json, print_line, print_table, status
 from opsmith.data.inputs import read_inputs
 from opsmith.ir.types import TensorType
@@ -20,9 +20,7 @@ from opsmith.tools.benchmark import measure, sample_input
 @click.option(
     "--seconds", metavar="NUMBER", type=options.positive, default="2", show_default=True, help="How long to measure."
 )
-@options.shapes
-@options.signature
-@options.rounding
+@reading_options
 @options.backends
 @options.threads
 @options.json
@@ -30,9 +28,7 @@ def bench(
     path: Path,
     sources: tuple[str, ...],
     seconds: float,
-    shapes: options.Shapes,
-    signature: str | None,
-    rounding: str | None,
+    reading: Reading,
     backends: tuple[str, ...],
     threads: int | None,
     as_json: bool,
@@ -42,7 +38,7 @@ def bench(
     Inputs that are not given are made up, with a batch of one.
     """
     start = perf_counter()
-    model = compile_model(path, shapes, backends, threads, signature=signature, rounding=rounding)
+    model = compile_model(path, reading, backends, threads)
     compile_seconds = perf_counter() - start
     given = read_inputs(sources, model.inputs)
     inputs = {name: given[name] if name in given else sample_input(name, model.inputs[name]) for name in model.inputs}

@@ -24,7 +24,7 @@ SHADES = "@#+:. "  # From ink to paper.
 def demo(as_json: bool) -> None:
     """Read a handwritten digit with a small bundled model."""
     start = perf_counter()
-    model = compile_model(MODEL, shapes={}, backends=["cpu"], threads=1)
+    model = compile_model(MODEL, reading={}, backends=["cpu"], threads=1)
     compile_seconds = perf_counter() - start
     inputs = read_inputs([str(PICTURE)], model.inputs)
     [probabilities] = model.run(inputs)["probabilities"]

@@ -11,6 +11,7 @@ import click
 from opsmith.api.compiling import choose_backends, choose_threads
 from opsmith.api.loading import load
 from opsmith.cli import options
+from opsmith.cli.loading import Reading, reading_options
 from opsmith.cli.output import describe_quantization, print_json, print_line, print_table, status
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import located
@@ -24,9 +25,7 @@ if TYPE_CHECKING:
 @options.model
 @click.option("--ir", metavar="KERNEL", help="Print the LLVM IR of a kernel, given by its number or a node's name.")
 @click.option("--assembly", metavar="KERNEL", help="Print a kernel's assembly.")
-@options.shapes
-@options.signature
-@options.rounding
+@reading_options
 @options.backends
 @options.threads
 @options.json
@@ -34,9 +33,7 @@ def inspect(
     path: Path,
     ir: str | None,
     assembly: str | None,
-    shapes: options.Shapes,
-    signature: str | None,
-    rounding: str | None,
+    reading: Reading,
     backends: tuple[str, ...],
     threads: int | None,
     as_json: bool,
@@ -47,7 +44,7 @@ def inspect(
     if ir is not None and assembly is not None:
         raise click.UsageError("give --ir or --assembly, not both")
     with status(f"Reading {path.name}"):
-        graph = load(path, inputs=shapes or None, signature=signature, rounding=rounding)
+        graph = load(path, **reading)
         with located(graph.name):
             summary = summarize(graph, choose_backends(backends), choose_threads(threads))
     if (wanted := assembly if ir is None else ir) is not None:

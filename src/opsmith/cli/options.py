@@ -1,7 +1,6 @@
 """The arguments and options that several commands share. Each is a decorator."""
 
 import math
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +10,6 @@ import click
 from opsmith.api.plugins import load_plugin
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-Shapes = dict[str, tuple[int, ...]]
 
 # Unchecked: a bad file is bad input, which its reader explains, and not a wrong call.
 FILE = click.Path(path_type=Path, readable=False)
@@ -34,18 +32,6 @@ def positive(text: str) -> float:
 
 def comma_separated(convert: Callable[[str], object]) -> Callable[[click.Context, click.Parameter, str], object]:
     return lambda _context, _parameter, text: tuple(convert(part.strip()) for part in text.split(","))
-
-
-def _shapes(_context: click.Context, _parameter: click.Parameter, texts: tuple[str, ...]) -> Shapes:
-    shapes: Shapes = {}
-    for text in texts:
-        name, _, sizes = text.rpartition("=")
-        if not name or not re.fullmatch(r"[0-9]{1,18}(, *[0-9]{1,18})*", sizes):
-            raise click.BadParameter(f"{text!r} is not a name and sizes, such as image=1,3,224,224")
-        if name in shapes:
-            raise click.BadParameter(f"{name!r} is given twice")
-        shapes[name] = tuple(map(int, sizes.split(",")))
-    return shapes
 
 
 def _load_plugins(context: click.Context, _parameter: click.Parameter, paths: tuple[Path, ...]) -> None:
@@ -74,19 +60,16 @@ inputs = click.option(
     multiple=True,
     help="An image, .npy, .npz, numbers as text (.txt .csv .tsv .json) or raw binary (.raw .bin). Repeatable.",
 )
-shapes = click.option(
-    "--shape",
-    "shapes",
-    metavar="NAME=SIZES",
-    multiple=True,
-    callback=_shapes,
-    help="Fix an input's shape, such as image=1,3,224,224. Repeatable.",
+layout = click.option(
+    "--layout",
+    type=click.Choice(["old", "new"]),
+    help="For .armnn: the layout of release 20.08, or of later ones.  [default: old, if it can hold the model]",
 )
-signature = click.option("--signature", metavar="NAME", help="Which of a TFLite file's signatures to read.")
-rounding = click.option(
-    "--rounding",
-    type=click.Choice(["litert", "micro"]),
-    help="Whose integer arithmetic a TFLite model matches.  [default: litert]",
+channels_last = click.option(
+    "--channels-last",
+    is_flag=True,
+    default=None,
+    help="For .tflite: make channels-first inputs and outputs channels-last too.",
 )
 backends = click.option(
     "--backends",

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from opsmith.cli import options
-from opsmith.cli.loading import compile_model
+from opsmith.cli.loading import Reading, compile_model, reading_options
 from opsmith.cli.output import describe, describe_quantization, print_json, print_line, print_table
 from opsmith.data.arrays import widen, write_npz
 from opsmith.data.fitting import real_values
@@ -31,9 +31,7 @@ PREVIEW_VALUES = 10
     "--labels", metavar="FILE", type=options.FILE, help=f"Class names, one a line. Implies --top {DEFAULT_TOP}."
 )
 @options.image
-@options.shapes
-@options.signature
-@options.rounding
+@reading_options
 @options.backends
 @options.threads
 @options.json
@@ -43,9 +41,7 @@ def run(
     output: Path | None,
     top: int | None,
     labels: Path | None,
-    shapes: options.Shapes,
-    signature: str | None,
-    rounding: str | None,
+    reading: Reading,
     backends: tuple[str, ...],
     threads: int | None,
     as_json: bool,
@@ -55,7 +51,7 @@ def run(
     if output and output.suffix.lower() != ".npz":
         raise click.BadParameter("the file's name must end in .npz", param_hint="'--output'")
     class_names = read_labels(labels) if labels else None
-    model = compile_model(path, shapes, backends, threads, signature=signature, rounding=rounding)
+    model = compile_model(path, reading, backends, threads)
     inputs = read_inputs(sources, model.inputs, ImageOptions(**image))
     if missing := [f"{name!r} ({wanted})" for name, wanted in model.inputs.items() if name not in inputs]:
         raise Error(f"nothing was given for the input {' or '.join(missing)}; use --input NAME=FILE")

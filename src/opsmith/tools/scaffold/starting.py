@@ -1,6 +1,7 @@
 """Names a new operator, and writes its file."""
 
 import keyword
+import os
 import re
 import sys
 import warnings
@@ -8,6 +9,7 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
+from opsmith.files import writing
 from opsmith.ir import registry
 from opsmith.ir.errors import Error
 from opsmith.tools.scaffold import from_model
@@ -62,15 +64,7 @@ def _is_keyword(class_name: str) -> bool:
 
 
 def _create(path: Path, text: str) -> None:
-    try:
-        file = path.open("x", encoding="utf-8")
-        try:
-            with file:
-                file.write(text)
-        except BaseException:
-            path.unlink()
-            raise
-    except FileExistsError:
-        raise Error(f"{path} exists already, and is left as it is") from None
-    except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror}") from error
+    if os.path.lexists(path):
+        raise Error(f"{path} exists already, and is left as it is")
+    with writing(path) as file:
+        file.write(text.encode())
