@@ -1,8 +1,8 @@
 """Reads FlatBuffers tables by a description, and refuses whatever points outside the file.
 
 A description lists a table's fields in the order of their slots, as `name:kind` or `name:kind=default`, with `-` for a
-slot that is not read. A kind is a number type, `str`, an enumeration, a table, or `[kind]` for a vector. A `union` is
-left unread, for its owner to `follow` once it knows the kind.
+slot that is not read. A kind is a number type, `str`, an enumeration, a table, `[kind]` for a vector, or `u32*2` for an
+inline struct of like numbers. A `union` is left unread, for its owner to `follow` once it knows the kind.
 """
 
 import functools
@@ -24,12 +24,14 @@ _NUMBERS = {
     "bool": number_types.BoolFlags,
     "i8": number_types.Int8Flags,
     "u8": number_types.Uint8Flags,
+    "i16": number_types.Int16Flags,
     "u16": number_types.Uint16Flags,
     "i32": number_types.Int32Flags,
     "u32": number_types.Uint32Flags,
     "i64": number_types.Int64Flags,
     "u64": number_types.Uint64Flags,
     "f32": number_types.Float32Flags,
+    "f64": number_types.Float64Flags,
 }
 _OFFSET_BYTES = number_types.UOffsetTFlags.bytewidth
 _MOST_REREAD = 8  # tables can be shared, so a small file could otherwise describe a huge one
@@ -73,18 +75,28 @@ class Tables:
         if kind in self._descriptions:
             return self.follow(position, self._descriptions[kind], place)
         if kind == "str":
-            text = table.GetVectorAsNumpy(_NUMBERS["u8"], offset)
-            self._spend(len(text))
-            return text.tobytes().decode(errors="backslashreplace")
+            return self._text(table, offset)
+        if "*" in kind:
+            member, _, length = kind.partition("*")
+            flags = _NUMBERS[member]
+            return tuple(table.Get(flags, position + n * flags.bytewidth) for n in range(int(length)))
         if (member := kind[1:-1]) in _NUMBERS:
             numbers = table.GetVectorAsNumpy(_NUMBERS[member], offset)
             self._spend(0 if member == "u8" else len(numbers))
             return numbers
         count, first = len(table.GetVectorAsNumpy(_NUMBERS["u32"], offset)), table.Vector(offset)
+        if member == "str":
+            self._spend(_OFFSET_BYTES * count)
+            return [self._text(table, first - table.Pos + _OFFSET_BYTES * n) for n in range(count)]
         description = self._descriptions[member]
         return [self.follow(first + _OFFSET_BYTES * n, description, f"{place}[{n}]") for n in range(count)]
 
-    def _absent(self, kind: str, default: int) -> Any:
+    def _text(self, table: Table, offset: int) -> str:
+        text = table.GetVectorAsNumpy(_NUMBERS["u8"], offset)
+        self._spend(len(text))
+        return text.tobytes().decode(errors="backslashreplace")
+
+    def _absent(self, kind: str, default: Any) -> Any:
         if kind in _NUMBERS:
             return _NUMBERS[kind].py_type(default)
         if kind in self._enums:
@@ -106,11 +118,11 @@ class Tables:
 
 
 @functools.cache
-def _fields(description: str) -> list[tuple[int, str, str, int]]:
+def _fields(description: str) -> list[tuple[int, str, str, float]]:
     fields = []
     for number, word in enumerate(description.split()):
         if word != "-":
             name, _, typed = word.partition(":")
             kind, _, default = typed.partition("=")
-            fields.append((4 + 2 * number, name, kind, int(default or 0)))
+            fields.append((4 + 2 * number, name, kind, (float if kind in ("f32", "f64") else int)(default or 0)))
     return fields
