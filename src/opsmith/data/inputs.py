@@ -25,7 +25,7 @@ def read_inputs(
     for source in sources:
         path, candidates = _resolve(source, types)
         with reading(path) as content:
-            for name, array in _decode(content, path.suffix.lower(), candidates, image or ImageOptions()).items():
+            for name, array in decode_inputs(content, path.suffix.lower(), candidates, image or ImageOptions()).items():
                 if name in arrays:
                     raise Error(f"the input {name!r} is given twice")
                 arrays[name] = array
@@ -42,7 +42,9 @@ def _resolve(source: str, types: Mapping[str, TensorType]) -> tuple[Path, Mappin
     return Path(source), types
 
 
-def _decode(content: bytes, suffix: str, types: Mapping[str, TensorType], image: ImageOptions) -> dict[str, Array]:
+def decode_inputs(
+    content: bytes, suffix: str, types: Mapping[str, TensorType], image: ImageOptions
+) -> dict[str, Array]:
     if content.startswith(NPZ_MAGICS) or suffix == ".npz":
         return {name: conform(array, types[name]) for name, array in decode_npz(content, types).items()}
     if len(types) != 1:
