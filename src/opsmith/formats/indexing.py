@@ -11,7 +11,7 @@ from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value, constant
 from opsmith.ir.measures import measured
-from opsmith.ir.types import INT64, DType, is_float
+from opsmith.ir.types import INT32, INT64, DType, is_float
 from opsmith.ops.arithmetic import Maximum, Minimum, Sign
 from opsmith.ops.concat import Concat
 from opsmith.ops.cumulative import CumSum
@@ -29,6 +29,14 @@ def positions(x: Value, axis: int) -> Value:
     """Where each element of `x` lies along `axis`, in a shape that broadcasts against `x`."""
     size = x.shape[axis]
     return reshaped(Arange(length=size)(), (size, *[1] * (x.rank - 1 - x.type.axis(axis))))
+
+
+def forwards(indices: Value) -> Value:
+    """A negative index does not count from the end, so it is put out of every range."""
+    if indices.dtype.kind != "i":
+        raise Error(f"indices must be signed integers, not {indices.type}")
+    indices = cast(indices, INT32) if indices.dtype.itemsize < 4 else indices
+    return Where()(indices < 0, np.iinfo(indices.dtype).max, indices)
 
 
 def filled(shape: Shape, number: int, dtype: DType) -> Value:

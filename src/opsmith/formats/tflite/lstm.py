@@ -1,148 +1,48 @@
-"""An LSTM's weights, and its steps in floats.
+"""An LSTM's weights among a node's inputs, and its steps in floats."""
 
-All gates are worked out by one product, so their weights are joined, in the order of the file: input, forget,
-candidate, output. Where the input gate is 1 - forget, it has no weights, and borrows those of the forget gate.
-"""
+import functools
+from collections.abc import Sequence
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-
-import numpy as np
-
-from opsmith.formats import control
-from opsmith.formats.indexing import filled
-from opsmith.formats.tflite import hybrid, steps
+from opsmith.formats import lstm
+from opsmith.formats.lstm import FORGET, INPUT, OUTPUT, Layer
+from opsmith.formats.tflite import hybrid
 from opsmith.formats.tflite.nodes import Source
-from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
-from opsmith.ir.quantization import Quantization
-from opsmith.ops.activations import Clip, Sigmoid
 from opsmith.ops.cells import Activation
-from opsmith.ops.concat import Concat
-from opsmith.ops.gather import Gather
-from opsmith.ops.normalization import Standardize
-from opsmith.ops.quantized import real, reinterpreted
-from opsmith.ops.recurrent import Lstm
-from opsmith.ops.sizes import scalar_size
 
-INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
 ACTIVATIONS: dict[str, Activation] = {"NONE": "affine", "RELU": "relu", "TANH": "tanh"}  # those that `ops` have
 
 
-@dataclass(frozen=True)
-class Layer:
-    input_weights: Sequence[Value]
-    state_weights: Sequence[Value]
-    biases: Sequence[Value]
-    peepholes: dict[int, Value]
-    norms: Sequence[Value]
-    projection: Value | None
-    projection_bias: Value | None
-    is_coupled: bool
-    cell_clip: float
-    projection_clip: float
+def layer_of(node: Source, first: int, first_norm: int | None = None) -> Layer:
+    """From the 17 inputs that begin at `first`."""
+    is_coupled, units = node.optional(first) is None, node.ranked(first + OUTPUT, 2).shape[0]
 
-    @classmethod
-    def of(cls, node: Source, first: int, first_norm: int | None = None) -> "Layer":
-        """From the 17 inputs that begin at `first`."""
-        is_coupled, units = node.optional(first) is None, node.ranked(first + OUTPUT, 2).shape[0]
+    def each(start: int, rank: int) -> list[Value]:
+        return [checked(start + max(gate, is_coupled), rank) for gate in range(4)]
 
-        def each(start: int, rank: int) -> list[Value]:
-            return [checked(start + max(gate, is_coupled), rank) for gate in range(4)]
+    def checked(position: int, rank: int) -> Value:
+        if (x := node.ranked(position, rank)).shape[0] != units or not isinstance(units, int):
+            raise Error(f"input {position} must have a row for each of {units} units, but is {x.type}")
+        return x
 
-        def checked(position: int, rank: int) -> Value:
-            if (x := node.ranked(position, rank)).shape[0] != units or not isinstance(units, int):
-                raise Error(f"input {position} must have a row for each of {units} units, but is {x.type}")
-            return x
-
-        places = {INPUT: first + 8 + is_coupled, FORGET: first + 9, OUTPUT: first + 10}
-        return cls(
-            each(first, 2),
-            each(first + 4, 2),
-            each(first + 11, 1),
-            {} if node.optional(places[OUTPUT]) is None else {gate: checked(at, 1) for gate, at in places.items()},
-            [] if first_norm is None or node.optional(first_norm + FORGET) is None else each(first_norm, 1),
-            None if node.optional(first + 15) is None else node.ranked(first + 15, 2),
-            node.optional(first + 16),
-            is_coupled,
-            node.finite("cell_clip"),
-            node.finite("projection_clip"),
-        )
-
-
-def joined(weights: Sequence[Value]) -> Value:
-    """Side by side, as the right operand of a product. LiteRT takes their zero points to be 0."""
-    matrix: Value = Concat(axis=0)(*map(steps.stored, weights)).T
-    if weights[0].type.quantization is None:
-        return matrix
-    scales = [np.broadcast_to(steps.quantization(it).scales, it.type.sized({})[:1]) for it in weights]
-    return reinterpreted(matrix, Quantization(np.concatenate(scales), 0, axis=1))
-
-
-def gates(x: Value) -> list[Value]:
-    units = x.shape[-1] // 4
-    return [x[..., gate * units : (gate + 1) * units] for gate in range(4)]
-
-
-def scanned(step: Callable[..., Sequence[Value]], x: Value, *states: Value) -> Sequence[Value]:
-    """The first state after every `step(x[time], *states)`, and then the last states."""
-    if x.shape[0] == 1:
-        news = step(x[0], *states)
-        return news[0][None], *news
-
-    def iterate(time: Dim, carried: Sequence[Value]) -> tuple[Dim, Sequence[Value]]:
-        news = step(Gather()(x, scalar_size(time)), *carried)
-        return 1, [*news, news[0]]
-
-    *lasts, stack = control.repeat(x.shape[0], 1, states, iterate)
-    return stack, *lasts
+    places = {INPUT: first + 8 + is_coupled, FORGET: first + 9, OUTPUT: first + 10}
+    return Layer(
+        each(first, 2),
+        each(first + 4, 2),
+        each(first + 11, 1),
+        {} if node.optional(places[OUTPUT]) is None else {gate: checked(at, 1) for gate, at in places.items()},
+        [] if first_norm is None or node.optional(first_norm + FORGET) is None else each(first_norm, 1),
+        None if node.optional(first + 15) is None else node.ranked(first + 15, 2),
+        node.optional(first + 16),
+        is_coupled,
+        node.finite("cell_clip"),
+        node.finite("projection_clip"),
+    )
 
 
 def in_floats(node: Source, layer: Layer, x: Value, hidden: Value, cell: Value) -> Sequence[Value]:
-    """As `scanned`, over (time, batch, features). The weights may be quantized."""
-    asymmetric, name = node.attribute("asymmetric_inputs"), node.attribute("activation")
-    is_plain = layer.projection is None and not layer.norms and not layer.state_weights[0].type.quantization
-    if is_plain and name in ACTIVATIONS:
-        return _by_operator(layer, ACTIVATIONS[name], x, hidden, cell)
-    state_weights = joined(layer.state_weights)
-
-    def step(now: Value, hidden: Value, cell: Value) -> Sequence[Value]:
-        totals = gates(now + hybrid.product(hidden, state_weights, asymmetric=asymmetric))
-
-        def total(gate: int, seen: Value) -> Value:
-            y = totals[gate] + real(layer.peepholes[gate]) * seen if gate in layer.peepholes else totals[gate]
-            return Standardize(epsilon=1e-8)(y) * layer.norms[gate] + layer.biases[gate] if layer.norms else y
-
-        kept = Sigmoid()(total(FORGET, cell))
-        admitted = 1 - kept if layer.is_coupled else Sigmoid()(total(INPUT, cell))
-        cell = _clipped(kept * cell + admitted * node.activated(total(CANDIDATE, cell)), layer.cell_clip)
-        hidden = Sigmoid()(total(OUTPUT, cell)) * node.activated(cell)
-        if layer.projection is not None:
-            hidden = hybrid.product(hidden, layer.projection.T, asymmetric=asymmetric)
-            hidden = hidden if layer.projection_bias is None else hidden + layer.projection_bias
-            hidden = _clipped(hidden, layer.projection_clip)
-        return hidden, cell
-
-    projected = hybrid.product(x, joined(layer.input_weights), asymmetric=asymmetric)
-    return scanned(step, projected if layer.norms else projected + Concat(axis=0)(*layer.biases), hidden, cell)
-
-
-def _by_operator(layer: Layer, activation: Activation, x: Value, hidden: Value, cell: Value) -> Sequence[Value]:
-    def reordered(parts: Sequence[Value] | dict[int, Value], count: int = 4) -> Value:
-        first = -parts[FORGET] if layer.is_coupled else parts[INPUT]  # sigmoid(-x) is 1 - sigmoid(x)
-        return Concat(axis=0)(first, *(parts[gate] for gate in (OUTPUT, FORGET, CANDIDATE)[: count - 1]))
-
-    op = Lstm(
-        activations=("sigmoid", activation, activation), cell_clip=layer.cell_clip if layer.cell_clip > 0 else None
+    product = functools.partial(hybrid.product, asymmetric=node.attribute("asymmetric_inputs"))
+    return lstm.in_floats(
+        layer, node.activated, ACTIVATIONS.get(node.attribute("activation")), product, x, hidden, cell
     )
-    projected = x @ reordered(layer.input_weights).T + reordered(layer.biases)
-    inputs = [projected[:, :, None], reordered(layer.state_weights).T[None], hidden[:, None], cell[:, None]]
-    if layer.peepholes:
-        inputs += [filled(x.shape[1:2], 1, np.dtype(np.int64)) * x.shape[0], reordered(layer.peepholes, 3)[None]]
-    y, hidden, cell = op(*inputs)
-    return y[:, :, 0], hidden[:, 0], cell[:, 0]
-
-
-def _clipped(x: Value, bound: float) -> Value:
-    return Clip(low=-bound, high=bound)(x) if bound > 0 else x

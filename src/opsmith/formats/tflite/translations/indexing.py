@@ -4,7 +4,7 @@ import numpy as np
 
 from opsmith.formats import shapes
 from opsmith.formats.building import cast, reshaped, scalar
-from opsmith.formats.indexing import distinct, filled, positions, true_positions
+from opsmith.formats.indexing import distinct, filled, forwards, positions, true_positions
 from opsmith.formats.tflite import steps
 from opsmith.formats.tflite.nodes import Source, computes, moves
 from opsmith.ir import dims
@@ -20,17 +20,9 @@ from opsmith.ops.sorting import TopK
 from opsmith.ops.views import Expand
 
 
-def _forwards(indices: Value) -> Value:
-    """A negative index does not count from the end, so it is put out of every range."""
-    if indices.dtype.kind != "i":
-        raise Error(f"indices must be signed integers, not {indices.type}")
-    indices = cast(indices, INT32) if indices.dtype.itemsize < 4 else indices
-    return Where()(indices < 0, np.iinfo(indices.dtype).max, indices)
-
-
 @moves("GATHER")
 def gather(node: Source) -> Value:
-    x, indices, batch = node.input(0), _forwards(node.input(1)), node.attribute("batch_dims")
+    x, indices, batch = node.input(0), forwards(node.input(1)), node.attribute("batch_dims")
     axis, batch = x.type.axis(node.attribute("axis")), batch + indices.rank if batch < 0 else batch
     if batch == 0:
         return Gather(axis=axis)(x, indices)
@@ -44,12 +36,12 @@ def gather(node: Source) -> Value:
 
 @moves("GATHER_ND")
 def gather_nd(node: Source) -> Value:
-    return GatherND()(node.input(0), _forwards(node.input(1)))
+    return GatherND()(node.input(0), forwards(node.input(1)))
 
 
 @computes("EMBEDDING_LOOKUP")
 def embedding_lookup(node: Source) -> Value:
-    rows, table = _forwards(node.ranked(0, 1)), node.input(1)
+    rows, table = forwards(node.ranked(0, 1)), node.input(1)
     y, quantization = Gather()(steps.stored(table), rows), table.type.quantization
     if quantization is None or not is_float(node.dtype()):
         return y
@@ -62,12 +54,12 @@ def embedding_lookup(node: Source) -> Value:
 def scatter_nd(node: Source) -> Value:
     updates, shape = node.input(1), tuple(shapes.sizes(node.input(2), "a shape"))
     op = ScatterND(reduction="max" if updates.dtype == BOOL else "add")
-    return op(filled(shape, 0, updates.dtype), _forwards(node.input(0)), updates)
+    return op(filled(shape, 0, updates.dtype), forwards(node.input(0)), updates)
 
 
 @moves("SPARSE_TO_DENSE")
 def sparse_to_dense(node: Source) -> Value:
-    indices, shape = _forwards(node.ranked(0, 0, 1, 2)), tuple(shapes.sizes(node.input(1), "a shape"))
+    indices, shape = forwards(node.ranked(0, 0, 1, 2)), tuple(shapes.sizes(node.input(1), "a shape"))
     indices = indices if indices.rank == 2 else reshaped(indices, (indices.type.size, 1))
     background = Expand(shape=shape)(scalar(node.input(3), "the default value"))
     return ScatterND()(background, indices, Expand(shape=indices.shape[:1])(node.input(2)))

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opsmith.formats.building import cast, reshaped
+from opsmith.formats.lstm import Layer, scanned
 from opsmith.formats.tflite import hybrid, steps
 from opsmith.formats.tflite.integer_lstm import in_integers
-from opsmith.formats.tflite.lstm import ACTIVATIONS, Layer, in_floats, scanned
+from opsmith.formats.tflite.lstm import ACTIVATIONS, in_floats, layer_of
 from opsmith.formats.tflite.nodes import Source, computes
 from opsmith.ir import conditions
 from opsmith.ir.dims import Dim
@@ -26,12 +27,12 @@ Direction = Callable[[Value], Value]  # from (time, batch, features) to (time, b
 def lstm(node: Source) -> Value:
     if node.attribute("is_basic", False):
         raise UnsupportedError("the basic kernel")
-    return _one_way(node, _lstm(node, Layer.of(node, 1, first_norm=20), 18))
+    return _one_way(node, _lstm(node, layer_of(node, 1, first_norm=20), 18))
 
 
 @computes("BIDIRECTIONAL_SEQUENCE_LSTM")
 def bidirectional_lstm(node: Source) -> Results:
-    return _both_ways(node, _lstm(node, Layer.of(node, 1), 35), _lstm(node, Layer.of(node, 18), 37), auxiliary=39)
+    return _both_ways(node, _lstm(node, layer_of(node, 1), 35), _lstm(node, layer_of(node, 18), 37), auxiliary=39)
 
 
 @computes("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
