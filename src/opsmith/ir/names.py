@@ -3,6 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 
+# Ends the name of a tensor that is its source's but for a factor on each channel, as equalisation leaves it.
+RESCALED = ":rescaled"
+
 
 class Names:
     def __init__(self, taken: Iterable[str] = ()) -> None:
