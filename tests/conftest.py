@@ -1,4 +1,7 @@
+import hashlib
+import math
 import os
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -12,12 +15,28 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "seeds(count): a property test; its `rng` is seeded with 0, 1, ... count - 1")
+    config.addinivalue_line("markers", "sampled(share): without --whole, only a seeded share of its cases is run")
 
 
 def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("seeds"):
         factor = WHOLE_SUITE_FACTOR if metafunc.config.getoption("--whole") else 1
         metafunc.parametrize("seed", range(marker.args[0] * factor))
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--whole") or config.getoption("keyword"):
+        return
+    cases, left_out = defaultdict(list), set()
+    for item in items:
+        if marker := item.get_closest_marker("sampled"):
+            cases[item.path, item.originalname, marker.args[0]].append(item)
+    for (*_, share), group in cases.items():
+        # By a hash, so that a new case seldom changes which of the others run.
+        group.sort(key=lambda item: hashlib.sha256(item.name.encode()).digest())
+        left_out.update(group[math.ceil(share * len(group)) :])
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_sessionfinish(session):

@@ -31,6 +31,7 @@ def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4 * np.abs(expected).max())
 
 
+@pytest.mark.sampled(0.3)
 @every_network
 @both_exporters
 def test_matches_pytorch(name, dynamo):
@@ -41,6 +42,7 @@ def test_matches_pytorch(name, dynamo):
         assert_close(model(photos[index, None]), expected[index, None])
 
 
+@pytest.mark.sampled(0.3)
 @every_network
 @both_exporters
 def test_free_batch_matches_pytorch_at_every_size(name, dynamo):

@@ -6,6 +6,7 @@ from opsmith.ir import registry
 from opsmith.tools.checker.checking import check
 
 
+@pytest.mark.sampled(0.2)
 @pytest.mark.parametrize("name", sorted(registry.built_in))
 def test_a_built_in_operator(name, request):
     whole = request.config.getoption("--whole")

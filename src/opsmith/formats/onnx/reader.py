@@ -2,6 +2,7 @@
 
 import contextlib
 
+from opsmith.formats import limits
 from opsmith.formats.cuts import Cuts
 from opsmith.formats.inputs import InputShapes
 from opsmith.formats.onnx.file import ModelFile
@@ -26,7 +27,8 @@ class Reader:
             raise Error("the model has no outputs")
         self._nodes = needed(self._outputs, body.producers, {*body.inputs, *body.initializers, *cuts.inputs})
         self._refusals = Refusals(file.path)
-        self._scope = Scope(Reading(file, self._refusals), body, file.opsets)
+        limits.check_nodes(len(self._nodes))
+        self._scope = Scope(Reading(file, self._refusals, node_count=len(self._nodes)), body, file.opsets)
 
     def graph(self) -> Graph:
         inputs, outputs = self._read_inputs(), {}

@@ -36,7 +36,7 @@ class Reading:
 
     file: ModelFile
     refusals: Refusals
-    inner_nodes: int = 0
+    node_count: int = 0
 
 
 @dataclass
@@ -91,8 +91,8 @@ class Scope:
         limits.check_nesting(self.depth)
         self.values |= dict.fromkeys(self.body.inputs) | dict(zip(self.body.parameters, inputs, strict=False))
         nodes, refused = needed(outputs, self.body.producers, self), len(self.reading.refusals)
-        self.reading.inner_nodes += len(nodes)
-        limits.check_nodes(self.reading.inner_nodes)  # a few functions, each calling the next twice, can be any number
+        self.reading.node_count += len(nodes)
+        limits.check_nodes(self.reading.node_count)  # a few functions, each calling the next twice, can be any number
         self.read(nodes, outputs)
         if len(self.reading.refusals) > refused:
             raise _NotedError

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from opsmith.formats import limits
 from opsmith.formats.cuts import Cuts, listed
 from opsmith.formats.inputs import InputShapes
 from opsmith.formats.tflite.file import ModelFile, Node, Signature
@@ -36,6 +37,8 @@ class Reader:
         self._nodes = self._needed(assigning=False)
         if self._reading.does(self._nodes, "READ_VARIABLE"):
             self._nodes = self._needed(assigning=True)
+        self._reading.node_count = len(self._nodes)
+        limits.check_nodes(len(self._nodes))
 
     def graph(self) -> Graph:
         inputs, outputs, refusals = self._read_inputs(), {}, self._reading.refusals

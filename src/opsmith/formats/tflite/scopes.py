@@ -38,7 +38,7 @@ class Reading:
     refusals: Refusals
     variable_names: dict[Tensor, str] = field(default_factory=dict)
     constants: dict[Tensor, Value] = field(default_factory=dict)
-    inner_nodes: int = 0
+    node_count: int = 0
 
     def does(self, nodes: Iterable[Node], kind: str) -> bool:
         """Whether these nodes, or those of their subgraphs, include one of this kind."""
@@ -171,8 +171,8 @@ class Subgraph:
         if len(inputs) != len(body.inputs):
             raise Error(f"its subgraph has {len(body.inputs)} inputs, but gets {len(inputs)}")
         limits.check_nesting(self.outer.depth + 1)
-        reading.inner_nodes += len(body.nodes) + 1
-        limits.check_nodes(reading.inner_nodes)  # a few subgraphs that run each other twice can ask for any number
+        reading.node_count += len(body.nodes) + 1
+        limits.check_nodes(reading.node_count)  # a few subgraphs that run each other twice can ask for any number
         scope, refused = Scope(reading, body, variables, depth=self.outer.depth + 1), len(reading.refusals)
         for name, x in zip(body.inputs, inputs, strict=True):
             scope.values[name] = declared(x, body.tensors[name])
