@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 # Ends the name of a tensor that is its source's but for a factor on each channel, as equalisation leaves it.
-RESCALED = ":rescaled"
+RESCALED = "/equalized"
 
 
 class Names:

@@ -24,7 +24,7 @@ def rank(
     ranked = {
         name: [_best(scores, count, labels) for scores in rows]
         for name, array in outputs.items()
-        if (rows := _score_rows(widen(array))) is not None and (labels is None or len(labels) == rows.shape[1])
+        if (rows := score_rows(widen(array))) is not None and (labels is None or len(labels) == rows.shape[1])
     }
     if not ranked:
         wanted = "a list of class scores" if labels is None else f"one score for each of the {len(labels)} labels"
@@ -33,7 +33,7 @@ def rank(
     return ranked
 
 
-def _score_rows(array: Array) -> Array | None:
+def score_rows(array: Array) -> Array | None:
     """`[samples, classes]`, from such shapes as `[classes]` and `[samples, classes, 1, 1]`."""
     batch = np.atleast_2d(array)
     sizes = [size for size in batch.shape[1:] if size != 1]

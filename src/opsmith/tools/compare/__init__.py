@@ -1,0 +1,1 @@
+"""Where two models, or one model on two backends, differ."""
