@@ -1,0 +1,122 @@
+"""What a translation is given. A layer's attributes are the fields that its parameters set."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+from opsmith.formats.caffe.file import Layer, NetFile, array
+from opsmith.formats.caffe.schema import PARAMETER_OF, PARAMETERS, unknown_fields
+from opsmith.formats.messages import Message, member
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim
+from opsmith.ir.errors import Error
+from opsmith.ir.graph import Results, Value, constant
+from opsmith.ir.registry import Translation, translates
+from opsmith.ir.source import SourceNode
+from opsmith.ir.types import Array
+
+
+@dataclass(kw_only=True)
+class Source(SourceNode):
+    layer: Layer
+    file: NetFile
+
+    def ranked(self, position: int, least: int, most: int = 64) -> Value:
+        x = self.input(position)
+        if not least <= x.rank <= most:
+            raise Error(f"input {position} must have {least} axes{'' if least == most else ' or more'}, not {x.type}")
+        return x
+
+    def axis(self, x: Value, default: int, old_name: str = "") -> int:
+        """Counted from the front."""
+        return x.type.axis(self.attribute(old_name if old_name in self.attributes else "axis", default))
+
+    def number(self, name: str, default: float) -> float:
+        if not math.isfinite(number := self.attribute(name, default)):
+            raise Error(f"{name} must be a finite number, not {number}")
+        return float(number)
+
+    def count(self, name: str, *default: int) -> int:
+        if (count := self.attribute(name, *default)) < 1:
+            raise Error(f"{name} must be at least 1, not {count}")
+        return int(count)
+
+    def weight(self, position: int, *shape: Dim) -> Array:
+        """In this shape, of which one size may be free or -1. Old files give every weight four axes."""
+        if not self.layer.blobs:
+            raise Error(self.file.lacks_weights())
+        mismatch = f"; does {self.file.weights} belong to this model?" if self.file.weights else ""
+        if position >= len(self.layer.blobs):
+            raise Error(f"it needs {position + 1} blobs of weights, but has {len(self.layer.blobs)}{mismatch}")
+        weight = array(self.layer.blobs[position])
+        known = [size for size in shape if isinstance(size, int) and size != -1]
+        rest = weight.size // max(math.prod(known), 1)
+        sizes = [size if size in known else rest for size in shape]
+        if [size for size in sizes if size != 1] != [size for size in weight.shape if size != 1]:
+            needed = dims.show(shape).replace("-1", "?")
+            raise Error(f"its weights {position} have shape {list(weight.shape)}, but it needs {needed}{mismatch}")
+        return weight.reshape(cast(list[int], sizes))
+
+    def check_weight_count(self, count: int) -> None:
+        """One too many would be left out of the arithmetic."""
+        if len(self.layer.blobs) > count:
+            raise Error(f"it takes {count} blobs of weights, but has {len(self.layer.blobs)}")
+
+    def bias(self, position: int, *shape: Dim, default: bool = True) -> list[Array]:
+        """The last of its weights, if it has a bias."""
+        has_bias = self.attribute("bias_term", default)
+        self.check_weight_count(position + has_bias)
+        return [self.weight(position, *shape)] if has_bias else []
+
+    def with_weights_as_inputs(self) -> "Source":
+        """As a user's operator sees it."""
+        self.inputs = [*self.inputs, *(constant(array(blob)) for blob in self.layer.blobs)]
+        return self
+
+
+F = TypeVar("F", bound=Callable[[Source], Results])
+
+MOST_INPUTS: dict[Any, float] = {}
+
+
+def means(*kinds: str, inputs: float = 1) -> Callable[[F], F]:
+    """Register the translation of layers that take up to so many bottoms."""
+
+    def register(translation: F) -> F:
+        MOST_INPUTS[translation] = inputs
+        translates("caffe", *kinds)(cast(Translation, translation))
+        return translation
+
+    return register
+
+
+def attributes(layer: Layer, *, is_text: bool) -> dict[str, Any]:
+    """What is not understood is among them, with no value, so that the layer is refused."""
+    own = PARAMETER_OF.get(layer.kind)
+    given = {field.name: value for field, value in layer.message.ListFields() if field.name in PARAMETERS}
+    found = dict.fromkeys(map(_spelt, unknown_fields(layer.message)))
+    if own is None:
+        return found | {name: value for it in given.values() for name, value in _fields(it)}
+    if own in given:
+        return found | dict(_fields(given[own]))
+    # In a binary file, another layer's parameters may be this one's, under a number that some fork gave them.
+    return found if is_text else found | dict.fromkeys(_spelt(str(PARAMETERS[name][0])) for name in given)
+
+
+def _fields(message: Message) -> Iterator[tuple[str, Any]]:
+    yield from dict.fromkeys(map(_spelt, unknown_fields(message))).items()
+    for field, value in message.ListFields():
+        if field.name.endswith("_"):
+            continue
+        if field.message_type and field.name != "shape":
+            yield from _fields(value)
+        elif field.enum_type:
+            yield field.name, member(message, field.name)
+        else:
+            value = getattr(value, "dim", value)
+            yield field.name, value if isinstance(value, int | float | str) else tuple(value)
+
+
+def _spelt(name: str) -> str:
+    return f"field {name}, which only the .prototxt can explain" if name.isdigit() else name
