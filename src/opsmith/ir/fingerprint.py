@@ -31,7 +31,7 @@ def fingerprint(graph: Graph) -> str:
 
 def _contents(array: Array) -> tuple[tuple[int, ...], list[int], str]:
     # Hashed in memory order, so that a transposed or broadcast weight is not copied.
-    array = unbroadcast(array)
+    shape, array = unbroadcast(array).shape, unbroadcast(array).squeeze()
     order = memory_order(array.strides)
     data = np.ascontiguousarray(array.transpose(order)).reshape(-1).view(np.uint8)
-    return array.shape, order, xxhash.xxh3_128_hexdigest(data.data)
+    return shape, order, xxhash.xxh3_128_hexdigest(data.data)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -76,10 +76,11 @@ def scoped(path: str) -> Iterator[None]:
 class Value(ArrayLike):
     """A tensor in a graph: an input, a constant (it has `data`) or the output of `node`.
 
-    While a `GraphBuilder` is at work on it, that is its `builder`.
+    While a `GraphBuilder` is at work on it, that is its `builder`. Weights that are mapped from a file have a `check`,
+    which raises if they are damaged, and which passes before anyone gets `data`.
     """
 
-    __slots__ = ("builder", "data", "name", "node", "type")
+    __slots__ = ("_check", "_data", "builder", "name", "node", "type")
 
     def __init__(
         self,
@@ -88,11 +89,29 @@ class Value(ArrayLike):
         node: Node | None = None,
         data: Array | None = None,
         builder: object = None,
+        check: Callable[[], None] | None = None,
     ) -> None:
-        self.type, self.name, self.node, self.data, self.builder = type, name, node, data, builder
+        self.type, self.name, self.node, self.builder = type, name, node, builder
+        self._data, self._check = data, check
+
+    @property
+    def data(self) -> Array | None:
+        if (check := self._check) is not None:
+            check()
+            self._check = None
+        return self._data
+
+    @property
+    def is_constant(self) -> bool:
+        """Unlike `data`, this reads no weights."""
+        return self._data is not None
+
+    def __getstate__(self) -> object:
+        _ = self.data  # a copy does not lie in the file
+        return super().__getstate__()
 
     def __repr__(self) -> str:
-        return f"<{'constant' if self.data is not None else 'value'} {self.name!r}: {self.type}>"
+        return f"<{'constant' if self.is_constant else 'value'} {self.name!r}: {self.type}>"
 
 
 Results: TypeAlias = Value | Sequence[Value]
@@ -216,12 +235,14 @@ class Graph:
         sizes: Mapping[str, Value] | None = None,
         state: Mapping[str, State] | None = None,
         rules: Iterable[Rule] = (),
+        metadata: Mapping[str, str] | None = None,
     ) -> None:
         self.inputs = dict(inputs)
         self.outputs = dict(outputs)
         self.name = name
         self.sizes = dict(sizes or {})  # for each run-time size, the value in whose shape it is measured
         self.state = dict(state or {})
+        self.metadata = dict(metadata or {})  # text about the model, such as its author or its labels
         self._rules = list(rules)  # those that its reader has listed, in the file's order
         for key, (before, after, initial) in self.state.items():
             if not before.type == after.type or (before.dtype, before.shape) != (initial.dtype, initial.shape):
@@ -239,7 +260,7 @@ class Graph:
         names = Names([*self.inputs, *self.outputs])
         inputs = self.inputs | {names.unique(name): it.before for name, it in self.state.items()}
         outputs = self.outputs | {names.unique(f"{name}'"): it.after for name, it in self.state.items()}
-        return Graph(inputs, outputs, self.name, self.sizes, rules=self._rules)
+        return Graph(inputs, outputs, self.name, self.sizes, rules=self._rules, metadata=self.metadata)
 
     def rebuilt(self, replacements: Mapping[Value, Value]) -> Graph:
         """The graph that a pass has made of this one. It keeps the rules of nodes that are gone."""
@@ -247,7 +268,7 @@ class Graph:
             {name: replacements.get(value, value) for name, value in values.items()}
             for values in (self.inputs, self.outputs, self.sizes)
         )
-        graph = Graph(inputs, outputs, self.name, sizes)
+        graph = Graph(inputs, outputs, self.name, sizes, metadata=self.metadata)
         graph.rules = self.rules
         return graph
 
@@ -284,7 +305,7 @@ class Graph:
                 yield from graph.nested()
 
     def constants(self) -> list[Value]:
-        return [value for value in self.readers if value.data is not None]
+        return [value for value in self.readers if value.is_constant]
 
     def __str__(self) -> str:
         return graph_text(self.stateless())
@@ -307,7 +328,7 @@ def ancestors(outputs: Iterable[Value], given: Container[Value], sizes: Mapping[
         item = stack.pop()
         if isinstance(item, Node):
             order[item] = None
-        elif item in given or item.data is not None:
+        elif item in given or item.is_constant:
             continue
         elif (node := item.node) is None:
             raise Error(f"the graph needs {item.name!r} ({item.type}), which is not one of its inputs")

@@ -55,6 +55,9 @@ class Operator:
     # `infer` knows of quantization. Any other operator is given the real values of a quantized tensor.
     takes_quantized: ClassVar[bool] = False
 
+    # Saved files state it. Raise it when attributes are renamed or change their meaning, and write `upgraded`.
+    version: ClassVar[int] = 1
+
     function_name: ClassVar[str]
     infer: ClassVar[Callable[..., Any]]
     reference: ClassVar[Callable[..., Any]]
@@ -123,6 +126,11 @@ class Operator:
     def input_parameters(cls) -> tuple[inspect.Parameter, ...]:
         """The inputs are those of `reference`."""
         return _parameters(cls.reference)
+
+    @classmethod
+    def upgraded(cls, attributes: dict[str, Any], version: int) -> dict[str, Any]:
+        """Today's attributes for those that a file holds of an earlier `version`."""
+        raise Error(f"{cls.__name__} is now at version {cls.version}, and has no `upgraded` to read version {version}")
 
     def permuted(self, order: tuple[int, ...]) -> "Operator | None":
         """The operator `q` for which `self(x.transpose(order))` is `q(x).transpose(order)`, if there is one."""

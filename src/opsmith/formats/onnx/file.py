@@ -24,6 +24,10 @@ class ModelFile:
         if self.opsets.get("", 0) > NEWEST_OPSET:
             warnings.warn(f"{path}: opset {self.opsets['']} is read as {NEWEST_OPSET}, the newest known", stacklevel=4)
         self.body = Body.of_graph(model.graph)
+        described = {"description": model.doc_string} if model.doc_string else {}
+        pairs = [*described.items(), *((it.key, it.value) for it in model.metadata_props)]
+        # Protobuf gives bytes for a string that is not UTF-8.
+        self.metadata = {key: text for key, text in pairs if isinstance(key, str) and isinstance(text, str)}
         self._functions = {(it.domain, it.name, it.overload): it for it in model.functions}
 
     def function(self, call: onnx.NodeProto) -> onnx.FunctionProto | None:

@@ -42,7 +42,7 @@ class Reader:
             except UnsupportedError as error:
                 self._refusals.add(Origin(name, "an output"), str(error))
         self._refusals.raise_any()
-        return Graph(inputs, outputs, sizes=measures.sizes, rules=measures.rules)
+        return Graph(inputs, outputs, sizes=measures.sizes, rules=measures.rules, metadata=self._file.metadata)
 
     def _read_inputs(self) -> dict[str, Value]:
         body, given, inputs = self._file.body, self._cuts.inputs, {}

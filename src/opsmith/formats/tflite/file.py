@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 _VERSION = 3
 _ABSENT = -1
+_MOST_METADATA_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,10 @@ class ModelFile:
             with located(f"subgraph {number}" if number else ""):
                 self.bodies.append(self._body(subgraph, number))
         self.signatures = {signature.key: self._signature(signature) for signature in model.signatures}
+        self.metadata = {"description": model.description} if model.description else {}
+        for entry in model.metadata:
+            if entry.buffer < len(self._buffers) and (text := _text(self._buffers[entry.buffer])) is not None:
+                self.metadata[entry.name] = text
 
     def reached(self, nodes: Iterable[Node]) -> list[Body]:
         """The subgraphs that these nodes can run, at any depth."""
@@ -161,6 +166,15 @@ def _at(items: Sequence[T], index: int, what: str) -> T:
     if not 0 <= index < len(items):
         raise Error(f"{what} {index}, an index outside the {len(items)} that the file has")
     return items[index]
+
+
+def _text(content: Array) -> str | None:
+    """None for binary metadata, which speaks of the tensors of that one file."""
+    try:
+        text = content.tobytes().rstrip(b"\0").decode() if len(content) <= _MOST_METADATA_BYTES else "\0"
+    except UnicodeDecodeError:
+        return None
+    return None if "\0" in text else text
 
 
 def _distinct_names(subgraph: Record) -> list[str]:

@@ -54,7 +54,8 @@ class Reader:
                 refusals.add(Origin(name, "an output"), str(error))
         refusals.raise_any()
         state = {name: State(before[name], self._scope.variables[name], array) for name, array in initial.items()}
-        return Graph(inputs, outputs, sizes=measures.sizes, state=state, rules=measures.rules)
+        metadata = self._reading.file.metadata
+        return Graph(inputs, outputs, sizes=measures.sizes, state=state, rules=measures.rules, metadata=metadata)
 
     def _tensor_names(self, inputs: Mapping[str, object]) -> dict[str, str]:
         return {name: self._entry.inputs.get(name, name) for name in inputs}

@@ -1,7 +1,9 @@
 """The parts of the file format that are read, in the notation of `tables.py`."""
 
 TABLES = {
-    "Model": "version:u32 operator_codes:[Code] subgraphs:[Subgraph] - buffers:[Buffer] - - signatures:[Signature]",
+    "Model": "version:u32 operator_codes:[Code] subgraphs:[Subgraph] description:str buffers:[Buffer] - "
+    "metadata:[Metadata] signatures:[Signature]",
+    "Metadata": "name:str buffer:u32",
     "Code": "old_number:i8 custom_name:str version:i32=1 number:i32",
     "Subgraph": "tensors:[Tensor] inputs:[i32] outputs:[i32] operators:[Operator] name:str",
     "Buffer": "data:[u8] offset:u64 size:u64",
