@@ -6,6 +6,7 @@ Where the input gate is 1 - forget, it has no weights, and borrows those of the 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -85,24 +86,41 @@ def in_floats(
     state_weights = joined(layer.state_weights)
 
     def step(now: Value, hidden: Value, cell: Value) -> Sequence[Value]:
-        totals = gates(now + product(hidden, state_weights))
+        return stepped(layer, activated, product, now + product(hidden, state_weights), cell)[:2]
 
-        def total(gate: int, seen: Value) -> Value:
-            y = totals[gate] + real(layer.peepholes[gate]) * seen if gate in layer.peepholes else totals[gate]
-            return Standardize(epsilon=1e-8)(y) * layer.norms[gate] + layer.biases[gate] if layer.norms else y
+    return scanned(step, weighted_input(layer, product, x), hidden, cell)
 
-        kept = Sigmoid()(total(FORGET, cell))
-        admitted = 1 - kept if layer.is_coupled else Sigmoid()(total(INPUT, cell))
-        cell = _clipped(kept * cell + admitted * activated(total(CANDIDATE, cell)), layer.cell_clip)
-        hidden = Sigmoid()(total(OUTPUT, cell)) * activated(cell)
-        if layer.projection is not None:
-            hidden = product(hidden, layer.projection.T)
-            hidden = hidden if layer.projection_bias is None else hidden + layer.projection_bias
-            hidden = _clipped(hidden, layer.projection_clip)
-        return hidden, cell
 
-    projected = product(x, joined(layer.input_weights))
-    return scanned(step, projected if layer.norms else projected + Concat(axis=0)(*layer.biases), hidden, cell)
+def weighted_input(layer: Layer, product: Product, x: Value) -> Value:
+    y = product(x, joined(layer.input_weights))
+    return y if layer.norms else y + Concat(axis=0)(*layer.biases)
+
+
+class Step(NamedTuple):
+    hidden: Value
+    cell: Value
+    admitted: Value  # the input gate
+    kept: Value  # the forget gate
+    unprojected: Value
+
+
+def stepped(layer: Layer, activated: Function, product: Product, sums: Value, cell: Value) -> Step:
+    """One step, from the weighted input and state of all gates."""
+    totals = gates(sums)
+
+    def total(gate: int, seen: Value) -> Value:
+        y = totals[gate] + real(layer.peepholes[gate]) * seen if gate in layer.peepholes else totals[gate]
+        return Standardize(epsilon=1e-8)(y) * layer.norms[gate] + layer.biases[gate] if layer.norms else y
+
+    kept = Sigmoid()(total(FORGET, cell))
+    admitted = 1 - kept if layer.is_coupled else Sigmoid()(total(INPUT, cell))
+    cell = _clipped(kept * cell + admitted * activated(total(CANDIDATE, cell)), layer.cell_clip)
+    hidden = unprojected = Sigmoid()(total(OUTPUT, cell)) * activated(cell)
+    if layer.projection is not None:
+        hidden = product(hidden, layer.projection.T)
+        hidden = hidden if layer.projection_bias is None else hidden + layer.projection_bias
+        hidden = _clipped(hidden, layer.projection_clip)
+    return Step(hidden, cell, admitted, kept, unprojected)
 
 
 def _by_operator(layer: Layer, activation: Activation, x: Value, hidden: Value, cell: Value) -> Sequence[Value]:

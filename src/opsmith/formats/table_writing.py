@@ -12,7 +12,7 @@ import numpy as np
 from flatbuffers.builder import Builder, BuilderSizeError
 from flatbuffers.number_types import UOffsetTFlags
 
-from opsmith.formats.tables import _NUMBERS, Record, _fields
+from opsmith.formats.tables import NUMBER_KINDS, Record, described
 from opsmith.ir.errors import Error
 
 Fields: TypeAlias = Mapping[str, Any] | Record
@@ -52,16 +52,19 @@ class _Packer:
 
     def table(self, description: str, fields: Fields) -> int:
         given = fields if isinstance(fields, Mapping) else vars(fields)
-        known = _fields(description)
+        known = described(description)
         if unknown := given.keys() - {name for _, name, _, _ in known}:
             raise KeyError(f"{sorted(unknown)} are not among the fields {description!r}")
-        slots = []
+        slots, structs = [], []
         for slot, name, kind, default in reversed(known):  # the file grows from its end
             if (value := given.get(name)) is None:
                 continue
             if kind in self._enums:
                 kind, value = "u8", self._enums[kind].index(value)
-            flags = _NUMBERS.get(kind)
+            if "*" in kind:
+                structs.append((slot // 2 - 2, NUMBER_KINDS[kind.partition("*")[0]], value))
+                continue
+            flags = NUMBER_KINDS.get(kind)
             slots.append((slot // 2 - 2, flags, flags.py_type(value) if flags else self._object(kind, value), default))
         self.builder.StartObject(len(description.split()))
         for number, flags, value, default in slots:
@@ -69,6 +72,10 @@ class _Packer:
                 self.builder.PrependUOffsetTRelativeSlot(number, value, 0)
             elif value != default or (value == 0 and np.signbit(value)):
                 self.builder.PrependSlot(flags, number, value, None)
+        for number, flags, members in structs:
+            for member in reversed(members):
+                self.builder.Prepend(flags, member)
+            self.builder.Slot(number)
         return int(self.builder.EndObject())
 
     def _object(self, kind: str, value: Any) -> int:
@@ -80,7 +87,7 @@ class _Packer:
             return int(self.builder.CreateString(value, errors="backslashreplace"))
         if (member := kind[1:-1]) in self._enums:
             return self._numbers("u8", [self._enums[member].index(name) for name in value])
-        if member in _NUMBERS:
+        if member in NUMBER_KINDS:
             return self._numbers(member, value)
         offsets = [self._object(member, item) for item in reversed(value)]
         self.builder.StartVector(UOffsetTFlags.bytewidth, len(offsets), UOffsetTFlags.bytewidth)
@@ -92,7 +99,7 @@ class _Packer:
         values, alignment = (value.values, value.alignment) if isinstance(value, Aligned) else (value, 1)
         if isinstance(values, bytes | bytearray | memoryview):
             values = np.frombuffer(values, np.uint8)
-        numbers = np.asarray(values, _NUMBERS[kind].name)
+        numbers = np.asarray(values, NUMBER_KINDS[kind].name)
         if self.builder.Offset() + numbers.nbytes >= Builder.MAX_BUFFER_SIZE:
             raise _too_large()
         self.builder.Prep(alignment, numbers.nbytes)

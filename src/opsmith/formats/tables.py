@@ -20,7 +20,7 @@ from opsmith.ir.types import Array
 
 Record: TypeAlias = SimpleNamespace
 
-_NUMBERS = {
+NUMBER_KINDS = {
     "bool": number_types.BoolFlags,
     "i8": number_types.Int8Flags,
     "u8": number_types.Uint8Flags,
@@ -49,7 +49,7 @@ class Tables:
         try:
             table = None if position is None else Table(self._file.Bytes, self._file.Indirect(position))
             self._spend(_OFFSET_BYTES)
-            for slot, name, kind, default in _fields(description):
+            for slot, name, kind, default in described(description):
                 field = f".{name}"
                 offset = table.Offset(slot) if table else 0
                 value = self._value(table, offset, kind, place + field) if offset else self._absent(kind, default)
@@ -65,10 +65,10 @@ class Tables:
 
     def _value(self, table: Table, offset: int, kind: str, place: str) -> Any:
         position = table.Pos + offset
-        if kind in _NUMBERS:
-            return table.Get(_NUMBERS[kind], position)
+        if kind in NUMBER_KINDS:
+            return table.Get(NUMBER_KINDS[kind], position)
         if kind in self._enums:
-            names, number = self._enums[kind], table.Get(_NUMBERS["u8"], position)
+            names, number = self._enums[kind], table.Get(NUMBER_KINDS["u8"], position)
             return names[number] if number < len(names) else f"number {number}"
         if kind == "union":
             return position
@@ -78,13 +78,13 @@ class Tables:
             return self._text(table, offset)
         if "*" in kind:
             member, _, length = kind.partition("*")
-            flags = _NUMBERS[member]
+            flags = NUMBER_KINDS[member]
             return tuple(table.Get(flags, position + n * flags.bytewidth) for n in range(int(length)))
-        if (member := kind[1:-1]) in _NUMBERS:
-            numbers = table.GetVectorAsNumpy(_NUMBERS[member], offset)
+        if (member := kind[1:-1]) in NUMBER_KINDS:
+            numbers = table.GetVectorAsNumpy(NUMBER_KINDS[member], offset)
             self._spend(0 if member == "u8" else len(numbers))
             return numbers
-        count, first = len(table.GetVectorAsNumpy(_NUMBERS["u32"], offset)), table.Vector(offset)
+        count, first = len(table.GetVectorAsNumpy(NUMBER_KINDS["u32"], offset)), table.Vector(offset)
         if member == "str":
             self._spend(_OFFSET_BYTES * count)
             return [self._text(table, first - table.Pos + _OFFSET_BYTES * n) for n in range(count)]
@@ -92,17 +92,17 @@ class Tables:
         return [self.follow(first + _OFFSET_BYTES * n, description, f"{place}[{n}]") for n in range(count)]
 
     def _text(self, table: Table, offset: int) -> str:
-        text = table.GetVectorAsNumpy(_NUMBERS["u8"], offset)
+        text = table.GetVectorAsNumpy(NUMBER_KINDS["u8"], offset)
         self._spend(len(text))
         return text.tobytes().decode(errors="backslashreplace")
 
     def _absent(self, kind: str, default: Any) -> Any:
-        if kind in _NUMBERS:
-            return _NUMBERS[kind].py_type(default)
+        if kind in NUMBER_KINDS:
+            return NUMBER_KINDS[kind].py_type(default)
         if kind in self._enums:
             return self._enums[kind][default]
         if kind.startswith("["):
-            return np.empty(0, _NUMBERS[kind[1:-1]].name) if kind[1:-1] in _NUMBERS else []
+            return np.empty(0, NUMBER_KINDS[kind[1:-1]].name) if kind[1:-1] in NUMBER_KINDS else []
         return "" if kind == "str" else None
 
     def _spend(self, amount: int) -> None:
@@ -118,7 +118,8 @@ class Tables:
 
 
 @functools.cache
-def _fields(description: str) -> list[tuple[int, str, str, float]]:
+def described(description: str) -> list[tuple[int, str, str, float]]:
+    """Each field's place in its table's vtable, its name, its kind and its default."""
     fields = []
     for number, word in enumerate(description.split()):
         if word != "-":
