@@ -51,8 +51,8 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         raise Error(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def decode_lines(content: bytes) -> list[str]:
-    """The lines of a text in UTF-8, or in the UTF-16 that Windows writes, whichever way they end."""
+def decode_text(content: bytes) -> str:
+    """A text in UTF-8, or in the UTF-16 that Windows writes."""
     encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
         text = content.decode(encoding)
@@ -60,5 +60,10 @@ def decode_lines(content: bytes) -> list[str]:
         raise Error(f"not UTF-8 text (at byte {error.start}); save it as UTF-8") from error
     if "\0" in text:
         raise Error("not UTF-8 text (it has zero bytes); save it as UTF-8")
+    return text
+
+
+def decode_lines(content: bytes) -> list[str]:
+    """The lines of such a text, whichever way they end."""
     # Not `splitlines`, which also breaks at characters that no editor counts.
-    return re.split(r"\r*\n|\r", text)
+    return re.split(r"\r*\n|\r", decode_text(content))

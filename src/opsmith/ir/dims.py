@@ -152,6 +152,16 @@ def product(dims: Iterable[Dim]) -> Dim:
     return math.prod(dims)
 
 
+def total(dims: Iterable[Dim]) -> Dim:
+    """Unlike `sum`, it sorts the terms once."""
+    return _polynomial(term for dim in dims for term in _terms(dim))
+
+
+def applied(function: str, a: Dim, b: Dim) -> Dim:
+    """One of `FUNCTIONS`, spelt just so. An integer divisor must be positive."""
+    return _atom((function, a, b)) if isinstance(a, Expr) or isinstance(b, Expr) else FUNCTIONS[function](a, b)
+
+
 def ceil_divide(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b
 

@@ -35,6 +35,8 @@ class Measure(Operator, register=False):
         return (str(self.size),)
 
     def infer(self, number: TensorType) -> TensorType:
+        if number.size != 1:
+            raise Error(f"a size must be one integer, not {number}")
         return TensorType(BOOL, (self.size, 0))
 
     def reference(self, number: Array) -> Array:

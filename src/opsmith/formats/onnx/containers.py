@@ -40,6 +40,13 @@ class ContainerOperator(Operator, register=False):
     def infer(self, *inputs: TensorType) -> TensorType:
         return self.result
 
+    def evaluate(self, inputs: Sequence[Array], outputs: Sequence[TensorType], function: Any = None) -> list[Array]:
+        """A saved graph states its types itself, so here is where a tensor given for a list comes out."""
+        try:
+            return super().evaluate(inputs, outputs, function)
+        except (AttributeError, IndexError, TypeError) as error:
+            raise Error(f"its inputs are not what {self.kind} takes: {error}") from None
+
 
 class MakeList(ContainerOperator, register=False):
     def reference(self, *items: Array) -> Array:

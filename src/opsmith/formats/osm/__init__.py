@@ -1,0 +1,54 @@
+"""opsmith's own format: a binary file, and a JSON form of the same tables. `docs/file-format.md` specifies both."""
+
+import codecs
+import re
+from pathlib import Path
+
+from opsmith.formats.cuts import Cuts
+from opsmith.formats.osm.schema import IDENTIFIER
+from opsmith.ir.errors import Error
+from opsmith.ir.graph import Graph
+
+NAME = "opsmith"
+OPTIONS = ()
+SUFFIXES = (".osm", ".json")
+WRITE_OPTIONS = ()
+
+_JSON = re.compile(r"(?s)(?:\s|(?://|#)[^\r\n]*+|/\*.*?\*/)*+\{\s*(?:[\"}#]|/[/*])")
+_BINARY = re.compile(r"[\0-\x08\x0e-\x1f]")  # a protobuf message can begin with a line break and a brace
+
+
+def recognises(head: bytes) -> bool:
+    """Any JSON object, so that one of another kind is told what it lacks."""
+    if head[4:8] == IDENTIFIER:
+        return True
+    is_wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = head.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    return bool(_JSON.match(text)) and not _BINARY.search(text, 0, 512)
+
+
+def read(path: Path, cuts: Cuts) -> Graph:
+    from opsmith.formats.osm import binary, cutting, decoding, operators, text
+
+    with path.open("rb") as file:
+        is_binary = file.read(8)[4:] == IDENTIFIER
+        file.seek(0)
+        try:
+            model, buffers = binary.read(file, path) if is_binary else text.read(file.read())
+            graph = decoding.decoded(model, buffers)
+        except RecursionError:
+            raise Error("its parts are nested too deeply to be a model") from None
+    if cuts.inputs or cuts.outputs:
+        graph = cutting.cut(graph, cuts)
+    operators.refuse_absent(graph)
+    graph.is_self_contained = not any(it.name.startswith(operators.CUSTOM) for it in model.operators)
+    return graph
+
+
+def write(graph: Graph, path: Path) -> None:
+    from opsmith.files import writing
+    from opsmith.formats.osm import binary, encoding, text
+
+    model, weights = encoding.encoded(graph)
+    with writing(path) as file:
+        (text if path.suffix.lower() == ".json" else binary).write(model, weights, file)
