@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from opsmith.formats.cuts import listed
 from opsmith.ir.errors import Error, UnsupportedError
-from opsmith.ir.graph import Graph, Node, Origin, Value, originating
+from opsmith.ir.graph import Graph, Node, Origin, Results, Value, originating
 from opsmith.ir.names import Names
 from opsmith.ir.operator import Operator
 from opsmith.passes.composition import expand
@@ -41,6 +41,28 @@ def spells(format: str, *operators: type[Operator]) -> Callable[[S], S]:
     return register
 
 
+# Called as `rewrite(op, *inputs)`, like a `compose` for one format. It gives None to leave the node as it is.
+Rewrite: TypeAlias = Callable[..., Results | None]
+R = TypeVar("R", bound=Rewrite)
+
+rewritings: dict[tuple[str, type[Operator]], Rewrite] = {}
+
+
+def rewrites(format: str, *operators: type[Operator]) -> Callable[[R], R]:
+    """For a writer that builds an operator from others, which its passes then see, before any is spelt."""
+
+    def register(rewrite: R) -> R:
+        rewritings.update({(format, operator): rewrite for operator in operators})
+        return rewrite
+
+    return register
+
+
+def is_written(format: str, cls: type[Operator]) -> bool:
+    """Whether the format has a form of the operator, other than what it is composed of."""
+    return (format, cls) in spellings or (format, cls) in rewritings or format in vars(cls).get("source_names", {})
+
+
 def spell(format: str, node: Node) -> list[TargetNode]:
     """By its operator's registered spelling, or else by the plain mapping in its `source_names`."""
     cls = type(node.op)
@@ -68,11 +90,16 @@ def opened(graph: Graph, spelling: Spelling) -> Graph:
 
 def spelt(graph: Graph, spelling: Spelling, format_name: str) -> list[TargetNode]:
     """All of the graph, or an error that lists each source node that the format cannot express."""
-    targets: list[TargetNode] = []
+    return [target for targets in spelt_nodes(graph.nodes, spelling, format_name).values() for target in targets]
+
+
+def spelt_nodes(nodes: Iterable[Node], spelling: Spelling, format_name: str) -> dict[Node, list[TargetNode]]:
+    """`spelt`, node by node."""
+    targets: dict[Node, list[TargetNode]] = {}
     refused: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for node in graph.nodes:
+    for node in nodes:
         try:
-            targets += spelling(node)
+            targets[node] = list(spelling(node))
         except UnsupportedError as error:
             what = f"{node.op.kind} with {error}" if str(error) else node.op.kind
             refused[what] |= {origin.name or origin.kind: None for origin in node.origins}
