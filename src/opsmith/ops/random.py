@@ -13,9 +13,9 @@ from opsmith.ir.operator import Operator
 from opsmith.ir.types import FLOAT32, Array, TensorType
 
 # SplitMix64 (Steele, Lea and Flood): a counter's step, then the shift and the factor of each mixing round.
-_STEP = 0x9E3779B97F4A7C15
-_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
-_BITS = 24  # all that a float32 holds
+STEP = 0x9E3779B97F4A7C15
+ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
+BITS = 24  # all that a float32 holds
 
 
 class RandomUniform(Operator):
@@ -45,10 +45,10 @@ class RandomUniform(Operator):
 
 def _uniform(key: Any, counters: Any) -> Any:
     """On arrays and on traced values alike. The key is mixed first, so that neighbouring keys share no numbers."""
-    return (_mixed(_mixed(key) + (counters + 1) * _STEP) >> (64 - _BITS)).astype(np.int32).astype(FLOAT32) * 2.0**-_BITS
+    return (_mixed(_mixed(key) + (counters + 1) * STEP) >> (64 - BITS)).astype(np.int32).astype(FLOAT32) * 2.0**-BITS
 
 
 def _mixed(bits: Any) -> Any:
-    for shift, factor in _ROUNDS:
+    for shift, factor in ROUNDS:
         bits = (bits ^ (bits >> shift)) * factor
     return bits ^ (bits >> 31)

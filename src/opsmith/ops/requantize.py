@@ -16,7 +16,7 @@ from opsmith.ops.elementwise import Elementwise
 Rule: TypeAlias = Literal["twice", "once", "short", "float32", "float64"]
 
 LOWEST_SHIFT, HIGHEST_SHIFT = -31, 30
-_HIGHEST_SHORT_SHIFT = 14
+HIGHEST_SHORT_SHIFT = 14
 
 
 def fixed_point(scale: ArrayLike) -> tuple[Array, Array]:
@@ -101,7 +101,7 @@ class Requantize(Elementwise):
             return np.sign(high) * ((abs(high) + (1 << right >> 1)) >> right)
         if self.rounding == "short":
             multiplier = np.minimum((multiplier + 2**15) >> 16, 2**15 - 1)
-            shift = np.minimum(shift, _HIGHEST_SHORT_SHIFT) + 16
+            shift = np.minimum(shift, HIGHEST_SHORT_SHIFT) + 16
         return (x * multiplier + (1 << (30 - shift))) >> (31 - shift)
 
     def formula(self, x: Traced, multiplier: Traced, shift: Traced | None = None) -> Traced:
@@ -126,6 +126,6 @@ class Requantize(Elementwise):
         else:
             if self.rounding == "short":
                 multiplier = lang.minimum((multiplier + 2**15) >> 16, 2**15 - 1)
-                shift = lang.minimum(shift, _HIGHEST_SHORT_SHIFT) + 16
+                shift = lang.minimum(shift, HIGHEST_SHORT_SHIFT) + 16
             steps = (x * multiplier + (1 << (30 - shift))) >> (31 - shift)
         return (lang.clip(steps, low, high) + self.zero_point).astype(self.dtype)

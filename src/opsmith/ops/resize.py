@@ -87,7 +87,7 @@ class Resize(Operator):
         step = max(len(changed), 1) if self.mode == "nearest" else 1 if self._is_wide or self.mode == "cubic" else 2
         for axes in (changed[start : start + step] for start in range(0, len(changed), step)):
             positions, weights = zip(*(self._tables(_InGraph, a, shape, factors, region) for a in axes), strict=True)
-            op = _LongResample if self._is_wide else Resample
+            op = LongResample if self._is_wide else Resample
             x = op(axes=tuple(axes))(x, *positions, *(w.astype(x.dtype) for w in weights if w is not None))
         return self._filled(_InGraph, x, shape, factors, region)
 
@@ -184,7 +184,7 @@ class _InGraph:
     arange = staticmethod(lambda length: Arange(length=length)().astype(FLOAT32))
 
 
-class _LongResample(Operator, register=False):
+class LongResample(Operator, register=False):
     """`Resample` along one axis, with any number of taps."""
 
     axes: tuple[int, ...]

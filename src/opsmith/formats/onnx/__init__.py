@@ -7,6 +7,8 @@ from opsmith.ir.graph import Graph
 
 NAME = "ONNX"
 OPTIONS = ()
+SUFFIXES = (".onnx",)
+WRITE_OPTIONS = ()
 
 
 def recognises(head: bytes) -> bool:
@@ -22,3 +24,9 @@ def read(path: Path, cuts: Cuts) -> Graph:
     graph = Reader(file, cuts).graph()
     graph.is_self_contained = not file.tensors.has_external_data and file.opsets.get("", 0) <= NEWEST_OPSET
     return graph
+
+
+def write(graph: Graph, path: Path) -> None:
+    from opsmith.formats.onnx import writing
+
+    writing.write(graph, path)

@@ -22,6 +22,15 @@ def dtype(code: int) -> DType:
     return element_type(_DTYPES[name])
 
 
+@functools.cache
+def code(element: DType) -> int:
+    """The inverse of `dtype`."""
+    for name, number in TensorProto.DataType.items():
+        if _DTYPES.get(name.lower()) == element.name:
+            return number
+    raise UnsupportedError(f"element type {element.name}")
+
+
 def text(field: str | bytes) -> str:
     """Protobuf hands over a string that is not UTF-8 as bytes."""
     return field if isinstance(field, str) else field.decode(errors="backslashreplace")

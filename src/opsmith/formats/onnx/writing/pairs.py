@@ -1,0 +1,147 @@
+"""Quantized tensors as plain integers, with DequantizeLinear before each operator and QuantizeLinear after it."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from opsmith.formats.building import cast
+from opsmith.formats.onnx.writing.nodes import spelt_as
+from opsmith.formats.spelling import TargetNode, is_written, spells
+from opsmith.ir.graph import Graph, Node, Value, constant
+from opsmith.ir.operator import Operator
+from opsmith.ir.quantization import Quantization
+from opsmith.ir.types import FLOAT32, FLOAT64, INT32, STORABLE, Array, DType, TensorType
+from opsmith.ops.activations import Clip, Relu
+from opsmith.ops.functions import Round
+from opsmith.ops.quantized.conversion import Dequantize, Quantize, relabelled
+from opsmith.ops.quantized.movement import kept
+from opsmith.ops.quantized.node import Quantized
+from opsmith.passes.quantization import strip_quantization
+from opsmith.passes.rewriting import rewrite
+
+
+class Conversion(Operator, register=False):
+    quantization: Quantization
+    dtype: str  # of the result
+
+    dtypes = STORABLE
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(self.dtype, x.shape)
+
+    def reference(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def permuted(self, order: tuple[int, ...]) -> Self:
+        axis = self.quantization.axis
+        return self if axis is None else self.replace(quantization=self.quantization.along(order[axis]))
+
+    @property
+    def is_symbolic(self) -> bool:
+        return True  # so that weights stay integers
+
+
+class QuantizeLinear(Conversion, register=False):
+    pass
+
+
+class DequantizeLinear(Conversion, register=False):
+    dtype: str = "float32"
+
+
+@spells("onnx", QuantizeLinear, DequantizeLinear)
+def _conversion(node: Node) -> list[TargetNode]:
+    op, (x,), (y,) = node.op, node.inputs, node.outputs
+    assert isinstance(op, Conversion)
+    q, dtype = op.quantization, y.dtype if isinstance(op, QuantizeLinear) else x.dtype
+    shape = () if q.axis is None else (-1,)
+    operands = [constant(np.array(q.scales, FLOAT32).reshape(shape))]
+    if dtype != INT32:
+        operands.append(constant(np.array(q.zero_points).astype(dtype).reshape(shape)))
+    return spelt_as(node, op.kind, x, *operands, axis=q.axis)
+
+
+def paired(graph: Graph) -> Graph:
+    """Subgraphs are left to the caller."""
+    reals: dict[tuple[Value, Quantization], Value] = {}
+
+    def real(x: Value, quantization: Quantization | None) -> Value:
+        if quantization is None:
+            return x
+        if (x, quantization) not in reals:
+            reals[x, quantization] = _dequantized(relabelled(x, None), quantization)
+        return reals[x, quantization]
+
+    def rule(node: Node, _: object) -> Value | None:
+        op = node.op
+        if isinstance(op, Dequantize):
+            return real(node.inputs[0], op.quantization)
+        if isinstance(op, Quantize):
+            return relabelled(_quantized(node.inputs[0], node.outputs[0].dtype, op.quantization), op.quantization)
+        if not isinstance(op, Quantized) or _stays_in_integers(op, node.inputs):
+            return None
+        y = op.op(*map(real, node.inputs, op.inputs))
+        return y if op.output is None else relabelled(_clipped(op, op.output, y), op.output)
+
+    return strip_quantization(rewrite(graph, rule))
+
+
+def repaired(graph: Graph) -> Graph:
+    """Runtimes fuse an operator only with pairs right beside it, so a transpose or reshape gets a pair of its own."""
+    again: dict[Value, Value] = {}
+
+    def beside(x: Value) -> Value:
+        source = x.node
+        while source and source.op.view:
+            source = source.inputs[0].node
+        if x not in again and source is not x.node and source and isinstance(op := source.op, DequantizeLinear):
+            steps = source.inputs[0]
+            if op.quantization.axis is None and steps.dtype.name in ("int8", "uint8"):
+                again[x] = op(QuantizeLinear(quantization=op.quantization, dtype=steps.dtype.name)(x))
+        return again.get(x, x)
+
+    def rule(node: Node, _: object) -> Sequence[Value] | None:
+        if node.op.view or isinstance(node.op, QuantizeLinear):
+            return None
+        inputs = tuple(map(beside, node.inputs))
+        return None if inputs == node.inputs else node.with_inputs(inputs).outputs
+
+    return rewrite(graph, rule)
+
+
+def _stays_in_integers(op: Quantized, inputs: Sequence[Value]) -> bool:
+    """Float32 cannot carry wide integers through a move. And an operator that ONNX lacks may yet be a table."""
+    types = [x.type.with_quantization(q) for x, q in zip(inputs, op.inputs, strict=True)]
+    is_wide_move = np.dtype(op.dtype).itemsize > 2 and op.output is not None and kept(op.op, types) == op.output
+    return is_wide_move or not (op.op.compose or is_written("onnx", type(op.op)))
+
+
+def _clipped(op: Quantized, output: Quantization, y: Value) -> Value:
+    """The output's integers. Where saturating does not do the clipping already, a node of its own does."""
+    dtype = np.dtype(op.dtype)
+    if op.bounds == (np.iinfo(dtype).min, np.iinfo(dtype).max):
+        return _quantized(y, dtype, output)
+    if dtype.itemsize == 1:  # rounding first changes nothing, and lets the operator fuse with its pairs
+        y = _dequantized(_quantized(y, dtype, output), output)
+    return _quantized(
+        (Relu() if (op.low, op.high) == (0, np.inf) else Clip(low=op.low, high=op.high))(y), dtype, output
+    )
+
+
+def _quantized(x: Value, dtype: DType, quantization: Quantization) -> Value:
+    x = cast(x, FLOAT32)
+    if dtype.itemsize <= 2:
+        return QuantizeLinear(quantization=quantization, dtype=dtype.name)(x)
+    (scales, zeros), limits = quantization.arrays(x.rank), np.iinfo(dtype)
+    steps = Round()(cast(x / scales, FLOAT64)) + zeros.astype(FLOAT64)
+    return cast(Clip(low=max(limits.min, -(2**62)), high=min(limits.max, 2**62))(steps), dtype)
+
+
+def _dequantized(x: Value, quantization: Quantization) -> Value:
+    """DequantizeLinear takes no int64, and no zero point with int32."""
+    if x.data is not None and x.dtype.itemsize > 4 and (x.data == x.data.astype(INT32)).all():
+        x = constant(x.data.astype(INT32), x.name)
+    if x.dtype.itemsize <= 2 or (x.dtype == INT32 and not any(quantization.zero_points)):
+        return DequantizeLinear(quantization=quantization)(x)
+    return Dequantize(quantization=quantization).compose(x)

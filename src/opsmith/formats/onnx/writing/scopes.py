@@ -1,0 +1,124 @@
+"""Puts a graph's spellings in order, with the sizes that they read and the bodies of branches and loops."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+
+from opsmith.formats.onnx.writing.nodes import Body
+from opsmith.formats.onnx.writing.sizes import SizeNodes
+from opsmith.formats.spelling import TargetNode
+from opsmith.ir.control import Control, If, Loop
+from opsmith.ir.graph import Graph, Node, Value
+from opsmith.ir.measures import Measure, measuring_outputs
+from opsmith.ir.types import BOOL, INT64, TensorType
+from opsmith.ops.sizes import Sizes
+
+_ENDLESS = 2**63 - 1
+
+
+def main_body(graph: Graph, targets: Mapping[Node, Sequence[TargetNode]]) -> Body:
+    scope = _Scope(targets, None)
+    inputs = {name: Value(x.type) for name, x in graph.inputs.items()}
+    for x in inputs.values():
+        scope.sizes.read(x, x.shape)
+    outputs = dict(zip(graph.outputs, scope.run(graph, list(inputs.values())), strict=True))
+    own = iter(scope.owned([y for name, y in outputs.items() if name not in inputs]))
+    return _pruned(Body(list(inputs.values()), scope.nodes, [inputs[n] if n in inputs else next(own) for n in outputs]))
+
+
+def nested(body: Body) -> Iterator[TargetNode]:
+    """The nodes of a body and of those within it."""
+    for node in body.nodes:
+        for inner in bodies(node):
+            yield from nested(inner)
+        yield node
+
+
+def bodies(node: TargetNode) -> list[Body]:
+    return [value for value in node.attributes.values() if isinstance(value, Body)]
+
+
+class _Scope:
+    """Its values are its own, since one graph may be the body of several nodes."""
+
+    def __init__(self, targets: Mapping[Node, Sequence[TargetNode]], outer: "_Scope | None") -> None:
+        self._targets = targets
+        self._values: dict[Value, Value] = {}
+        self.nodes: list[TargetNode] = []
+        self.sizes: SizeNodes = SizeNodes(self.nodes, outer.sizes if outer else None)
+
+    def run(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+        self._values |= zip(graph.inputs.values(), inputs, strict=True)
+        for node in graph.nodes:
+            if isinstance(node.op, Measure):
+                self.sizes.define(node.op.size, self._value(node.inputs[0]))
+                continue
+            if isinstance(node.op, Control):
+                self._add_control(node)
+            for target in self._targets[node]:
+                inputs_now = [None if x is None else self._value(x) for x in target.inputs]
+                self.nodes.append(dataclasses.replace(target, inputs=inputs_now, outputs=self._made(target.outputs)))
+            for name, y in measuring_outputs(node).items():
+                if y in self._values:
+                    self.sizes.read(self._values[y], [size for size in y.shape if str(size) == name])
+        return [self._value(y) for y in graph.outputs.values()]
+
+    def owned(self, outputs: Sequence[Value]) -> list[Value]:
+        """Each output of a graph must be a different result of its own nodes."""
+        free, found = {y for node in self.nodes for y in node.outputs}, []
+        for y in outputs:
+            found.append(y if y in free else Value(y.type))
+            if y not in free:
+                self.nodes.append(TargetNode("Identity", [y], found[-1:]))
+            free.discard(y)
+        return found
+
+    def _value(self, x: Value) -> Value:
+        if x.node and isinstance(x.node.op, Sizes) and x not in self._values:
+            return self.sizes.vector(x.node.op.values)
+        return x if x.data is not None else self._values[x]
+
+    def _made(self, outputs: Sequence[Value]) -> list[Value]:
+        self._values |= {y: Value(y.type, y.name) for y in outputs}
+        return [self._values[y] for y in outputs]
+
+    def _add_control(self, node: Node) -> None:
+        op, inputs = node.op, [self._value(x) for x in node.inputs]
+        if isinstance(op, If):
+            operands: list[Value | None] = [self.sizes.truth(op.condition)]
+            graphs = {"then_branch": self._branch(op.then, inputs), "else_branch": self._branch(op.otherwise, inputs)}
+            self.nodes.append(TargetNode("If", operands, self._made(node.outputs), graphs, node.origins))
+        else:
+            assert isinstance(op, Loop)
+            limit = None if op.limit == _ENDLESS else self.sizes.scalar(op.limit)
+            operands = [limit, self.sizes.truth(op.first), *inputs[: op.carried]]
+            graphs = {"body": self._iteration(op, inputs)}
+            *results, _ = node.outputs
+            self.nodes.append(TargetNode("Loop", operands, self._made(results), graphs, node.origins))
+
+    def _branch(self, graph: Graph, inputs: Sequence[Value]) -> Body:
+        inner = _Scope(self._targets, self)
+        return Body([], inner.nodes, inner.owned(inner.run(graph, inputs)))
+
+    def _iteration(self, op: Loop, inputs: Sequence[Value]) -> Body:
+        inner = _Scope(self._targets, self)
+        count, truth = Value(TensorType(INT64, ()), "iteration"), Value(TensorType(BOOL, ()), "condition")
+        carried = [Value(type, "carried") for type in op.types[: op.carried]]
+        inner.sizes.define(op.count, count)
+        for x in carried:
+            inner.sizes.read(x, op.unknown)
+        outputs = inner.run(op.body, [*carried, *inputs[op.carried :]])
+        again = truth if op.again == 1 else inner.sizes.truth(op.again)
+        return Body([count, truth, *carried], inner.nodes, inner.owned([again, *outputs]))
+
+
+def _pruned(body: Body, needed: set[Value] | None = None) -> Body:
+    """Without the nodes that nothing reads, such as those of sizes that only a rule mentioned."""
+    needed = set() if needed is None else needed
+    needed.update(body.outputs)
+    kept = []
+    for node in reversed(body.nodes):
+        if not needed.isdisjoint(node.outputs):
+            inner = {name: _pruned(it, needed) for name, it in node.attributes.items() if isinstance(it, Body)}
+            kept.append(dataclasses.replace(node, attributes={**node.attributes, **inner}))
+            needed.update(x for x in node.inputs if x is not None)
+    return Body(body.inputs, kept[::-1], body.outputs)
