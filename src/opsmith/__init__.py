@@ -16,6 +16,7 @@ from opsmith.ir.types import TensorType
 from opsmith.ir.visitor import Visitor
 from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.quantized import integer_form, quantized
+from opsmith.quantization import QuantizationWarning, quantize
 from opsmith.runtime.model import Model
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Model",
     "Operator",
     "Quantization",
+    "QuantizationWarning",
     "TensorType",
     "Visitor",
     "compile",
@@ -37,6 +39,7 @@ __all__ = [
     "load",
     "nn",
     "ops",
+    "quantize",
     "quantized",
     "require_at_least",
     "require_equal",

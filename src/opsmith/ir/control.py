@@ -35,6 +35,7 @@ class Require(Operator, register=False):
     complaint: str
 
     dtypes = (*STORABLE, "object")
+    quantizes = "keep"
 
     def infer(self, x: TensorType) -> TensorType:
         conditions.require_true(self.truth, self.complaint)

@@ -84,6 +84,10 @@ class Operator:
                 owner = next((base for base in cls.__mro__ if form in vars(base)), cls)
                 if owner is not cls and hasattr(owner, "reference"):
                     setattr(cls, form, None)
+            for trait in _QUANTIZING:
+                owner = next(base for base in cls.__mro__ if trait in vars(base))
+                if owner is not cls and hasattr(owner, "reference"):
+                    setattr(cls, trait, vars(Operator)[trait])
         if register:
             if missing := [method for method in ("infer", "reference") if not hasattr(cls, method)]:
                 raise Error(f"the operator {cls.__name__} needs a method `{missing[0]}`")
@@ -139,6 +143,38 @@ class Operator:
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         """Arithmetic operations in one run, a multiply-add counting as two."""
         return 0 if self.view or self.parts else sum(output.size for output in outputs)
+
+    @property
+    def quantizes(self) -> str | None:
+        """How the quantizer treats it. Like the three traits below, it may be given as a plain class attribute.
+
+        "rescale"  it works on integers, and its output has a range of its own
+        "keep"     its output has the scale of its inputs
+        "product"  it multiplies its first input's last axis by a weight, and may add a bias
+        "float"    it and its neighbours are better left in floats, unless a full-integer model is asked for
+        "exact"    its inputs are never rounded
+        None       "rescale" if it has a fixed range or an integer form of its own, and otherwise "float"
+        """
+        return None
+
+    @property
+    def fixed_range(self) -> tuple[float, float] | None:
+        """What its output lies within, whatever the inputs. The quantizer takes it in place of a measured range."""
+        return None
+
+    @property
+    def usual_range(self) -> tuple[float, float]:
+        """The quantizer's guess at its output when there are no samples."""
+        return -15, 15
+
+    @property
+    def weight_axes(self) -> Mapping[int, int]:
+        """The positions of the inputs that are weights if constant, each with the axis that its scales go along."""
+        return {}
+
+    def keeps_gains(self, *inputs: Any) -> bool:
+        """Whether a positive gain for each channel (the last axis) of its first input comes out in its output."""
+        return False
 
     @property
     def kind(self) -> str:
@@ -248,4 +284,5 @@ def _arity(method: Callable[..., Any]) -> tuple[int, int | None]:
 
 
 _FORMS = ("compose", "formula", "kernel", "prepare", "view", "inverse_view", "parts")
+_QUANTIZING = ("quantizes", "fixed_range", "usual_range", "weight_axes", "keeps_gains")
 _RESERVED = frozenset({*dir(Operator), *inspect.get_annotations(Operator), "formula", "out"})

@@ -7,7 +7,7 @@ import numpy as np
 
 from opsmith import lang
 from opsmith.ir.example import Example
-from opsmith.ir.types import NUMBERS, Array, widened
+from opsmith.ir.types import NUMBERS, Array, TensorType, widened
 from opsmith.lang import Traced
 from opsmith.lang.maths import gelu
 from opsmith.ops.elementwise import Elementwise
@@ -20,12 +20,17 @@ class Relu(Elementwise):
     source_names = {"onnx": "Relu"}
     dtypes = NUMBERS
     cheap = True
+    quantizes = "rescale"
+    usual_range = (0, 15)
 
     def reference(self, x: Array) -> Array:
         return np.maximum(x, 0)
 
     def formula(self, x: Traced) -> Traced:
         return lang.maximum(x, 0)
+
+    def keeps_gains(self, x: TensorType) -> bool:
+        return True
 
 
 class Clip(Elementwise):
@@ -36,12 +41,17 @@ class Clip(Elementwise):
 
     cheap = True
     examples = [Example(("m", "n"), low=-0.5, high=1.0), Example(("n",), low=0.0)]
+    quantizes = "rescale"
 
     def reference(self, x: Array) -> Array:
         return np.minimum(np.maximum(x, self.low), self.high)
 
     def formula(self, x: Traced) -> Traced:
         return lang.clip(x, self.low, self.high)
+
+    @property
+    def usual_range(self) -> tuple[float, float]:
+        return self.low if self.low > -math.inf else -15, self.high if self.high < math.inf else 15
 
 
 class LeakyRelu(Elementwise):
@@ -51,12 +61,17 @@ class LeakyRelu(Elementwise):
 
     source_names = {"onnx": "LeakyRelu"}
     cheap = True
+    quantizes = "rescale"
+    usual_range = (-5, 15)
 
     def reference(self, x: Array) -> Array:
         return np.where(x < 0, x * self.alpha, x)
 
     def formula(self, x: Traced) -> Traced:
         return lang.where(x < 0, x * self.alpha, x)
+
+    def keeps_gains(self, x: TensorType) -> bool:
+        return True
 
 
 class PRelu(Elementwise):
@@ -65,12 +80,16 @@ class PRelu(Elementwise):
     source_names = {"onnx": "PRelu"}
     dtypes = NUMBERS
     cheap = True
+    quantizes = "rescale"
 
     def reference(self, x: Array, slope: Array) -> Array:
         return np.where(x < 0, x * slope, x)
 
     def formula(self, x: Traced, slope: Traced) -> Traced:
         return lang.where(x < 0, x * slope, x)
+
+    def keeps_gains(self, x: TensorType, slope: TensorType) -> bool:
+        return slope.rank <= x.rank and slope.shape[-1:] in ((), (1,), x.shape[-1:])
 
 
 class Elu(Elementwise):
@@ -79,6 +98,7 @@ class Elu(Elementwise):
     alpha: float = 1.0
 
     source_names = {"onnx": "Elu"}
+    quantizes = "rescale"
 
     def reference(self, x: Array) -> Array:
         return np.where(x < 0, self.alpha * np.expm1(x), x)
@@ -91,6 +111,7 @@ class Sigmoid(Elementwise):
     """1 / (1 + exp(-x))."""
 
     source_names = {"onnx": "Sigmoid"}
+    fixed_range = (0, 1)
 
     def reference(self, x: Array) -> Array:
         return np.exp(-np.logaddexp(0, -x.astype(np.float64)))
@@ -107,6 +128,7 @@ class HardSigmoid(Elementwise):
 
     source_names = {"onnx": "HardSigmoid"}
     cheap = True
+    fixed_range = (0, 1)
 
     def reference(self, x: Array) -> Array:
         return np.clip(self.alpha * widened(x) + self.beta, 0, 1)
@@ -119,6 +141,7 @@ class HardSwish(Elementwise):
     """x * clip(x / 6 + 1 / 2, 0, 1)."""
 
     source_names = {"onnx": "HardSwish"}
+    quantizes = "rescale"
 
     def reference(self, x: Array) -> Array:
         return x * np.clip(widened(x) / 6 + 0.5, 0, 1)
@@ -131,6 +154,7 @@ class Tanh(Elementwise):
     """The hyperbolic tangent."""
 
     source_names = {"onnx": "Tanh"}
+    fixed_range = (-1, 1)
 
     def reference(self, x: Array) -> Array:
         return np.tanh(x)
@@ -143,6 +167,8 @@ class Softplus(Elementwise):
     """log(1 + exp(x))."""
 
     source_names = {"onnx": "Softplus"}
+    quantizes = "rescale"
+    usual_range = (0, 15)
 
     def reference(self, x: Array) -> Array:
         return np.logaddexp(0, widened(x))
@@ -157,6 +183,7 @@ class Gelu(Elementwise):
     approximate: Literal["none", "tanh"] = "none"
 
     source_names = {"onnx": "Gelu"}
+    quantizes = "rescale"
 
     def reference(self, x: Array) -> Array:
         x = x.astype(np.float64)

@@ -19,6 +19,8 @@ class Add(Arithmetic):
 
     source_names = {"onnx": "Add"}
     folds_dims = True
+    quantizes = "rescale"
+    usual_range = (-20, 20)
 
     def reference(self, a: Array, b: Array) -> Array:
         return a + b
@@ -31,6 +33,7 @@ class Sub(Arithmetic):
     """a - b."""
 
     folds_dims = True
+    quantizes = "rescale"
 
     def reference(self, a: Array, b: Array) -> Array:
         return a - b
@@ -44,6 +47,7 @@ class Mul(Arithmetic):
 
     source_names = {"onnx": "Mul"}
     folds_dims = True
+    quantizes = "rescale"
 
     def reference(self, a: Array, b: Array) -> Array:
         return a * b
@@ -56,6 +60,7 @@ class Div(Arithmetic):
     """a / b. Integers round towards zero, and give 0 for a zero divisor."""
 
     source_names = {"onnx": "Div"}
+    quantizes = "float"
 
     def reference(self, a: Array, b: Array) -> Array:
         return a / b if is_float(a.dtype) else (a - np.fmod(a, b)) // b
@@ -71,6 +76,7 @@ class Mod(Arithmetic):
 
     source_names = {"onnx": "Mod"}
     cheap = False
+    quantizes = "exact"
 
     def reference(self, a: Array, b: Array) -> Array:
         return (np.fmod if self.fmod else np.mod)(widened(a), widened(b))
@@ -88,6 +94,7 @@ class Neg(Arithmetic):
 
     source_names = {"onnx": "Neg"}
     folds_dims = True
+    quantizes = "rescale"
 
     def reference(self, x: Array) -> Array:
         return -x
@@ -100,6 +107,8 @@ class Abs(Arithmetic):
     """|x|."""
 
     source_names = {"onnx": "Abs"}
+    quantizes = "rescale"
+    usual_range = (0, 15)
 
     def reference(self, x: Array) -> Array:
         return np.abs(x)
@@ -112,6 +121,7 @@ class Sign(Arithmetic):
     """-1, 0 or 1."""
 
     source_names = {"onnx": "Sign"}
+    quantizes = "exact"
 
     def reference(self, x: Array) -> Array:
         return np.sign(x)
@@ -123,6 +133,8 @@ class Sign(Arithmetic):
 class Maximum(Arithmetic):
     """The larger of two; NaN if either is."""
 
+    quantizes = "keep"
+
     def reference(self, a: Array, b: Array) -> Array:
         return np.maximum(a, b)
 
@@ -132,6 +144,8 @@ class Maximum(Arithmetic):
 
 class Minimum(Arithmetic):
     """The smaller of two; NaN if either is."""
+
+    quantizes = "keep"
 
     def reference(self, a: Array, b: Array) -> Array:
         return np.minimum(a, b)
@@ -152,6 +166,7 @@ class Cast(Arithmetic):
         Example(("m", "n"), dtype="bool"),
         Example(("m", "n"), dtype="float16"),
     ]
+    quantizes = "exact"
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(self.dtype, x.shape)

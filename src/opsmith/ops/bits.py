@@ -91,6 +91,7 @@ class BitCast(Bitwise):
     dtypes = STORABLE
     examples = [Example(("m", "n"), dtype=name) for name in ("int32", "uint64", "int16", "uint8")]
     examples += [Example(("n",), dtype=name) for name in ("float6_e2m3fn", "int4", "uint2")]
+    quantizes = "exact"
 
     def infer(self, x: TensorType) -> TensorType:
         y = TensorType(self.dtype, x.shape)

@@ -22,6 +22,7 @@ class Concat(Operator):
     folds_dims = True
     aligned_inputs = True
     examples = [Example(("m", "a"), ("m", "b"), axis=-1), Example(("a", "n"), (1, "n"), ("b", "n"), axis=0)]
+    quantizes = "keep"
 
     def infer(self, first: TensorType, *others: TensorType) -> TensorType:
         axis, shape = first.axis(self.axis), list(first.shape)

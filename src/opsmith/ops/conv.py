@@ -56,6 +56,8 @@ class Conv(Convolution):
         Example((1, 93, 64), (64, 5, 64), dilations=(2,), pads=((4, 3),)),
         Example((2, 11, 35), (1, 3, 35), (1,), pads=((1, 0),)),
     ]
+    quantizes = "product"
+    weight_axes = {1: 0}
 
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
         space = output_space(self.checked_axes(x, weight, bias))
@@ -83,6 +85,8 @@ class ConvTranspose(Convolution):
         Example(("b", "w", 4), (6, 3, 2), (6,), groups=2, strides=(2,), pads=((1, 0),), output_padding=(1,)),
         Example((1, "h", 5, 3), (2, 2, 3, 3), strides=(2, 1), dilations=(1, 2)),
     ]
+    quantizes = "product"
+    weight_axes = {1: 0}
 
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
         space = self._space(self.checked_axes(x, weight, bias))

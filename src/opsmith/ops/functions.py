@@ -19,6 +19,7 @@ class Sqrt(Elementwise):
     """The square root."""
 
     source_names = {"onnx": "Sqrt"}
+    quantizes = "float"
 
     def reference(self, x: Array) -> Array:
         return np.sqrt(x)
@@ -29,6 +30,8 @@ class Sqrt(Elementwise):
 
 class Rsqrt(Elementwise):
     """1 / sqrt(x)."""
+
+    quantizes = "float"
 
     def reference(self, x: Array) -> Array:
         return 1 / np.sqrt(x)
@@ -53,6 +56,7 @@ class Exp(Elementwise):
     """e to the power x."""
 
     source_names = {"onnx": "Exp"}
+    quantizes = "float"
 
     def reference(self, x: Array) -> Array:
         return np.exp(x)
@@ -65,6 +69,7 @@ class Log(Elementwise):
     """The natural logarithm."""
 
     source_names = {"onnx": "Log"}
+    quantizes = "float"
 
     def reference(self, x: Array) -> Array:
         return np.log(x)
@@ -134,6 +139,7 @@ class Floor(Elementwise):
     """Round down."""
 
     source_names = {"onnx": "Floor"}
+    quantizes = "exact"
 
     def reference(self, x: Array) -> Array:
         return np.floor(x)
@@ -146,6 +152,7 @@ class Ceil(Elementwise):
     """Round up."""
 
     source_names = {"onnx": "Ceil"}
+    quantizes = "exact"
 
     def reference(self, x: Array) -> Array:
         return np.ceil(x)
@@ -158,6 +165,7 @@ class Round(Elementwise):
     """Round to the nearest whole number, ties to even."""
 
     source_names = {"onnx": "Round"}
+    quantizes = "exact"
 
     def reference(self, x: Array) -> Array:
         return np.rint(x)

@@ -41,6 +41,8 @@ class Gather(Operator):
         Example(("m", "n"), np.array([[0, -1], [2, 1]])),
         Example(("m", "n"), np.array([1, -2, 0], np.int32), axis=1),
     ]
+    quantizes = "keep"
+    weight_axes = {0: 0}
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         axis = x.axis(self.axis)
@@ -68,6 +70,7 @@ class GatherElements(Operator):
         Example((300, "n"), TensorType(INT64, ("m", "n"))),
         Example(("m", "n"), np.array([[1, -2, 0], [0, 0, -1]], np.int32), axis=-1),
     ]
+    quantizes = "keep"
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         require_aligned(x, indices, self.axis)
@@ -94,6 +97,7 @@ class GatherND(Operator, name="gather_nd"):
         Example(("m", 3, "n"), np.array([[0, -1], [1, 2], [-2, 0]])),
         Example(("m", 300), TensorType(INT32, ("m", "n", 1)), batch_dims=1),
     ]
+    quantizes = "keep"
 
     def infer(self, x: TensorType, indices: TensorType) -> TensorType:
         batch = self.batch_dims

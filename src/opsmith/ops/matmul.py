@@ -20,6 +20,8 @@ class MatMul(Operator, name="matmul"):
     dtypes = NUMBERS
     takes_epilogue = True
     examples = [Example(("m", "k"), ("k", "n")), Example(("b", 1, "m", "k"), (2, "k", 5)), Example(("k",), ("k", "n"))]
+    quantizes = "product"
+    weight_axes = {0: 0, 1: -1}
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         complaint = f"{a} and {b} cannot be multiplied: the rows of one must be as long as the columns of the other"

@@ -33,6 +33,7 @@ class Pad(Operator):
         Example((3, "n"), pads=((0, 1), (4, 2)), mode="reflect"),
         Example((3, "n"), pads=((0, 1), (4, 2)), mode="wrap"),
     ]
+    quantizes = "keep"
 
     def infer(self, x: TensorType, value: TensorType | None = None) -> TensorType:
         if len(self.pads) != x.rank:
@@ -74,3 +75,6 @@ class Pad(Operator):
         rest = positions - positions / period * period
         rest = Where()(Less()(rest, 0), rest + period, rest)
         return rest if self.mode == "wrap" else Minimum()(rest, period - rest)
+
+    def keeps_gains(self, x: TensorType, value: TensorType | None = None) -> bool:
+        return value is None and self.pads[-1:] == ((0, 0),)

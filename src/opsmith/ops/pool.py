@@ -38,6 +38,7 @@ class MaxPool(Pool):
         Example((2, "h", "w", "c"), window=(3, 2), strides=(2, 1), pads=((1, 1), (0, 1))),
         Example(("b", "w", 5), window=(2,), strides=(3,), dilations=(2,), ceil_mode=True),
     ]
+    quantizes = "keep"
 
     def reference(self, x: Array) -> Array:
         axes = self.window_axes(x.shape, self.window)
@@ -48,6 +49,9 @@ class MaxPool(Pool):
         lowest = lang.constant(extreme(x.dtype, highest=False), x.dtype)
         axes = self.window_axes(x.shape, self.window)
         slide(y, x, axes, lambda channels: lowest.spread(channels.lanes), lambda *_: _larger)
+
+    def keeps_gains(self, x: TensorType) -> bool:
+        return True
 
 
 def _larger(total: lang.Traced, cell: lang.Traced) -> lang.Traced:
@@ -105,6 +109,7 @@ class AveragePool(Pool):
         Example((2, "h", "w", "c"), window=(3, 2), strides=(2, 1), pads=((1, 1), (0, 1))),
         Example(("b", "w", 5), window=(3,), strides=(2,), pads=((1, 1),), ceil_mode=True, count_include_pad=True),
     ]
+    quantizes = "keep"
 
     def reference(self, x: Array) -> Array:
         axes = self.window_axes(x.shape, self.window)
@@ -129,3 +134,6 @@ class AveragePool(Pool):
             return total * (1 / count.astype(total.dtype))
 
         slide(y, x, axes, lambda channels: lang.constant(0.0, lanes=channels.lanes), lambda *_: operator.add, average)
+
+    def keeps_gains(self, x: TensorType) -> bool:
+        return True

@@ -115,6 +115,8 @@ class Rnn(Recurrent):
         Example(("t", "b", 1, 5), (1, 5, 5), ("b", 1, 5), clip=0.5),
         Example((3, 3, 2, 9), (2, 9, 9), (3, 2, 9), _LENGTHS, direction="bidirectional", activation="softsign"),
     ]
+    quantizes = "float"
+    weight_axes = {1: -1}
 
     def infer(
         self, x: TensorType, weight: TensorType, hidden: TensorType, lengths: TensorType | None = None
@@ -155,6 +157,8 @@ class Lstm(Recurrent):
         Example((4, 1, 1, 12), (1, 3, 12), (1, 1, 3), (1, 1, 3), cell_clip=0.25),
         Example((3, 3, 2, 36), (2, 9, 36), (3, 2, 9), (3, 2, 9), _LENGTHS, (2, 27), direction="bidirectional"),
     ]
+    quantizes = "float"
+    weight_axes = {1: -1}
 
     def infer(
         self,
@@ -237,6 +241,8 @@ class Gru(Recurrent):
         Example(("t", "b", 1, 15), (1, 5, 15), (1, 5), ("b", 1, 5), clip=0.5),
         Example((3, 3, 2, 27), (2, 9, 27), (2, 9), (3, 2, 9), _LENGTHS, direction="bidirectional", reset_after=True),
     ]
+    quantizes = "float"
+    weight_axes = {1: -1}
 
     def infer(
         self, x: TensorType, weight: TensorType, bias: TensorType, hidden: TensorType, lengths: TensorType | None = None

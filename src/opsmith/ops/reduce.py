@@ -81,6 +81,8 @@ class Reduction(Operator, register=False):
 class Sum(Reduction):
     """The sum; 0 for no elements."""
 
+    quantizes = "rescale"
+
     def reference(self, x: Array) -> Array:
         return x.sum(self.axes, np.float64 if is_float(x.dtype) else x.dtype, keepdims=self.keepdims)
 
@@ -90,6 +92,8 @@ class Sum(Reduction):
 
 class Mean(Reduction):
     """The mean. For integers it rounds towards zero."""
+
+    quantizes = "rescale"
 
     def reference(self, x: Array) -> Array:
         count = math.prod(x.shape[axis] for axis in self.reduced_axes(x.ndim))
@@ -104,11 +108,15 @@ class Mean(Reduction):
         count = lang.index(dims.product(row.shape[axis] for axis in row.axes))
         return lang.quotient(total, count.astype(wide)).astype(dtype)
 
+    def keeps_gains(self, x: TensorType) -> bool:
+        return x.rank - 1 not in self.reduced_axes(x.rank)
+
 
 class Prod(Reduction):
     """The product; 1 for no elements."""
 
     folds_dims = True
+    quantizes = "float"
 
     def reference(self, x: Array) -> Array:
         return np.prod(widened(x), self.axes, keepdims=self.keepdims)
@@ -121,6 +129,7 @@ class Max(Reduction):
     """The largest element; NaN if any is, and the type's lowest value for none."""
 
     dtypes = ALL_DTYPES
+    quantizes = "keep"
 
     def reference(self, x: Array) -> Array:
         return np.max(x, self.axes, keepdims=self.keepdims, initial=extreme(x.dtype, highest=False))
@@ -134,6 +143,7 @@ class Min(Reduction):
     """The smallest element; NaN if any is, and the type's highest value for none."""
 
     dtypes = ALL_DTYPES
+    quantizes = "keep"
 
     def reference(self, x: Array) -> Array:
         return np.min(x, self.axes, keepdims=self.keepdims, initial=extreme(x.dtype, highest=True))

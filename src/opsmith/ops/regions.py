@@ -35,6 +35,7 @@ class RegionPool(Operator, register=False):
     scale: float = 1.0
 
     takes_epilogue = True
+    quantizes = "exact"
 
     def infer(self, x: TensorType, regions: TensorType, images: TensorType) -> TensorType:
         complaint = f"expected a batch of images, n rows of 4 and n indices, but got {x}, {regions} and {images}"

@@ -164,6 +164,10 @@ class Resize(Operator):
             y = xp.where(inside[:, *[None] * (len(shape) - 1 - axis)], y, np.array(self.fill).astype(y.dtype))
         return y
 
+    @property
+    def quantizes(self) -> str:
+        return "exact" if self.axes else "rescale" if self.mode == "cubic" else "keep"
+
 
 class _OnArrays:
     """The functions that the tables use."""

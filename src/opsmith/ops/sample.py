@@ -51,6 +51,7 @@ class Sample(Operator):
         Example(("b", "w", 3), ("b", 2, "n", 1), mode="cubic", outside="reflect"),
         Example((1, 2, "h", 3, 2), (1, "n", 3), mode="nearest", outside="symmetric"),
     ]
+    quantizes = "exact"
 
     def infer(self, x: TensorType, points: TensorType) -> TensorType:
         complaint = f"points {points} must have the batch of {x}, and a coordinate for each of its spatial axes"

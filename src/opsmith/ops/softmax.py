@@ -20,6 +20,7 @@ class Softmax(Operator):
     axis: int = -1
 
     examples = [Example(("m", "n")), Example((2, "m", "n"), axis=1)]
+    fixed_range = (0, 1)
 
     def infer(self, x: TensorType) -> TensorType:
         x.axis(self.axis)
@@ -55,6 +56,8 @@ class LogSoftmax(Softmax):
     """The logarithm of softmax, computed without leaving the logarithms."""
 
     takes_epilogue = True
+    quantizes = "float"
+    fixed_range = (-255 / 16, 1 / 16)  # steps of 1/16 down from zero, as in TFLite
 
     def reference(self, x: Array) -> Array:
         shifted = self.shifted(x)

@@ -27,6 +27,7 @@ class Reshape(Operator):
         Example(("m", "n", 6), shape=(-1, 3)),
         Example(("m", "n"), shape=(dims.symbol("n"), 1, dims.symbol("m"))),
     ]
+    quantizes = "keep"
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         if -1 in self.shape and len(inputs) == 1 and isinstance(inputs[0], Value):
@@ -62,6 +63,9 @@ class Reshape(Operator):
     def inverse_view(self, y: Layout, x: TensorType) -> Layout | None:
         return y.reshaped(x.shape)
 
+    def keeps_gains(self, x: TensorType) -> bool:
+        return self.shape[-1:] == x.shape[-1:]
+
 
 class Transpose(Operator):
     """Output axis i is input axis `order[i]`."""
@@ -71,6 +75,7 @@ class Transpose(Operator):
     dtypes = STORABLE
     folds_dims = True
     examples = [Example(("m", "n"), order=(1, 0)), Example(("m", 3, "n"), order=(2, 0, 1))]
+    quantizes = "keep"
 
     def infer(self, x: TensorType) -> TensorType:
         if sorted(self.order) != list(range(x.rank)):
@@ -98,6 +103,7 @@ class Slice(Operator):
     dtypes = STORABLE
     folds_dims = True
     examples = [Example(("m", "n"), axis=-1, start=1, stop=-1, step=2), Example(("m", "n"), axis=0, start=4, step=-3)]
+    quantizes = "keep"
 
     def bounds(self, size: Dim) -> tuple[Dim, Dim]:
         """The first position, and how many there are."""
@@ -144,6 +150,7 @@ class Expand(Operator):
     dtypes = STORABLE
     folds_dims = True
     examples = [Example(("m", 1), shape=(2, 1, 19)), Example(("n",), shape=(3, dims.symbol("n")))]
+    quantizes = "keep"
 
     def infer(self, x: TensorType) -> TensorType:
         for size in self.shape:

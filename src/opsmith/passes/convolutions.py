@@ -44,7 +44,7 @@ def fold_channel_arithmetic(graph: Graph) -> Graph:
         result, other = node.inputs
         if result.data is not None and not isinstance(node.op, Sub):
             result, other = other, result
-        conv, amounts = result.node, _per_channel(other, result)
+        conv, amounts = result.node, per_channel(other, result)
         if not (conv and isinstance(conv.op, Conv) and readers[result] == 1 and amounts is not None):
             return None
         x, weight, *given_bias = conv.inputs
@@ -58,7 +58,7 @@ def fold_channel_arithmetic(graph: Graph) -> Graph:
     return rewrite(graph, rule)
 
 
-def _per_channel(value: Value, beside: Value) -> Array | None:
+def per_channel(value: Value, beside: Value) -> Array | None:
     """`value` as one finite number for each channel of `beside`, if it is no more than that."""
     if value.data is None or not 0 < beside.rank >= value.rank or any(size != 1 for size in value.shape[:-1]):
         return None

@@ -55,7 +55,7 @@ class Quantized(Unfolded, register=False):
     op: Operator
     inputs: tuple[Quantization | None, ...]
     dtype: str
-    output: Quantization | None  # None where `op` gives no real values, but positions or truths
+    output: Quantization | None  # None where `op` gives positions or truths, or floats that are not rounded
     rounding: Rounding = "litert"
     low: float = -math.inf
     high: float = math.inf

@@ -44,6 +44,9 @@ class SquaredDifference(Elementwise, register=False):
 class Affine(Operator, register=False):
     """a @ b + bias."""
 
+    quantizes = "product"
+    weight_axes = {1: -1}
+
     def infer(self, a: TensorType, b: TensorType, bias: TensorType) -> TensorType:
         return Add().infer(MatMul().infer(a, b), bias)
 
@@ -58,6 +61,9 @@ class Affine(Operator, register=False):
 
 class FullyConnected(Operator, register=False):
     """x @ weight.T + bias."""
+
+    quantizes = "product"
+    weight_axes = {1: 0}
 
     def infer(self, x: TensorType, weight: TensorType, bias: TensorType | None = None) -> TensorType:
         if weight.rank != 2 or (bias is not None and bias != weight.with_shape(weight.shape[:1])):
@@ -79,6 +85,8 @@ class L2Normalize(Operator, register=False):
     axis: int = -1
     epsilon: float = 1e-6
 
+    fixed_range = (-1, 1)
+
     def infer(self, x: TensorType) -> TensorType:
         x.axis(self.axis)
         return x
@@ -95,6 +103,8 @@ class TemperedSoftmax(Operator, register=False):
 
     axis: int = -1
     beta: float = 1.0
+
+    fixed_range = (0, 1)
 
     def infer(self, x: TensorType) -> TensorType:
         return Softmax(axis=self.axis).infer(x)

@@ -73,7 +73,7 @@ def _weighted(
 ) -> Value | None:
     """`axis` is the weight's for the output channels. A `rule` takes the place of TFLite's usual ones."""
     given, weights, biases, *_ = (*node.inputs, None)
-    if not (given and weights and node.output) or given.axis is not None or weights.axis not in (None, axis):
+    if not (given and weights) or given.axis is not None or weights.axis not in (None, axis):
         return None
     if x.dtype.name not in OPERANDS or weight.dtype.name not in OPERANDS:
         return None
@@ -86,9 +86,10 @@ def _weighted(
     is_summed = bias is None or (axis is not None and _is_in_steps(bias, biases, steps, weight.shape[axis]))
     if node.rounding == "onnx" and bias is not None:
         is_summed = is_summed and _has_room(bias, weight)
-    if not is_summed or node.output.axis is not None or node.dtype == "int64":
+    if not is_summed or node.output is None or node.output.axis is not None or node.dtype == "int64":
         y = product(_sum_type(x, weight, None).name, *zeros).astype(FLOAT32) * steps.astype(FLOAT32)
-        return node.rounded(y if bias is None else y + (Dequantize(quantization=biases)(bias) if biases else bias))
+        y = y if bias is None else y + (Dequantize(quantization=biases)(bias) if biases else bias)
+        return node.rounded(y) if node.output else y
     wide = _sum_type(x, weight, None if node.rounding == "onnx" else bias)
     total = product(wide.name, *zeros, *([] if bias is None else [bias.astype(wide)]))
     if node.rounding == "onnx":
