@@ -5,9 +5,11 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from opsmith.data.inputs import RAW_SUFFIXES, TEXT_SUFFIXES
+from opsmith.data.text import NUMBER
 from opsmith.files import decode_lines, reading
 from opsmith.ir.errors import Error
 
@@ -17,6 +19,7 @@ PICTURE_SUFFIXES = (
     ".avif",
 )  # fmt: skip
 NAMED_STRAYS = 5
+_HEAD_BYTES = 1 << 14
 WHOLE_NUMBER = re.compile(r"[-+]?\d{1,18}(\.0*)?", re.ASCII)
 
 
@@ -25,7 +28,8 @@ def list_folder(folder: Path) -> list[Path]:
     entries = list(_entries(folder))
     visible = [path for path in entries if not path.name.startswith(".") and (path.is_file() or not path.exists())]
     for suffixes in PICTURE_SUFFIXES + ARRAY_SUFFIXES, RAW_SUFFIXES, TEXT_SUFFIXES:
-        if found := [path for path in visible if path.suffix.lower() in suffixes]:
+        found = [path for path in visible if path.suffix.lower() in suffixes]
+        if found := [path for path in found if suffixes != TEXT_SUFFIXES or not _is_prose(path)]:
             break
     strays = sorted(str(path.relative_to(folder)) for path in set(entries).difference(found))
     named = ", ".join(strays[:NAMED_STRAYS])
@@ -36,6 +40,14 @@ def list_folder(folder: Path) -> list[Path]:
     if strays:
         warnings.warn(f"{folder}: passed over what is not a sample: {named}", stacklevel=2)
     return found
+
+
+def _is_prose(path: Path) -> bool:
+    """Whether half of its first words, or more, are no numbers. One that cannot be read is left for its reader."""
+    with suppress(OSError), path.open("rb") as file:
+        words = re.findall(rb"[\w.+-]+", file.read(_HEAD_BYTES).replace(b"\0", b""))
+        return 2 * sum(not NUMBER.fullmatch(word.decode()) for word in words) >= max(len(words), 1)
+    return False
 
 
 def _entries(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -27,9 +27,22 @@ def decode_picture(content: bytes) -> Image.Image:
         raise Error(f"not a readable image: {error}") from error
     if picture.mode.startswith(("I", "F")):
         picture = _eight_bits(picture)
+    if picture.mode == "CMYK" and picture.info.get("icc_profile"):
+        picture = _as_printed(picture)
     if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     return picture.convert("RGB")
+
+
+def _as_printed(picture: Image.Image) -> Image.Image:
+    """Inks mean little without their profile. Like a viewer, it does without one that is damaged."""
+    from PIL import ImageCms
+
+    try:
+        profiles = ImageCms.ImageCmsProfile(io.BytesIO(picture.info["icc_profile"])), ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(picture, *profiles, outputMode="RGB") or picture
+    except (OSError, ImageCms.PyCMSError):
+        return picture
 
 
 def _eight_bits(picture: Image.Image) -> Image.Image:

@@ -1,6 +1,7 @@
 """The samples in a folder, an archive, a list or a single file."""
 
 import codecs
+import itertools
 import re
 import warnings
 import zipfile
@@ -38,11 +39,12 @@ class SampleFiles:
         self._is_alone = not path.is_dir()
         if not self._is_alone:
             self._files = list_folder(path)
-        elif path.suffix.lower() in (".csv", ".tsv"):
+        elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
             self._passes = list_passes(path, list(types))
         else:
             self._files = [path]
-        self.count = len(self._passes) + sum(map(self._count, self._files))
+        self._batch = self._batch_of_pictures()
+        self.count = -(-(len(self._passes) + sum(map(self._count, self._files))) // self._batch)
         if not self.count:
             raise Error(f"{path}: holds no samples")
 
@@ -50,6 +52,9 @@ class SampleFiles:
         for files in self._passes:
             sample = {name: read_sample(files[name], wanted, self._image) for name, wanted in self._types.items()}
             yield ", ".join(map(str, files.values())), sample
+        if self._batch > 1:
+            yield from self._batches()
+            return
         for path in self._files:
             if path.suffix.lower() not in ARRAY_SUFFIXES:
                 [(name, wanted)] = self._types.items()
@@ -58,6 +63,23 @@ class SampleFiles:
             with self._opened(path) as groups:
                 for place, stacks in groups:
                     yield from stacked(place, stacks, self._types, split_batches=self._is_alone and len(groups) == 1)
+
+    def _batch_of_pictures(self) -> int:
+        """How many pictures make a sample."""
+        shape = next(iter(self._types.values())).shape
+        are_pictures = self._files and all(path.suffix.lower() in PICTURE_SUFFIXES for path in self._files)
+        return max(shape[0], 1) if are_pictures and len(shape) == 4 and isinstance(shape[0], int) else 1
+
+    def _batches(self) -> Iterator[Placed]:
+        """The first pictures fill up the last batch."""
+        [(name, wanted)], files = self._types.items(), itertools.cycle(self._files)
+        for _ in range(self.count):
+            paths, one = list(itertools.islice(files, self._batch)), wanted.with_shape((1, *wanted.shape[1:]))
+            pictures = [read_sample(path, one, self._image) for path in paths]
+            for path, picture in zip(paths, pictures, strict=True):
+                if picture.shape != pictures[0].shape:
+                    raise Error(f"{path}: is not as large as {paths[0]} in its batch; fix the sizes with --shape")
+            yield f"the batch from {paths[0]}", {name: np.concatenate(pictures)}
 
     def _count(self, path: Path) -> int:
         if path.suffix.lower() != ".npz" and len(self._types) != 1:
@@ -139,7 +161,8 @@ def read_sample(path: Path, wanted: TensorType, image: ImageOptions) -> Array:
 
 def _is_text(content: bytes) -> bool:
     with suppress(Error):
-        return "".join(decode_lines(content)).replace("\t", " ").isprintable() and bool(re.search(rb"\d", content))
+        text = "".join(" ".join(decode_lines(content)).split())
+        return text.isprintable() and bool(re.search(r"\d|nan|inf", text, re.IGNORECASE))
     return False
 
 

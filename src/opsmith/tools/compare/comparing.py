@@ -84,7 +84,7 @@ def compare(
         name: Output(it.noise.snr_db, it.noise.max_error, it.agreeing / it.rows if it.rows else None)
         for name, it in ends.meters.items()
     }
-    found = [_layer(number, meter) for number, meter in enumerate(layers.meters.values())]
+    found = [_layer(meter) for meter in layers.meters.values()]
     return Report(*sides, samples.count or 0, given is None, threshold_db, outputs, found)
 
 
@@ -129,10 +129,10 @@ def _side(subject: Subject, model: Model, inputs: dict[str, Array], seconds: flo
     )
 
 
-def _layer(number: int, meter: LayerMeter) -> Layer:
+def _layer(meter: LayerMeter) -> Layer:
     pair = meter.pair
     # Merged nodes go by the first, such as the convolution; a long stretch by where it ends.
-    name = pair.nodes[0 if len(pair.nodes) <= 4 else -1].name or pair.tensor or f"#{number}"
+    name = pair.nodes[0 if len(pair.nodes) <= 4 else -1].name or pair.tensor
     accumulated, alone = (Difference(it.snr_db, it.max_error) for it in (meter.accumulated, meter.alone))
     nodes = [SourceNode(node.name, node.kind) for node in pair.nodes]
     return Layer(name, pair.tensor, nodes, pair.rescaled_axis is not None, accumulated, alone)

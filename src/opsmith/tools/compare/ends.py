@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from opsmith.data.stacks import fits
+from opsmith.ir import dims
 from opsmith.ir.errors import Error
 from opsmith.ir.types import Array, TensorType, is_float
 from opsmith.runtime.model import Model
@@ -46,6 +47,10 @@ class Ends:
             for side, ends in ((a, a.graph.inputs), (b, b.graph.inputs), (a, a.graph.outputs), (b, b.graph.outputs))
         )
         self._preferred: dict[str, tuple[int, ...]] = {}  # the order of axes, for an input whose shape allows several
+        for name, other in self.outputs.items():
+            x, y = self._outputs_a[name], self._outputs_b[other]
+            if _cannot_agree(x, y):
+                raise Error(f"the output {name!r} is {x}, but the second model's {other!r} is {y}")
 
     def for_b(self, sample: dict[str, Array]) -> dict[str, Array]:
         """A's inputs in B's names, types and layouts."""
@@ -87,3 +92,12 @@ class Ends:
         if orders := [order for order in channel_moves(array.ndim) if fits(array.transpose(order).shape, wanted)]:
             return list(dict.fromkeys(orders))
         raise Error(f"the input {name!r} is {TensorType.of(array)} here, but the second model's {other!r} is {wanted}")
+
+
+def _cannot_agree(x: TensorType, y: TensorType) -> bool:
+    """Whether their sizes differ, whatever the batch."""
+    is_batch_free = any(not isinstance(size, int) for size in (*x.shape[:1], *y.shape[:1]))
+    if is_batch_free and x.rank != y.rank:
+        return False
+    sizes = [dims.product(it.shape[is_batch_free:]) for it in (x, y)]
+    return all(isinstance(size, int) for size in sizes) and sizes[0] != sizes[1]

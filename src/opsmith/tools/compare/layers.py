@@ -16,7 +16,7 @@ from opsmith.tools.compare.probing import decoded, encoded, probed
 
 Compiler = Callable[[Graph], Model]
 
-_SETTLED = 1e-3  # a change in a tensor's factors that moves it less than this is not worth another run
+_SETTLED = 1e-3  # a smaller relative change in a factor is not worth another run
 
 
 class Gains:
@@ -37,7 +37,8 @@ class Gains:
         before, others = self.factors(b.ndim), tuple(axis for axis in range(b.ndim) if axis != self._axis)
         a, b = (np.nan_to_num(it.astype(np.float64), posinf=0, neginf=0) for it in (a, b))
         self._present = np.stack([(a * b).sum(others), (a * a).sum(others)])
-        return bool(np.square(a * (self.factors(b.ndim) - before)).sum() > _SETTLED**2 * np.square(b).sum())
+        # Every channel counts alike, since the next layer may magnify a faint one.
+        return not np.allclose(before, self.factors(b.ndim), rtol=_SETTLED, atol=0)
 
     def next_sample(self) -> None:
         self._earlier, self._present = self._earlier + self._present, np.zeros((2, 1))

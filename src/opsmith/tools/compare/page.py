@@ -11,10 +11,11 @@ from opsmith.tools.compare.report import LAYER_HEADINGS, MODEL_HEADINGS, OUTPUT_
 _STYLE = """
 :root { color-scheme: light dark; --accumulated: #2f7ed8; --alone: #e07b00; --bad: #d92d20; --rule: #8884 }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-h1 { font-size: 1.4rem; overflow-wrap: anywhere } h2 { font-size: 1.1rem; margin: 2rem 0 .5rem } p { margin: .3rem 0 }
+h1, p { overflow-wrap: anywhere } h1 { font-size: 1.4rem }
+h2 { font-size: 1.1rem; margin: 2rem 0 .5rem } p { margin: .3rem 0 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .7rem; border-bottom: 1px solid var(--rule); text-align: right; white-space: nowrap }
-.text { text-align: left; white-space: normal; overflow-wrap: anywhere }
+.text { text-align: left; white-space: normal; overflow-wrap: break-word; max-width: 20rem }
 tr.bad { color: var(--bad) } tr:target { background: var(--rule) }
 svg { width: 100%; font-size: 12px } svg text { fill: currentColor } svg line { stroke: var(--rule) }
 svg line.bad { stroke: var(--bad); stroke-dasharray: 5 4 } polyline { fill: none; stroke-width: 1.5 }

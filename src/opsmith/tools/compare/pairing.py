@@ -1,7 +1,7 @@
 """Which tensor of one model is which of the other. Rewrites keep the source's names, so those decide."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from opsmith.ir.errors import Error
@@ -43,22 +43,18 @@ class Tensors:
                 is_same = source is not None and (_is_real(source) or not _is_real(node.outputs[0]))
                 self.root |= {value: source if source is not None and is_same else value for value in node.outputs}
 
-    def named(self) -> dict[Hashable, Value]:
+    def named(self) -> dict[str, Value]:
         return {value.name: root for value, root in self.root.items() if value.name and root.node}
 
-    def descended(self) -> dict[Hashable, Value]:
-        """By source node: the last tensor that stands for it. A node without names is known by its place."""
-        alike: defaultdict[Origin, dict[int, Value]] = defaultdict(dict)
-        for value, root in self.root.items():
-            if value.node and len(value.node.outputs) == 1 and root.node:
-                for origin in value.node.origins:
-                    alike[origin][0 if origin.tensors else id(origin)] = root
-        found: dict[Hashable, Value] = {}
-        for origin, roots in alike.items():
-            for place, root in enumerate(roots.values()):
-                if len(origin.tensors) < 2:
-                    found[origin.tensors[0] if origin.tensors else (origin, place, len(roots))] = root
-        return found
+    def descended(self) -> dict[str, Value]:
+        """By a source node's output: the last tensor that stands for that node, whatever it is called now."""
+        return {
+            origin.tensors[0]: root
+            for value, root in self.root.items()
+            if value.node and len(value.node.outputs) == 1 and root.node
+            for origin in value.node.origins
+            if len(origin.tensors) == 1
+        }
 
     def rounded(self, value: Value) -> Value:
         """`value` as the next layer gets it: after the rounding, if that is all that reads it."""
@@ -93,12 +89,12 @@ def pair_ends(role: str, a: Mapping[str, Value], b: Mapping[str, Value]) -> dict
 def pair_layers(a: Tensors, b: Tensors, outputs: Mapping[str, str]) -> list[Pair]:
     """In A's order. Where one model has merged several of the other's nodes, the last of those is the match."""
     keys_a, keys_b = ({**side.descended(), **side.named()} for side in (a, b))
-    rescaled = {root for keys in (keys_a, keys_b) for key, root in keys.items() if RESCALED in str(key)}
+    rescaled = {root for keys in (keys_a, keys_b) for key, root in keys.items() if RESCALED in key}
     keys_a, keys_b = _unmarked(keys_a), _unmarked(keys_b)
     named_a, named_b = _unmarked(a.named()), _unmarked(b.named())
     order = {value: position for side in (a, b) for position, value in enumerate(side.root)}
 
-    def firmness(key: Hashable) -> tuple[int, ...]:
+    def firmness(key: str) -> tuple[int, ...]:
         return (key in named_a and key in named_b), order[keys_a[key]], order[keys_b[key]]
 
     offers = [(key, keys_a[key], keys_b[key]) for key in sorted(keys_a.keys() & keys_b.keys(), key=firmness)]
@@ -106,20 +102,20 @@ def pair_layers(a: Tensors, b: Tensors, outputs: Mapping[str, str]) -> list[Pair
         x, y = a.root.get(a.graph.outputs[name]), b.root.get(b.graph.outputs[other])
         if x is not None and y is not None and x.node and y.node:
             offers.append((name, x, y))
-    matches: dict[Value, tuple[Hashable, Value]] = {}
+    matches: dict[Value, tuple[str, Value]] = {}
     taken = set()
     for key, x, y in reversed(offers):
         if x not in matches and y not in taken and _may_match(x, y):
             matches[x] = key, y
             taken.add(y)
 
-    given = {*matches, *a.graph.inputs.values()}
-    own_names = {root: str(name) for name, root in reversed(named_a.items())}
+    given = {*matches, *a.graph.inputs.values(), *(state.before for state in a.graph.state.values())}
+    own_names = {root: name for name, root in reversed(named_a.items())}
     return [
         Pair(
             a.rounded(x),
             b.rounded(y),
-            own_names.get(x, key if isinstance(key, str) else ""),
+            own_names.get(x, key),
             tuple(dict.fromkeys(_source_nodes(a, x, given))),
             _channel_axis(y) if rescaled & {x, y} and a.graph is not b.graph and y.rank else None,
         )
@@ -127,8 +123,8 @@ def pair_layers(a: Tensors, b: Tensors, outputs: Mapping[str, str]) -> list[Pair
     ]
 
 
-def _unmarked(keys: Mapping[Hashable, Value]) -> dict[Hashable, Value]:
-    return {key.replace(RESCALED, "") if isinstance(key, str) else key: root for key, root in keys.items()}
+def _unmarked(keys: Mapping[str, Value]) -> dict[str, Value]:
+    return {key.replace(RESCALED, ""): root for key, root in keys.items()}
 
 
 def _may_match(x: Value, y: Value) -> bool:
