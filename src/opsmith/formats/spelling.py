@@ -109,13 +109,30 @@ def spelt_nodes(nodes: Iterable[Node], spelling: Spelling, format_name: str) -> 
     return targets
 
 
+def with_names_in_origins(graph: Graph) -> Graph:
+    """Passes keep a node's origins, but not the names of its outputs. So call this before any, for `tensor_names`."""
+    found: dict[Value, Value] = {}
+    for node in graph.nodes:
+        *others, last = node.origins
+        names = tuple(y.name for y in node.outputs)
+        with originating(*others, dataclasses.replace(last, tensors=names) if all(names) else last):
+            found |= zip(node.outputs, Node(node.op, [found.get(x, x) for x in node.inputs]).outputs, strict=True)
+    return graph.rebuilt(found)
+
+
 def tensor_names(
-    targets: Sequence[TargetNode], inputs: Mapping[str, Value], outputs: Mapping[str, Value], names: Names | None = None
+    targets: Sequence[TargetNode],
+    inputs: Mapping[str, Value],
+    outputs: Mapping[str, Value],
+    names: Names | None = None,
+    *,
+    terse: bool = False,
 ) -> dict[Value, str]:
     """A name of its own for every tensor, the source file's where there is one.
 
     A value that is an input and an output, or several outputs, gets the first of those names.
-    `names` knows those that are taken elsewhere in the file, and learns these.
+    `names` knows those that are taken elsewhere in the file, and learns these. With `terse`, a tensor that the
+    source lacks is only numbered, for a format that repeats a name at each use.
     """
     names = names or Names([*inputs, *outputs])
     found = {value: name for name, value in reversed([*inputs.items(), *outputs.items()])}
@@ -125,7 +142,9 @@ def tensor_names(
     last = {target.origins[-1]: target for target in targets if target.origins}
     kept = {*inputs, *outputs, *(value.name for value in values)}
     for origin, target in last.items():
-        wanted += [pair for pair in zip(target.outputs, origin.tensors, strict=False) if pair[1] not in kept]
+        if len(target.outputs) == len(origin.tensors):
+            wanted += [pair for pair in zip(target.outputs, origin.tensors, strict=True) if pair[1] not in kept]
+    wanted += [(value, "t") for value in values if terse]
     for target in targets:
         stem = next((f"{origin.name}/" for origin in target.origins if origin.name), "") + target.kind
         wanted += [(value, f"{stem}/input{place}") for place, value in enumerate(target.inputs) if value is not None]

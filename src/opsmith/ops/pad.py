@@ -1,6 +1,6 @@
 """Padding."""
 
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -66,6 +66,9 @@ class Pad(Operator):
                 positions = Arange(length=before + x.shape[axis] + after)() - scalar_size(before)
                 x = Resample(axes=(axis,))(x, Reshape(shape=(1, -1))(self._source(positions, x.shape[axis])))
         return x
+
+    def permuted(self, order: tuple[int, ...]) -> Self:
+        return self.replace(pads=[self.pads[order.index(axis)] for axis in range(len(order))])
 
     def _source(self, positions: Value, size: Dim) -> Value:
         """Where in the input each position's value comes from."""

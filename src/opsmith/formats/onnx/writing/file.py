@@ -11,13 +11,15 @@ from onnx import helper
 from opsmith.formats.onnx.writing.nodes import Body, vector
 from opsmith.formats.onnx.writing.opsets import NEWEST, in_opset, lowest_opset
 from opsmith.formats.onnx.writing.scopes import bodies, nested
-from opsmith.formats.onnx.writing.storage import SMALL_BYTES, store
+from opsmith.formats.onnx.writing.storage import store
 from opsmith.formats.onnx.writing.types import type_proto
 from opsmith.formats.spelling import TargetNode, tensor_names
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Graph, Value, constant
 from opsmith.ir.names import Names
 from opsmith.ir.types import NARROW, unbroadcast
+
+_MOST_SHARED_BYTES = 1 << 17  # a table for int16
 
 
 def write_model(graph: Graph, body: Body, path: Path) -> None:
@@ -35,13 +37,14 @@ def write_model(graph: Graph, body: Body, path: Path) -> None:
         for keys, values in ((signature.inputs, body.inputs), (signature.outputs, body.outputs))
     )
     taken = Names([*inputs, *outputs])
-    named = tensor_names(nodes, inputs, outputs, taken)
+    named = tensor_names(nodes, inputs, outputs, taken, terse=True)
     named |= {x: taken.unique(x.name) for node in nodes for it in bodies(node) for x in it.inputs if x not in named}
 
     opsets = [helper.make_opsetid("", opset)]
     model = onnx.ModelProto(ir_version=helper.find_min_ir_version_for(opsets), opset_import=opsets)
     model.producer_name, model.producer_version = "opsmith", metadata.version("opsmith")
     _fill(model.graph, body, graph.name or "model", named, Names())
+    helper.set_model_props(model, graph.metadata)
     sources = (*signature.inputs.values(), *signature.outputs.values())
     for info, x in zip((*model.graph.input, *model.graph.output), sources, strict=True):
         info.type.CopyFrom(type_proto(x.type, is_named=True))
@@ -61,15 +64,17 @@ def _finished(body: Body, opset: int, small: dict[object, Value]) -> Body:
     def stored(x: Value | None) -> Value | None:
         if x is None or x.data is None:
             return x
-        if x.data.nbytes <= SMALL_BYTES:
-            return small.setdefault((x.type, x.name, x.data.tobytes()), x)
-        if (once := unbroadcast(x.data)).size == x.data.size or x.dtype.name in (*NARROW, "bfloat16"):
-            return x
-        nodes.append(TargetNode("Expand", [constant(once, x.name), vector(x.shape)], [Value(x.type)]))
-        return nodes[-1].outputs[0]
+        once = unbroadcast(x.data)
+        if x.data.nbytes > max(once.nbytes, _MOST_SHARED_BYTES) and x.dtype.name not in (*NARROW, "bfloat16"):
+            nodes.append(TargetNode("Expand", [constant(once, x.name), vector(x.shape)], [Value(x.type)]))
+            return nodes[-1].outputs[0]
+        is_small = x.data.nbytes <= _MOST_SHARED_BYTES
+        return small.setdefault((x.type, x.name, x.data.tobytes()), x) if is_small else x
 
     for node in (in_opset(node, opset) for node in body.nodes):
-        inputs = list(map(stored, node.inputs))
+        # ONNX Runtime fails where it turns int8 weights into uint8 ones, if two of them share a zero point.
+        is_weight = node.kind == "DequantizeLinear" and all(x is not None and x.is_constant for x in node.inputs)
+        inputs = list(node.inputs if is_weight else map(stored, node.inputs))
         inner = {name: _finished(it, opset, small) for name, it in node.attributes.items() if isinstance(it, Body)}
         nodes.append(dataclasses.replace(node, inputs=inputs, attributes={**node.attributes, **inner}))
     return Body(body.inputs, nodes, body.outputs)
@@ -80,8 +85,9 @@ def _fill(graph: onnx.GraphProto, body: Body, title: str, named: Mapping[Value, 
     graph.input.extend(helper.make_value_info(named[x], type_proto(x.type)) for x in body.inputs)
     graph.output.extend(helper.make_value_info(named[y], type_proto(y.type)) for y in body.outputs)
     for node in body.nodes:
-        stem = next((origin.name for origin in node.origins if origin.name), node.kind)
-        proto = graph.node.add(op_type=node.kind, name=node_names.unique(stem))
+        proto = graph.node.add(op_type=node.kind)
+        if not node.kind.endswith("uantizeLinear") and (stem := next((it.name for it in node.origins if it.name), "")):
+            proto.name = node_names.unique(stem)
         proto.input.extend("" if x is None else named[x] for x in node.inputs)
         while proto.input and not proto.input[-1]:
             proto.input.pop()
@@ -89,6 +95,6 @@ def _fill(graph: onnx.GraphProto, body: Body, title: str, named: Mapping[Value, 
         for name, value in node.attributes.items():
             if isinstance(value, Body):
                 inner = proto.attribute.add(name=name, type=onnx.AttributeProto.GRAPH).g
-                _fill(inner, value, f"{proto.name}/{name}", named, node_names)
+                _fill(inner, value, name, named, node_names)
             else:
                 proto.attribute.append(helper.make_attribute(name, value))

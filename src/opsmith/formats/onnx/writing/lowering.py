@@ -8,13 +8,13 @@ from opsmith.formats.onnx.writing import pairs, weights
 from opsmith.formats.onnx.writing.fusions import fuse_layers, fuse_requantizing
 from opsmith.formats.onnx.writing.opsets import lowest_opset
 from opsmith.formats.onnx.writing.widening import widened
-from opsmith.formats.spelling import TargetNode, rewritings, spell
+from opsmith.formats.spelling import TargetNode, rewritings, spell, with_names_in_origins
 from opsmith.ir.control import Control, Require
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Earlier, Graph, Node, Value, ancestors, as_results, originating
 from opsmith.ir.measures import Measure
 from opsmith.ops.sizes import Sizes
-from opsmith.ops.views import Reshape
+from opsmith.ops.views import Reshape, Transpose
 from opsmith.passes.composition import composition
 from opsmith.passes.constants import folded
 from opsmith.passes.matching import reshaped as reshaped_once
@@ -25,8 +25,9 @@ _DEEPEST = 32
 
 
 def prepared(graph: Graph) -> Graph:
-    graph = _lowered(fuse_requantizing(pairs.paired(graph)))
-    graph = _lowered(cancel_transposes(graph))  # which may have turned weights
+    graph = weights.in_blocks(pairs.paired(with_names_in_origins(graph)))
+    graph = cancel_transposes(_lowered(fuse_requantizing(graph)))
+    graph = _lowered(rewrite(graph, _as_reshape))  # again, since weights may have been turned
     return within_subgraphs(pairs.repaired(fuse_layers(graph)), prepared)
 
 
@@ -47,12 +48,20 @@ def _spelt(node: Node) -> list[TargetNode]:
     return targets
 
 
+def _as_reshape(node: Node, _: object) -> Value | None:
+    """A transpose that moves only axes of size 1."""
+    if not isinstance(node.op, Transpose):
+        return None
+    order = [axis for axis in node.op.order if node.inputs[0].shape[axis] != 1]
+    return reshaped(node.inputs[0], node.outputs[0].shape) if order == sorted(order) else None
+
+
 def _lowered(graph: Graph) -> Graph:
     return rewrite(graph, lambda node, _: _lower(node, 0))
 
 
 def _lower(node: Node, depth: int) -> Sequence[Value] | None:
-    if weights.is_decoding(node):
+    if weights.is_kept_small(node):
         return None
     if (constants := folded(node)) is not None:
         return constants

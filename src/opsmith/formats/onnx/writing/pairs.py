@@ -91,23 +91,37 @@ def repaired(graph: Graph) -> Graph:
     """Runtimes fuse an operator only with pairs right beside it, so a transpose or reshape gets a pair of its own."""
     again: dict[Value, Value] = {}
 
-    def beside(x: Value) -> Value:
-        source = x.node
-        while source and source.op.view:
-            source = source.inputs[0].node
-        if x not in again and source is not x.node and source and isinstance(op := source.op, DequantizeLinear):
+    def after_views(x: Value) -> Value:
+        source = _before_views(x).node
+        if x not in again and source and source is not x.node and isinstance(op := source.op, DequantizeLinear):
             steps = source.inputs[0]
-            if op.quantization.axis is None and steps.dtype.name in ("int8", "uint8"):
+            if op.quantization.axis is None and steps.dtype.itemsize == 1:
                 again[x] = op(QuantizeLinear(quantization=op.quantization, dtype=steps.dtype.name)(x))
         return again.get(x, x)
 
+    def rounded_first(x: Value, op: QuantizeLinear) -> Value:
+        if x.node and x.node.op.view:
+            return x.node.with_inputs([rounded_first(x.node.inputs[0], op)]).outputs[0]
+        return DequantizeLinear(quantization=op.quantization)(op(x))
+
     def rule(node: Node, _: object) -> Sequence[Value] | None:
-        if node.op.view or isinstance(node.op, QuantizeLinear):
-            return None
-        inputs = tuple(map(beside, node.inputs))
+        op, inputs = node.op, node.inputs
+        if isinstance(op, QuantizeLinear):
+            source = _before_views(inputs[0]).node
+            is_apart = source and source is not inputs[0].node and not isinstance(source.op, DequantizeLinear)
+            if is_apart and op.quantization.axis is None and node.outputs[0].dtype.itemsize == 1:
+                inputs = (rounded_first(inputs[0], op),)
+        elif not op.view:
+            inputs = tuple(map(after_views, inputs))
         return None if inputs == node.inputs else node.with_inputs(inputs).outputs
 
     return rewrite(graph, rule)
+
+
+def _before_views(x: Value) -> Value:
+    while x.node and x.node.op.view:
+        x = x.node.inputs[0]
+    return x
 
 
 def _stays_in_integers(op: Quantized, inputs: Sequence[Value]) -> bool:

@@ -15,14 +15,14 @@ from opsmith.formats.onnx import names
 from opsmith.ir.types import Array, bit_width
 
 MOST_BYTES = 2**31 - 2**26  # of weights inside the model: a protobuf ends at 2 GB, and the nodes need room
-SMALL_BYTES = 1024  # shapes and scales stay inside, where shape inference can read them
+_SMALL_BYTES = 1024  # shapes and scales stay inside, where shape inference can read them
 _ALIGNMENT = 1 << 16  # what every system can map
 
 
 def store(model: onnx.ModelProto, arrays: Mapping[str, Array], path: Path) -> None:
     """The data file is named after its content, so the old model keeps its own until the new one is in place."""
     is_split = sum(array.size * bit_width(array.dtype) // 8 for array in arrays.values()) > MOST_BYTES
-    outside = {name: array for name, array in arrays.items() if is_split and array.nbytes > SMALL_BYTES}
+    outside = {name: array for name, array in arrays.items() if is_split and array.nbytes > _SMALL_BYTES}
     digest, places = hashlib.blake2b(digest_size=8), {}
     for name, offset, content in _laid_out(outside):
         digest.update(b"%d" % offset)

@@ -25,6 +25,8 @@ def plain_reduction(op: Reduction, x: Value) -> Value | None:
     if isinstance(op, Mean) and not is_float(x.dtype):
         count = dims.maximum(dims.product(x.shape[axis] for axis in axes), 1)
         return cast(Sum(axes=axes, keepdims=op.keepdims)(cast(x, INT64)) / scalar_size(count), x.dtype)
+    if not op.keepdims and x.rank > 3 and sorted(axes) == [*range(1, x.rank - 1)]:
+        return op.replace(keepdims=True)(x)  # so that a transpose to channels-last can pass it; a reshape follows
     return None
 
 
