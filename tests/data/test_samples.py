@@ -208,6 +208,7 @@ BAD_FILES = {
     "empty picture": ("set", {"set/a.jpg": b""}, PICTURE, "a.jpg: the file is empty"),
     "empty list": ("a.csv", {"a.csv": b"pass,binding,path\n"}, ONE, "a.csv: lists no samples"),
     "short row": ("a.csv", {"a.csv": b"0,a.raw"}, ONE, "a.csv: line 1: '0,a.raw' is not"),
+    "error cell": ("a.csv", {"a.csv": b"0,0,a.csv\n#N/A,0,a.csv"}, ONE, "line 2: '#N/A,0,a.csv' is not"),
     "lost file": ("a.csv", {"a.csv": b"\n0,0,a.raw"}, ONE, "a.csv: line 2: there is no file 'a.raw'"),
     "repeated pass": ("a.csv", {"a.csv": b"0,0,a.csv\n0,0,a.csv"}, ONE, "line 2: pass 0 already has"),
     "half a pass": ("a.csv", {"a.csv": b"0,0,a.csv\n1,1,a.csv"}, TWO, "pass 0 has no file for the input 'b'"),

@@ -20,6 +20,7 @@ PICTURE_SUFFIXES = (
 )  # fmt: skip
 NAMED_STRAYS = 5
 _HEAD_BYTES = 1 << 14
+COMMENT = re.compile(r"\s*#(?![A-Z][A-Z/0]*[!?]?\s*[,;\t])")  # not a spreadsheet's #N/A, which would hide its row
 WHOLE_NUMBER = re.compile(r"[-+]?\d{1,18}(\.0*)?", re.ASCII)
 
 
@@ -86,7 +87,7 @@ def _rows(lines: list[str]) -> Iterator[tuple[int, int, int, str]]:
     """The line's number, the pass, the binding and the file. Lines of words before the first row are headings."""
     has_begun = False
     for line, text in enumerate(lines, 1):
-        if text.lstrip().startswith("#") or not (fields := _fields(text.strip())):
+        if COMMENT.match(text) or not (fields := _fields(text.strip())):
             continue
         if len(fields) == 3 and all(map(WHOLE_NUMBER.fullmatch, fields[:2])):
             has_begun = True
