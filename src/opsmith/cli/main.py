@@ -16,6 +16,7 @@ from opsmith.cli.demo import demo
 from opsmith.cli.inspect import inspect
 from opsmith.cli.op import op
 from opsmith.cli.output import printable, warn
+from opsmith.cli.quantize import quantize
 from opsmith.cli.run import run
 from opsmith.ir import registry
 from opsmith.ir.errors import Error
@@ -34,7 +35,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[backends, bench, compare, convert, demo, inspect, op, run],
+    commands=[backends, bench, compare, convert, demo, inspect, op, quantize, run],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="opsmith", prog_name="opsmith")

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from opsmith.ir.control import Control
 from opsmith.ir.graph import Graph, Node, Value, constant, originating
 from opsmith.ir.types import FLOAT32, Array, TensorType
+from opsmith.ops.arithmetic import Div, Mul
 from opsmith.ops.quantized import Quantize, quantized, real
-from opsmith.ops.quantized.operations import Affine
+from opsmith.ops.quantized.operations import Affine, FullyConnected
 from opsmith.quantization import traits
 from opsmith.quantization.layers import Layer, layers_of
 from opsmith.quantization.naming import Followed
@@ -43,6 +44,13 @@ def stored_weights(node: Node) -> dict[int, int]:
 
 def built(plan: Plan, source: Graph) -> Graph:
     return _Builder(plan).graph().finished(source)
+
+
+def _without_division(node: Node) -> Node:
+    """Integers multiply far better than they divide."""
+    if type(node.op) is Div and (divisor := node.inputs[1]).data is not None and (abs(divisor.data) > 1e-30).all():
+        return Node(Mul(), [node.inputs[0], constant(1 / divisor.data, divisor.name)])
+    return node
 
 
 class _Builder:
@@ -87,6 +95,7 @@ class _Builder:
         if node in self._layers:
             results = [self._product(self._layers[node], is_rounded=output is not None)]
         elif output:
+            node = _without_division(node)
             results = node.with_inputs([self._operand(node, x, output) for x in node.inputs]).outputs
         elif node in self._nodes and y.dtype != FLOAT32:  # positions or truths
             results = [quantized(node.with_inputs(map(self._float, node.inputs)).outputs[0], y.dtype, None)]
@@ -107,12 +116,15 @@ class _Builder:
         summed = given if is_rounded and storage.dtype != "float32" else None
         weight = summed_weight(layer, storage, summed) if summed else self._weight(source, layer.axis)
         data = corrected_bias(layer, weight, plan.means.get(layer.x), plan.sizes)
-        if data is None:
-            return layer.applied(x, real(weight))
         if summed:
-            return layer.applied(x, real(weight), real(summed_bias(data, weight, storage, summed, layer.bias_name)))
-        bias = constant(data, layer.bias_name)
-        return x @ weight + bias if isinstance(layer.biased_op, Affine) else layer.applied(x, weight, bias)
+            biases = [] if data is None else [real(summed_bias(data, weight, storage, summed, layer.bias_name))]
+            if isinstance(layer.biased_op, Affine):  # as a dense layer, which rounds as other runtimes' do
+                return FullyConnected()(x, real(weight.T), *biases)
+            return layer.applied(x, real(weight), *biases)
+        bias = None if data is None else constant(data, layer.bias_name)
+        if bias is not None and isinstance(layer.biased_op, Affine):
+            return x @ weight + bias
+        return layer.applied(x, weight, bias)
 
     def _operand(self, node: Node, x: Value, output: Encoding) -> Value:
         """An input of an integer node."""

@@ -75,7 +75,8 @@ def with_state(graph: Graph, source: Graph, extra: Mapping[str, Value] | None = 
     pairs = zip(source.state.items(), inputs[given:], outputs[wanted:], strict=False)
     state = {name: State(before, after, it.initial) for (name, it), (_, before), (_, after) in pairs}
     own = dict(inputs[:given] + inputs[given + len(state) :])
-    return Graph(own, dict(outputs[:wanted]) | dict(extra or {}), graph.name, graph.sizes, state, graph.rules)
+    results = dict(outputs[:wanted]) | dict(extra or {})
+    return Graph(own, results, graph.name, graph.sizes, state, graph.rules, metadata=source.metadata)
 
 
 def _untransposed(value: Value) -> Value:
