@@ -1,6 +1,6 @@
 """Padding."""
 
-from typing import Literal, Self
+from typing import Literal, Self, Self
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.graph import Value, constant
-from opsmith.ir.layout import replaced
+from opsmith.ir.layout import inverse, replaced
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import STORABLE, Array, TensorType
 from opsmith.ops.arithmetic import Minimum
@@ -69,6 +69,9 @@ class Pad(Operator):
 
     def permuted(self, order: tuple[int, ...]) -> Self:
         return self.replace(pads=[self.pads[order.index(axis)] for axis in range(len(order))])
+
+    def permuted(self, order: tuple[int, ...]) -> Self:
+        return self.replace(pads=[self.pads[axis] for axis in inverse(order)])
 
     def _source(self, positions: Value, size: Dim) -> Value:
         """Where in the input each position's value comes from."""

@@ -10,7 +10,7 @@ from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
 from opsmith.ir.graph import Value
-from opsmith.ir.layout import replaced
+from opsmith.ir.layout import inverse, replaced
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import ALL_DTYPES, FLOAT32, FLOAT64, Array, TensorType, is_float, normalize_axes, widened
 from opsmith.ops.arithmetic import Maximum, Minimum
@@ -90,6 +90,10 @@ class Resize(Operator):
             op = LongResample if self._is_wide else Resample
             x = op(axes=tuple(axes))(x, *positions, *(w.astype(x.dtype) for w in weights if w is not None))
         return self._filled(_InGraph, x, shape, factors, region)
+
+    def permuted(self, order: tuple[int, ...]) -> Self:
+        shape, scales = ([each[axis] for axis in inverse(order) if each] for each in (self.shape, self.scales))
+        return self.replace(shape=shape, scales=scales, axes=[order[axis] for axis in self.axes])
 
     @property
     def _is_wide(self) -> bool:
