@@ -444,7 +444,7 @@ def quantize(
     x: Any,
     dtype: str,
     quantization: Quantization,
-    rounding: Literal['litert', 'micro', 'onnx'] = 'litert',
+    rounding: Literal['litert', 'micro', 'onnx', 'armnn'] = 'litert',
     *,
     out: Any = None,
 ) -> Any:

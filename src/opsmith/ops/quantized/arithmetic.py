@@ -84,7 +84,7 @@ def _requantized(op: Identity, node: Quantized, x: Value) -> Value | None:
         return None
     if given.scale == output.scale and x.dtype.itemsize < 4 and node.dtype in SMALL:
         return node.clamped(centred(x, given) + output.zero_point)
-    return None if node.rounding == "onnx" else finished(node, centred(x, given), given.scale / output.scale)
+    return None if node.scales_in_floats else finished(node, centred(x, given), given.scale / output.scale)
 
 
 @integer_form(Relu, Clip)
@@ -153,7 +153,7 @@ def _joined(op: Concat, node: Quantized, *inputs: Value) -> Value | None:
     def part(x: Value, given: Any) -> Value:
         if node.is_like_output(x, given):
             return node.clamped(x)
-        if node.rounding == "onnx":
+        if node.scales_in_floats:
             return node.rounded(Dequantize(quantization=given)(x))
         scale = np.float32(given.scale) * (1 / np.float32(output.scale))
         whole = Quantize(dtype=node.dtype, quantization=Quantization(1, output.zero_point))

@@ -16,8 +16,8 @@ from opsmith.ir.types import FLOAT32, FLOAT64, INT32, INT64, Array, DType, Tenso
 from opsmith.lang import Traced
 from opsmith.ops.elementwise import Elementwise
 
-# Whose arithmetic to match: LiteRT's reference kernels, TFLite Micro's, or that of the ONNX specification.
-Rounding = Literal["litert", "micro", "onnx"]
+# Whose arithmetic to match: the reference kernels of LiteRT, TFLite Micro or Arm NN, or the ONNX specification.
+Rounding = Literal["litert", "micro", "onnx", "armnn"]
 
 _ROWS = Quantization([0.5, 0.031, 0.002], [0, -7, 100], axis=0)
 
@@ -80,7 +80,7 @@ class Quantize(Unfolded):
 
     dtype: str
     quantization: Quantization
-    rounding: Literal["litert", "micro", "onnx"] = "litert"
+    rounding: Literal["litert", "micro", "onnx", "armnn"] = "litert"
 
     examples = [
         Example(("m", "n"), dtype="uint8", quantization=Quantization(0.0173, 131)),

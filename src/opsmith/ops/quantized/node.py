@@ -108,6 +108,11 @@ class Quantized(Unfolded, register=False):
         return low, high
 
     @property
+    def scales_in_floats(self) -> bool:
+        """Whether its rounding is that of real values, and not of TFLite's fixed point."""
+        return self.rounding in ("onnx", "armnn")
+
+    @property
     def is_per_tensor(self) -> bool:
         """Whether every input and the output are quantized, each with one scale."""
         return all(q is not None and q.axis is None for q in (*self.inputs, self.output))

@@ -84,15 +84,15 @@ def _weighted(
     steps = given.scale * weight_scales.astype(FLOAT64)
 
     is_summed = bias is None or (axis is not None and _is_in_steps(bias, biases, steps, weight.shape[axis]))
-    if node.rounding == "onnx" and bias is not None:
+    if node.scales_in_floats and bias is not None:
         is_summed = is_summed and _has_room(bias, weight)
     if not is_summed or node.output is None or node.output.axis is not None or node.dtype == "int64":
         y = product(_sum_type(x, weight, None).name, *zeros).astype(FLOAT32) * steps.astype(FLOAT32)
         y = y if bias is None else y + (Dequantize(quantization=biases)(bias) if biases else bias)
         return node.rounded(y) if node.output else y
-    wide = _sum_type(x, weight, None if node.rounding == "onnx" else bias)
+    wide = _sum_type(x, weight, None if node.scales_in_floats else bias)
     total = product(wide.name, *zeros, *([] if bias is None else [bias.astype(wide)]))
-    if node.rounding == "onnx":
+    if node.scales_in_floats:
         return finished(node, total, steps.astype(FLOAT32) / np.float32(node.output.scale), "float32")
     return finished(node, total, steps / node.output.scale, rule or ("twice" if wide == INT32 else "short"))
 

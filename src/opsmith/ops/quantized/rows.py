@@ -110,7 +110,7 @@ class WideSoftmax(_FromPeak, register=False):
 @integer_form(Softmax, TemperedSoftmax)
 def _softmax(op: Softmax | TemperedSoftmax, node: Quantized, x: Value) -> Value | None:
     given, output, beta = node.inputs[0], node.output, float(np.float32(getattr(op, "beta", 1)))
-    if not (given and output and node.is_per_tensor and 0 < beta < math.inf) or node.rounding == "onnx":
+    if not (given and output and node.is_per_tensor and 0 < beta < math.inf) or node.scales_in_floats:
         return None
     if x.dtype.itemsize == 1 and node.dtype in SMALL:
         info = np.iinfo(node.dtype)

@@ -15,7 +15,7 @@ SMALL = ("int8", "uint8", "int16")
 def tflite_parameters(node: Quantized, *inputs: Value) -> list[Quantization]:
     """The quantization of each input and then of the output, if TFLite's arithmetic applies; else an empty list."""
     dtypes = {node.dtype, *(x.dtype.name for x in inputs)}
-    applies = node.rounding != "onnx" and node.is_per_tensor and len(dtypes) == 1 and node.dtype in SMALL
+    applies = not node.scales_in_floats and node.is_per_tensor and len(dtypes) == 1 and node.dtype in SMALL
     return [q for q in (*node.inputs, node.output) if q] if applies else []
 
 

@@ -26,7 +26,7 @@ Function = Callable[[Array], Array]
 def _any_function(op: Elementwise, node: Quantized, x: Value, *others: Value) -> Value | None:
     if others or op.symbols or not node.is_per_tensor or x.dtype.itemsize > 1:
         return None
-    if node.rounding == "onnx":
+    if node.scales_in_floats:
         return Lookup()(x, evaluated(node.in_floats, _every(x)))
     assert node.output
     with np.errstate(all="ignore"):
