@@ -15,6 +15,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 from opsmith.ir.errors import Error
 
@@ -27,7 +28,7 @@ _SCALARS = {
 _DEEPEST = 100  # as the binary parser has it
 _SAMPLE_BYTES = 1 << 16
 _LONGEST_COMPLAINT = 160
-# The text parser forgets what it skips, so each message has a field in which the skipped names are put.
+# The text parser forgets what it skips, so each message has a field in which that is put: a name, then any text.
 _SKIPPED, _SKIPPED_NUMBER = "skipped_", (1 << 29) - 1
 
 _MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
@@ -37,6 +38,7 @@ _TOKEN = re.compile(
     | (?P<name>\w++)(?=(?:\s|\#.*+)*+[:{<]) | \w++ | (?P<opens>[{<]) | (?P<closes>[}>])""",
     re.VERBOSE,
 )
+_SHORT_BLOCK = re.compile(r"\s*+:?\s*+\{((?:[^{}]|\{[^{}]{0,500}+\}){0,2000}+)\}")
 
 
 class Schema:
@@ -127,7 +129,13 @@ def unknown_fields(message: Message) -> list[str]:
     from google.protobuf.unknown_fields import UnknownFieldSet
 
     numbers = [str(field.field_number) for field in UnknownFieldSet(message)]
-    return list(dict.fromkeys([*getattr(message, _SKIPPED), *numbers]))
+    return list(dict.fromkeys([*(entry.partition(" ")[0] for entry in getattr(message, _SKIPPED)), *numbers]))
+
+
+def unknown_text(message: Message, name: str) -> str:
+    """What stood between the braces of an unknown field, if it had any and that was short."""
+    entries = (entry.partition(" ") for entry in getattr(message, _SKIPPED))
+    return "\n".join(unquote(text) for own, _, text in entries if own == name)
 
 
 def member(message: Message, field: str) -> str:
@@ -197,7 +205,8 @@ def _with_skipped_names(text: str, root: Any) -> str:
             field = within[-1].fields_by_name.get(name)
             named[-1] = field and field.message_type
             if field is None:
-                return f'{_SKIPPED}: "{name}" {name}'
+                block = _SHORT_BLOCK.match(text, token.end())
+                return f'{_SKIPPED}: "{name} {quote(block[1]) if block else ""}" {name}'
         elif token["opens"]:
             within.append(named[-1])
             named.append(None)

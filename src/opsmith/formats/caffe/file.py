@@ -33,6 +33,12 @@ class Layer:
     def origin(self) -> Origin:
         return Origin(self.name, self.kind, tuple(self.message.top))
 
+    @property
+    def phase(self) -> str | None:
+        """Caffe notes in each layer that it saves whether it was training."""
+        has_phase = hasattr(self.message, "phase") and self.message.HasField("phase")
+        return member(self.message, "phase") if has_phase else None
+
 
 class NetFile:
     def __init__(self, path: Path, weights: Path | None) -> None:

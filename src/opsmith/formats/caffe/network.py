@@ -6,7 +6,7 @@ In Caffe a layer may overwrite a blob. The blob's name then means its last conte
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from opsmith.formats.caffe.file import Layer, NetFile
@@ -128,14 +128,11 @@ def _for_inference(file: NetFile) -> list[Layer]:
         return [layer for layer in file.layers if _is_included(layer.message, phase, file.net.state)]
 
     # What Caffe saves has the layers of one phase only. If that was training, they are all that there is.
-    is_filtered = all(
-        "phase" in it.message.DESCRIPTOR.fields_by_name and it.message.HasField("phase") for it in file.layers
-    )
-    if not file.is_text and (is_filtered or len(included("TRAIN")) == len(file.layers)):
+    if not file.is_text and (all(it.phase for it in file.layers) or len(included("TRAIN")) == len(file.layers)):
         return file.layers
     layers = included("TEST")
-    written: Collection[str] = {*file.net.input, *(top for it in layers if _is_source(it) for top in it.message.top)}
-    return layers if written else [it for it in included("TRAIN") if _is_source(it)] + layers
+    is_fed = file.net.input or any(map(_is_source, layers))
+    return layers if is_fed else [it for it in included("TRAIN") if _is_source(it)] + layers
 
 
 def _is_included(layer: Message, phase: str, state: Message) -> bool:

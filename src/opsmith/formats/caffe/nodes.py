@@ -1,13 +1,15 @@
 """What a translation is given. A layer's attributes are the fields that its parameters set."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from opsmith.formats.caffe.file import Layer, NetFile, array
 from opsmith.formats.caffe.schema import PARAMETER_OF, PARAMETERS, unknown_fields
-from opsmith.formats.messages import Message, member
+from opsmith.formats.messages import Message, member, unknown_text
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
@@ -15,6 +17,8 @@ from opsmith.ir.graph import Results, Value, constant
 from opsmith.ir.registry import Translation, translates
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import Array
+
+_SETTING = re.compile(r"""(\w++)\s*+:\s*+("[^"\\]*+"|'[^'\\]*+'|[\w.+-]++)|#.*|\w*filler\s*+:?\s*+\{[^}]*+\}|[\s,;]""")
 
 
 @dataclass(kw_only=True)
@@ -95,9 +99,11 @@ def attributes(layer: Layer, *, is_text: bool) -> dict[str, Any]:
     """What is not understood is among them, with no value, so that the layer is refused."""
     own = PARAMETER_OF.get(layer.kind)
     given = {field.name: value for field, value in layer.message.ListFields() if field.name in PARAMETERS}
-    found = dict.fromkeys(map(_spelt, unknown_fields(layer.message)))
+    unknown = unknown_fields(layer.message)
     if own is None:
-        return found | {name: value for it in given.values() for name, value in _fields(it)}
+        settings = (_settings(unknown_text(layer.message, name)) or {_spelt(name): None} for name in unknown)
+        return dict(pair for it in (*map(dict.items, settings), *map(_fields, given.values())) for pair in it)
+    found = dict.fromkeys(map(_spelt, unknown))
     if own in given:
         return found | dict(_fields(given[own]))
     # In a binary file, another layer's parameters may be this one's, under a number that some fork gave them.
@@ -116,6 +122,24 @@ def _fields(message: Message) -> Iterator[tuple[str, Any]]:
         else:
             value = getattr(value, "dim", value)
             yield field.name, value if isinstance(value, int | float | str) else tuple(value)
+
+
+def _settings(text: str) -> dict[str, Any] | None:
+    """The parameters of a fork's own layer, for a user's operator. None if they are more than plain values."""
+    found: dict[str, list[Any]] = {}
+    at = 0
+    while setting := _SETTING.match(text, at):
+        at = setting.end()
+        if setting[1]:
+            found.setdefault(setting[1], []).append(_value(setting[2]))
+    return {name: it[0] if len(it) == 1 else tuple(it) for name, it in found.items()} if at == len(text) else None
+
+
+def _value(word: str) -> Any:
+    for kind in int, float:
+        with suppress(ValueError):
+            return kind(word)
+    return {"true": True, "false": False}.get(word.lower(), word.strip("\"'"))
 
 
 def _spelt(name: str) -> str:

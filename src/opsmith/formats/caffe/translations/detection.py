@@ -61,7 +61,8 @@ def detection_output(node: Source) -> Value:
     scores = reshaped(node.input(1), (batch, count, classes)).swapaxes(1, 2)
     is_shared = node.attribute("share_location", True)
     boxes = _decoded(node, reshaped(node.input(0), (batch, count, 1 if is_shared else classes, 4)).swapaxes(1, 2))
-    labels = np.array([label for label in range(classes) if label != background], INT64)
+    labels = np.arange(classes, dtype=INT64)
+    labels = labels[labels != background]
     overlap, top_k, keep = (
         node.number("nms_threshold", 0.3),
         node.attribute("top_k", -1),
@@ -133,7 +134,7 @@ def _extents(node: Source) -> Array:
 
 def _decoded(node: Source, codes: Value) -> Value:
     """Corners, from (batch, classes, priors, 4) that are relative to the priors."""
-    priors = reshaped(node.input(2)[0], (2, codes.shape[2], 4))
+    priors = reshaped(node.input(2)[0], (node.input(2).shape[1], codes.shape[2], 4))
     low, high, code = priors[0, :, :2], priors[0, :, 2:], node.attribute("code_type", "CORNER")
     if not node.attribute("normalized_bbox", True):
         raise UnsupportedError("boxes in pixels")

@@ -4,7 +4,6 @@ import numpy as np
 
 from opsmith.formats.building import channels_first, channels_last, power, reshaped
 from opsmith.formats.caffe.nodes import Source, means
-from opsmith.formats.messages import member
 from opsmith.ir import dims
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
@@ -17,17 +16,17 @@ from opsmith.ops.softmax import Softmax
 
 @means("BatchNorm")
 def batch_norm(node: Source) -> Value:
-    """The stored statistics are sums, and the third blob is their count. NVIDIA's fork adds a scale and a bias."""
-    given, epsilon, message = node.ranked(0, 1), node.number("eps", 1e-5), node.layer.message
+    """The statistics are sums, and the third blob their count; but NVIDIA's fork has means, a scale and a bias."""
+    given, epsilon = node.ranked(0, 1), node.number("eps", 1e-5)
     x = given if given.rank > 1 else given[:, None]
-    channels, has_scale = x.shape[1], node.attribute("scale_bias", False) or len(node.layer.blobs) == 5
+    channels, has_scale = x.shape[1], node.attribute("scale_bias", False)
     node.check_weight_count(5 if has_scale else 3)
-    was_training = not node.file.is_text and message.HasField("phase") and member(message, "phase") == "TRAIN"
+    was_training = not node.file.is_text and node.layer.phase == "TRAIN"
     if node.attribute("use_global_stats", True) or was_training:
         mean, variance, count = node.weight(0, channels), node.weight(1, channels), node.weight(2)
         scale, bias = (node.weight(n, channels) if has_scale else np.full_like(mean, 4 - n) for n in (3, 4))
         with np.errstate(all="ignore"):
-            factor = 1 / count if count else count
+            factor = 1 if has_scale else 1 / count if count else count
             y = BatchNorm(axis=1, epsilon=epsilon)(x, scale, bias, mean * factor, variance * factor)
     elif has_scale:
         raise UnsupportedError("a scale of its own and use_global_stats false")
