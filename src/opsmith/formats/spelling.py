@@ -139,7 +139,8 @@ def tensor_names(
     values = [value for target in targets for value in (*target.inputs, *target.outputs) if value is not None]
     wanted = [(value, value.name) for value in values]
     # Passes drop the names of values. The last node that stands for a source node gives what that one gave.
-    last = {target.origins[-1]: target for target in targets if target.origins}
+    last = {origin: target for target in targets for origin in target.origins}
+    last = {origin: target for origin, target in last.items() if origin == target.origins[-1]}  # else it was merged
     kept = {*inputs, *outputs, *(value.name for value in values)}
     for origin, target in last.items():
         if len(target.outputs) == len(origin.tensors):
