@@ -258,3 +258,35 @@ def test_model_that_onnx_runtime_quantized(tmp_path, rng):
 def test_unlike_models_are_refused(tmp_path, other, message):
     with pytest.raises(opsmith.Error, match=message):
         compared(dense(WEIGHTS), loaded(tmp_path, other.replace("ZEROS", ",".join("0" * 20))))
+
+
+@pytest.fixture(scope="module")
+def uneven():
+    """A depthwise layer whose gains spread a thousandfold, which the next layer undoes, so that it is equalised."""
+    random, gains = np.random.default_rng(0), np.geomspace(0.03, 30, 4)
+    weights = {
+        "first": random.normal(size=(4, 4, 3, 3)) / 6,
+        "each": (random.uniform(0.5, 1, (4, 1, 3, 3)).T * gains).T / 4,
+        "mix": random.normal(size=(4, 4, 1, 1)) / gains[:, None, None],
+        "dense": random.normal(size=(64, 5)),
+    }
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17]>
+        g (float[1, 4, 4, 4] x) => (float[1, 5] y) {
+        c = Conv<pads = [1, 1, 1, 1]>(x, first) r = Relu(c) d = Conv<group = 4, pads = [1, 1, 1, 1]>(r, each)
+        e = Relu(d) m = Conv(e, mix) s = Add(m, x) f = Flatten(s) y = MatMul(f, dense) }""")
+    model.graph.initializer.extend(numpy_helper.from_array(it.astype("f"), name) for name, it in weights.items())
+    return model
+
+
+@pytest.mark.parametrize("suffix", [".osm"])
+def test_quantized_model_keeps_its_layers_through_a_file(uneven, suffix, tmp_path):
+    onnx.save(uneven, tmp_path / "float.onnx")
+    graph = opsmith.load(tmp_path / "float.onnx")
+    small = opsmith.quantize(graph, CUBES, backends=["ref"], report=None)
+    opsmith.save(small, tmp_path / f"small{suffix}")
+    report = compared(graph, opsmith.load(tmp_path / f"small{suffix}"), CUBES)
+    layers = by_tensor(report)
+    assert list(layers) == ["r", "e", "m", "s", "y"]
+    assert layers["e"].is_rescaled
+    # Eight bits give about 40 dB. A wrong match, layout or factor gives about 0.
+    assert min(min(it.alone.snr_db, it.accumulated.snr_db) for it in report.layers) > 25

@@ -88,10 +88,10 @@ def pair_ends(role: str, a: Mapping[str, Value], b: Mapping[str, Value]) -> dict
 
 def pair_layers(a: Tensors, b: Tensors, outputs: Mapping[str, str]) -> list[Pair]:
     """In A's order. Where one model has merged several of the other's nodes, the last of those is the match."""
-    keys_a, keys_b = ({**side.descended(), **side.named()} for side in (a, b))
-    rescaled = {root for keys in (keys_a, keys_b) for key, root in keys.items() if RESCALED in key}
-    keys_a, keys_b = _unmarked(keys_a), _unmarked(keys_b)
-    named_a, named_b = _unmarked(a.named()), _unmarked(b.named())
+    found = [keys for side in (a, b) for keys in (side.named(), side.descended())]
+    rescaled = {root for keys in found for key, root in keys.items() if RESCALED in key}
+    named_a, descended_a, named_b, descended_b = map(_unmarked, found)
+    keys_a, keys_b = descended_a | named_a, descended_b | named_b
     order = {value: position for side in (a, b) for position, value in enumerate(side.root)}
 
     def firmness(key: str) -> tuple[int, ...]:
@@ -124,7 +124,8 @@ def pair_layers(a: Tensors, b: Tensors, outputs: Mapping[str, str]) -> list[Pair
 
 
 def _unmarked(keys: Mapping[str, Value]) -> dict[str, Value]:
-    return {key.replace(RESCALED, ""): root for key, root in keys.items()}
+    """A tensor that is there as it was comes before a rescaled copy of it."""
+    return {key.replace(RESCALED, ""): keys.get(key.replace(RESCALED, ""), root) for key, root in keys.items()}
 
 
 def _may_match(x: Value, y: Value) -> bool:

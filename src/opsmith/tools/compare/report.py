@@ -108,7 +108,7 @@ class Report:
     def model_rows(self) -> list[tuple[str, ...]]:
         a, b = self.a, self.b
         rows = [("model", a.title, b.title, ""), ("backends", ",".join(a.backends), ",".join(b.backends), "")]
-        for label, x, y in ("file", a.file_bytes, b.file_bytes), ("weights", a.weight_bytes, b.weight_bytes):
+        for label, x, y in ("file", a.file_bytes, b.file_bytes), ("weights in memory", a.weight_bytes, b.weight_bytes):
             if x is not None and y is not None:
                 rows.append((label, f"{x:,} bytes", f"{y:,} bytes", _ratio(x, y, "smaller", "larger")))
         times = (f"{side.run_seconds * 1e3:,.3f} ms" for side in (a, b))
