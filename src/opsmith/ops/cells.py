@@ -9,8 +9,13 @@ import numpy as np
 
 from opsmith import lang
 from opsmith.ir.dims import Dim, ceil_divide
+from opsmith.ir.graph import Value
 from opsmith.ir.types import Array, working_type
 from opsmith.lang import Buffer, Index, Span, Traced
+from opsmith.ops.activations import Clip, Sigmoid, Tanh
+from opsmith.ops.arithmetic import Maximum
+from opsmith.ops.functions import Exp, Log1p
+from opsmith.ops.logic import Where
 
 ActivationName: TypeAlias = Literal[
     "sigmoid", "tanh", "relu", "affine", "leaky_relu", "thresholded_relu", "scaled_tanh", "hard_sigmoid", "elu",
@@ -18,9 +23,9 @@ ActivationName: TypeAlias = Literal[
 ]  # fmt: skip
 Activation: TypeAlias = ActivationName | tuple[ActivationName, float, float]  # a name, or one with its alpha and beta
 
-# `xp` is NumPy or the kernel language, which spell these functions alike.
+# `xp` is NumPy, the kernel language or `_InGraph`, which spell these functions alike.
 _FORMULAS: dict[str, Callable[[Any, Any, float, float], Any]] = {
-    "sigmoid": lambda xp, x, a, b: lang.sigmoid(x) if xp is lang else np.exp(-np.logaddexp(0, -x)),
+    "sigmoid": lambda xp, x, a, b: np.exp(-np.logaddexp(0, -x)) if xp is np else xp.sigmoid(x),
     "tanh": lambda xp, x, a, b: xp.tanh(x),
     "relu": lambda xp, x, a, b: xp.maximum(x, 0),
     "affine": lambda xp, x, a, b: a * x + b,
@@ -45,11 +50,16 @@ PARAMETERS: dict[str, tuple[float, ...]] = {
 _PANEL_VECTORS = 4
 
 
+class _InGraph:
+    sigmoid, tanh, exp, log1p, maximum, where = Sigmoid(), Tanh(), Exp(), Log1p(), Maximum(), Where()
+    clip = staticmethod(lambda x, low, high: Clip(low=low, high=high)(x))
+
+
 def activated(activation: Activation, x: Any, bound: float | None = None) -> Any:
-    """The activation of an array or a traced value, which is first clipped to within `bound` of zero."""
+    """The activation of an array, a graph value or a traced one, which is first clipped to within `bound` of zero."""
     name = activation if isinstance(activation, str) else activation[0]
     alpha, beta, *_ = (*PARAMETERS.get(name, ()), 0.0, 0.0) if isinstance(activation, str) else activation[1:]
-    xp: Any = lang if isinstance(x, Traced) else np
+    xp: Any = lang if isinstance(x, Traced) else _InGraph if isinstance(x, Value) else np
     return _FORMULAS[name](xp, x if bound is None else xp.clip(x, -bound, bound), alpha, beta)
 
 

@@ -188,7 +188,7 @@ class Lstm(Recurrent):
     ) -> tuple[Array, ...]:
         def step(direction: int, x: Array, h: Array, c: Array) -> list[Array]:
             holes = [] if peepholes is None else np.split(widened(peepholes[direction]), 3)
-            return self._next(np.split(x + h @ widened(weight[direction]), 4, -1), holes, c)
+            return self.next_states(np.split(x + h @ widened(weight[direction]), 4, -1), holes, c)
 
         return self.unrolled(x, [hidden, cell], lengths, step)
 
@@ -207,14 +207,16 @@ class Lstm(Recurrent):
         def step(now: Step) -> None:
             def states(row: Index, span: Span) -> list[Traced]:
                 holes = [peepholes[now.direction, span + gate * units] for gate in range(3)] if peepholes else []
-                return self._next([now.total(gate, row, span) for gate in range(4)], holes, now.states[1][row, span])
+                return self.next_states(
+                    [now.total(gate, row, span) for gate in range(4)], holes, now.states[1][row, span]
+                )
 
             now.multiply(weights, now.states[0])
             now.update(states)
 
         self.looped(y, x, [hidden, cell], lengths, step)
 
-    def _next(self, sums: Sequence[Any], peepholes: Sequence[Any], cell: Any) -> list[Any]:
+    def next_states(self, sums: Sequence[Any], peepholes: Sequence[Any], cell: Any) -> list[Any]:
         def gate(number: int, seen: Any) -> Any:
             total = sums[number] + peepholes[number] * seen if peepholes else sums[number]
             return activated(self.activations[0], total, self.clip)
