@@ -9,14 +9,14 @@ import functools
 import struct
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
 from opsmith.ir.errors import Error
-from opsmith.ir.types import Array
+from opsmith.ir.types import Array, DType
 
 Record: TypeAlias = SimpleNamespace
 
@@ -35,6 +35,14 @@ NUMBER_KINDS = {
 }
 _OFFSET_BYTES = number_types.UOffsetTFlags.bytewidth
 _MOST_REREAD = 8  # tables can be shared, so a small file could otherwise describe a huge one
+_VECTORS = {f"[{kind}]": number_types.to_numpy_type(flags) for kind, flags in NUMBER_KINDS.items()}
+_read_offset = number_types.UOffsetTFlags.packer_type.unpack_from
+
+
+class _Layout(NamedTuple):
+    present: list[tuple[str, str, int]]  # each field's name, kind and offset in the table
+    absent: dict[str, Any]
+    lists: list[str]  # absent too, but each record needs its own
 
 
 class Tables:
@@ -42,20 +50,20 @@ class Tables:
         self._content, self._descriptions, self._enums = content, descriptions, enums
         self._file = Table(content.data, 0)
         self._allowance = _MOST_REREAD * len(content)
+        self._layouts: dict[tuple[int | None, str], _Layout] = {}
 
     def follow(self, position: int | None, description: str, place: str) -> Record:
         """The table that the offset at `position` leads to; without one, a table of defaults."""
-        record, field = Record(), ""
+        name = ""
         try:
-            table = None if position is None else Table(self._file.Bytes, self._file.Indirect(position))
+            start = None if position is None else self._file.Indirect(position)
             self._spend(_OFFSET_BYTES)
-            for slot, name, kind, default in described(description):
-                field = f".{name}"
-                offset = table.Offset(slot) if table else 0
-                value = self._value(table, offset, kind, place + field) if offset else self._absent(kind, default)
-                setattr(record, name, value)
+            present, absent, lists = self._layout(start, description)
+            record = Record(**absent, **{name: [] for name in lists})
+            for name, kind, offset in present:
+                setattr(record, name, self._value(start + offset, kind, place, name))  # type: ignore[operator]
         except (struct.error, TypeError, ValueError):  # how the library and NumPy refuse a position
-            raise self._outside(place + field) from None
+            raise self._outside(f"{place}.{name}" if name else place) from None
         return record
 
     def span(self, start: int, size: int, place: str) -> Array:
@@ -63,36 +71,56 @@ class Tables:
             raise self._outside(place)
         return self._content[start : start + size]
 
-    def _value(self, table: Table, offset: int, kind: str, place: str) -> Any:
-        position = table.Pos + offset
+    def _layout(self, start: int | None, description: str) -> _Layout:
+        """Tables with the same fields share a vtable, so it is read once."""
+        key = (None if start is None else start - self._file.Get(number_types.SOffsetTFlags, start), description)
+        if key not in self._layouts:
+            table = None if start is None else Table(self._file.Bytes, start)
+            present, absent, lists = layout = _Layout([], {}, [])
+            for slot, name, kind, default in described(description):
+                if table and (offset := table.Offset(slot)):
+                    present.append((name, kind, offset))
+                elif isinstance(value := self._absent(kind, default), list):
+                    lists.append(name)
+                else:
+                    absent[name] = value
+            self._layouts[key] = layout
+        return self._layouts[key]
+
+    def _value(self, position: int, kind: str, place: str, name: str) -> Any:
         if kind in NUMBER_KINDS:
-            return table.Get(NUMBER_KINDS[kind], position)
+            return self._file.Get(NUMBER_KINDS[kind], position)
+        if kind == "str":
+            return self._text(position)
+        if kind in _VECTORS:
+            numbers = self._vector(position, _VECTORS[kind])
+            self._spend(0 if kind == "[u8]" else len(numbers))
+            return numbers
         if kind in self._enums:
-            names, number = self._enums[kind], table.Get(NUMBER_KINDS["u8"], position)
+            names, number = self._enums[kind], self._file.Get(NUMBER_KINDS["u8"], position)
             return names[number] if number < len(names) else f"number {number}"
         if kind == "union":
             return position
         if kind in self._descriptions:
-            return self.follow(position, self._descriptions[kind], place)
-        if kind == "str":
-            return self._text(table, offset)
+            return self.follow(position, self._descriptions[kind], f"{place}.{name}")
         if "*" in kind:
             member, _, length = kind.partition("*")
             flags = NUMBER_KINDS[member]
-            return tuple(table.Get(flags, position + n * flags.bytewidth) for n in range(int(length)))
-        if (member := kind[1:-1]) in NUMBER_KINDS:
-            numbers = table.GetVectorAsNumpy(NUMBER_KINDS[member], offset)
-            self._spend(0 if member == "u8" else len(numbers))
-            return numbers
-        count, first = len(table.GetVectorAsNumpy(NUMBER_KINDS["u32"], offset)), table.Vector(offset)
-        if member == "str":
+            return tuple(self._file.Get(flags, position + n * flags.bytewidth) for n in range(int(length)))
+        first, count = self._file.Vector(position), len(self._vector(position, _VECTORS["[u32]"]))
+        if kind == "[str]":
             self._spend(_OFFSET_BYTES * count)
-            return [self._text(table, first - table.Pos + _OFFSET_BYTES * n) for n in range(count)]
-        description = self._descriptions[member]
-        return [self.follow(first + _OFFSET_BYTES * n, description, f"{place}[{n}]") for n in range(count)]
+            return [self._text(first + _OFFSET_BYTES * n) for n in range(count)]
+        description = self._descriptions[kind[1:-1]]
+        return [self.follow(first + _OFFSET_BYTES * n, description, f"{place}.{name}[{n}]") for n in range(count)]
 
-    def _text(self, table: Table, offset: int) -> str:
-        text = table.GetVectorAsNumpy(NUMBER_KINDS["u8"], offset)
+    def _vector(self, position: int, dtype: DType) -> Array:
+        """As the library's `GetVectorAsNumpy`, in a third of the time."""
+        start = position + _read_offset(self._file.Bytes, position)[0]
+        return np.frombuffer(self._file.Bytes, dtype, _read_offset(self._file.Bytes, start)[0], start + _OFFSET_BYTES)
+
+    def _text(self, position: int) -> str:
+        text = self._vector(position, _VECTORS["[u8]"])
         self._spend(len(text))
         return text.tobytes().decode(errors="backslashreplace")
 

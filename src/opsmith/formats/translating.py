@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, MutableMapping, Sequence
 from pathlib import Path
 
 from opsmith.formats import broadcasting, shapes
@@ -21,9 +21,18 @@ from opsmith.passes.rewriting import replacements
 _MOST_NODES_LISTED = 8
 
 
-def translate(translation: Translation, node: SourceNode, origin: Origin, wanted: Container[int]) -> dict[int, Value]:
-    """The `wanted` outputs by position, with constants and shape arithmetic folded. Errors do not name the node."""
-    earlier, sizes = Earlier(), measures.current().sizes
+def translate(
+    translation: Translation,
+    node: SourceNode,
+    origin: Origin,
+    wanted: Container[int],
+    variables: MutableMapping[str, Value] | None = None,
+) -> dict[int, Value]:
+    """The `wanted` outputs by position, with constants and shape arithmetic folded. Errors do not name the node.
+
+    What it assigns to `variables` is folded with them, so that the two go on sharing their nodes.
+    """
+    earlier, sizes, variables = Earlier(), measures.current().sizes, {} if variables is None else variables
     count = len(sizes)
     try:
         with originating(origin), conditions.collecting() as required:
@@ -34,9 +43,11 @@ def translate(translation: Translation, node: SourceNode, origin: Origin, wanted
         if missing := [position for position in positions if position >= len(results)]:
             raise UnsupportedError(f"output {missing[0]}")
         own = {name: sizes[name] for name in itertools.islice(reversed(sizes), len(sizes) - count)}
-        nodes = ancestors([*(results[position] for position in positions), *own.values()], earlier, own)
+        ends = [*(results[position] for position in positions), *own.values(), *variables.values()]
+        nodes = ancestors(ends, earlier, own)
         folds = replacements(nodes, Counter(), _fold)
         sizes |= {name: folds.get(value, value) for name, value in own.items()}
+        variables.update({name: folds.get(value, value) for name, value in variables.items()})
         measures.current().rules += (Rule(str(origin), condition) for condition in required)
     except Error as error:
         raise type(error)(str(error).removeprefix(f"{origin}: ")) from None

@@ -95,7 +95,8 @@ def test_integer_lstm(rng, seed):
         projClip=pick(rng, [0, 0.6]),
         **options,
     )
-    check(b, feeds=feeds(b, rng))
+    graph = check(b, feeds=feeds(b, rng))
+    assert [node.op.kind for node in graph.nodes].count("Loop") <= 1  # the state and the output share it
 
 
 @pytest.mark.seeds(2)

@@ -28,18 +28,24 @@ def recognises(head: bytes) -> bool:
 
 
 def read(path: Path, cuts: Cuts) -> Graph:
-    from opsmith.formats.osm import binary, cutting, decoding, operators, text
+    # Only what this file needs, since importing takes longer than opening it.
+    from opsmith.formats.osm import decoding, operators
 
     with path.open("rb") as file:
-        is_binary = file.read(8)[4:] == IDENTIFIER
+        if file.read(8)[4:] == IDENTIFIER:
+            from opsmith.formats.osm.binary import read
+        else:
+            from opsmith.formats.osm.text import read
         file.seek(0)
         try:
-            model, buffers = binary.read(file, path) if is_binary else text.read(file.read())
+            model, buffers = read(file)
             graph = decoding.decoded(model, buffers)
         except RecursionError:
             raise Error("its parts are nested too deeply to be a model") from None
     if cuts.inputs or cuts.outputs:
-        graph = cutting.cut(graph, cuts)
+        from opsmith.formats.osm.cutting import cut
+
+        graph = cut(graph, cuts)
     operators.refuse_absent(graph)
     graph.is_self_contained = not any(it.name.startswith(operators.CUSTOM) for it in model.operators)
     return graph

@@ -4,7 +4,6 @@ import mmap
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -43,7 +42,7 @@ def header(model: Mapping[str, Any]) -> bytes:
     return bytes(outer(start)).ljust(start, b"\0")
 
 
-def read(file: BinaryIO, path: Path) -> tuple[Record, list[Buffer]]:
+def read(file: BinaryIO) -> tuple[Record, list[Buffer]]:
     content, mapping = _content(file)
     tables = Tables(content, TABLES, ENUMS)
     check_version(tables.follow(0, TABLES["File"].split()[0], "file").version)  # a newer one may have other fields
@@ -57,7 +56,7 @@ def read(file: BinaryIO, path: Path) -> tuple[Record, list[Buffer]]:
         if start < end or start % ALIGNMENT:
             raise Error(f"buffer {number} must lie after the one before it, at a multiple of {ALIGNMENT} bytes")
         end = start + record.size
-        buffers.append(_Unverified(content[start:end], start, record.checksum.tobytes(), mapping, path))
+        buffers.append(_Unverified(content[start:end], start, record.checksum.tobytes(), mapping, file.name))
     if end != len(content):
         raise Error(f"it should have {end:,} bytes, but has {len(content):,}: it is truncated or damaged")
     if mapping is None:
@@ -66,13 +65,13 @@ def read(file: BinaryIO, path: Path) -> tuple[Record, list[Buffer]]:
     return model, [Buffer(it.content, None if it.is_sound else it.verify) for it in buffers]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Unverified:
     content: Array
     start: int
     expected: bytes
     mapping: mmap.mmap | None
-    path: Path
+    path: str
     is_sound: bool = False
 
     def verify(self) -> None:

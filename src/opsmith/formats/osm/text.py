@@ -73,8 +73,8 @@ def _members(table: Mapping[str, list[Any]], indent: str) -> Iterator[str]:
         yield f'{indent}"{name}": [\n' + ",\n".join(row(item, name == "graphs") for item in items) + f"\n{indent}]"
 
 
-def read(content: bytes) -> tuple[Record, list[Buffer]]:
-    text = _STRING_OR_COMMENT.sub(_uncommented, decode_text(content))
+def read(file: BinaryIO) -> tuple[Record, list[Buffer]]:
+    text = _STRING_OR_COMMENT.sub(_uncommented, decode_text(file.read()))
     try:
         document = json.loads(text, object_pairs_hook=_object)
     except json.JSONDecodeError as error:

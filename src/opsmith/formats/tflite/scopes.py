@@ -125,7 +125,7 @@ class Scope:
                 prepare(source, None)
             self.reading.refusals.add_missing(node.origin, MissingNode("tflite", source, has_real_types=True))
             return None
-        return translate(lambda _: translated(translation, source), source, node.origin, wanted)
+        return translate(lambda _: translated(translation, source), source, node.origin, wanted, self.variables)
 
     def _source(self, node: Node) -> Source:
         operation, tensors = node.content, self.body.tensors
