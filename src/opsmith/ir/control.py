@@ -104,6 +104,12 @@ class Loop(Control, register=False):
     first: Dim
     again: Dim
 
+    def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        # The body's rules say as much, but it may never run.
+        for size in (size for stack in self.types[self.carried :] for size in stack.shape):
+            conditions.require_at_least(size, 0, "what it stacks cannot have a negative size")
+        return self.types
+
     def reference(self, *inputs: Array, interpreter: Interpreter) -> list[Array]:
         sizes, state, count = interpreter.sizes, list(inputs[: self.carried]), 0
         stacks: list[list[Array]] = [[] for _ in self.types[self.carried : -1]]

@@ -14,6 +14,8 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any, TypeAlias
 
+from opsmith.ir.errors import Error
+
 # A symbol's name, or (function, left, right) for what a polynomial cannot say.
 Atom: TypeAlias = "str | tuple[str, Dim, Dim]"
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -125,6 +127,7 @@ Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
 Sizes: TypeAlias = Mapping[str, int] | Callable[[str], int]
 
+_MOST_TERMS = 4096  # each axis can double them
 _LONGEST_TEXT = 1000  # a longer expression is shown only as a function of its symbols
 
 
@@ -319,6 +322,8 @@ def _sum(a: Expr, b: Dim) -> Dim:
 
 @functools.lru_cache(4096)
 def _product(a: Expr, b: Dim) -> Dim:
+    if len(a.terms) * len(_terms(b)) > _MOST_TERMS:
+        raise Error(f"a product of free sizes has more than {_MOST_TERMS} terms; give the inputs fixed shapes")
     return _polynomial((tuple(sorted(m + n, key=repr)), c * d) for m, c in a.terms for n, d in _terms(b))
 
 

@@ -23,6 +23,7 @@ class Stretch(Operator, register=False):
             if own != size:
                 complaint = f"the shape {dims.show(x.shape)} does not broadcast to {dims.show(self.shape)}"
                 conditions.require_equal(dims.unless_one(own, size), size, complaint)
+                conditions.require_at_least(size, 0, complaint)
         return x.with_shape(self.shape)
 
     def reference(self, x: Array) -> Array:

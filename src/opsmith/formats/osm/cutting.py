@@ -41,7 +41,7 @@ def cut(graph: Graph, cuts: Cuts) -> Graph:
             return part.graph()
         except UnknownSizeError as error:
             # An input that is left for its shape alone is an input all the same.
-            size = dims.symbol(error.name)
+            size = dims.symbol(part.dim.lacking)
             holders = [name for name, x in graph.inputs.items() if size in x.shape and name not in part.inputs]
             if not holders:
                 raise Error(str(error)) from None
@@ -71,14 +71,13 @@ class _Part:
             name: x for name, x in whole.inputs.items() if name in kept or (x in used and x not in given.values())
         }
         self.inputs |= given
+        inner = (part for node in self._nodes for it in node.op.graphs.values() for part in it.nested())
+        self._measured = {name for part in inner for name in part.sizes}.union(*(it.op.measures for it in self._nodes))
+        self.dim = Substitution([*self._measured, str(dims.TICKET)])
 
     def graph(self) -> Graph:
-        inner = [
-            name for node in self._nodes for it in node.op.graphs.values() for g in it.nested() for name in g.sizes
-        ]
-        measured = [*inner, *(name for node in self._nodes for name in node.op.measures)]
-        copier = _Copier(Substitution([*measured, str(dims.TICKET)]))
-        inputs = self._new_inputs(copier, measured)
+        copier = _Copier(self.dim)
+        inputs = self._new_inputs(copier)
         copier.values |= {it.before: Value(it.before.type, it.before.name) for it in self._state.values()}
         copier.copy(self._nodes, self._rules(), is_certain=True)
         outputs = {name: copier.value(y) for name, y in self._outputs.items()}
@@ -101,9 +100,9 @@ class _Part:
                 return tuple(node for node in self._whole.nodes if node in needed)
             self._state = state
 
-    def _new_inputs(self, copier: "_Copier", measured: Sequence[str]) -> dict[str, Value]:
-        for name in (size for shape in self._cuts.inputs.values() for size in shape if size in measured):
-            raise Error(f"a dimension cannot be called {name!r}, which the model measures")
+    def _new_inputs(self, copier: "_Copier") -> dict[str, Value]:
+        if taken := self._measured.intersection(size for shape in self._cuts.inputs.values() for size in shape):
+            raise Error(f"a dimension cannot be called {min(taken)!r}, which the model measures")
         shapes = InputShapes({name: self._declared(x.type) for name, x in self.inputs.items()}, self._cuts.inputs)
         inputs = {}
         for name, old in self.inputs.items():
@@ -118,11 +117,11 @@ class _Part:
             if isinstance(old, Expr)
         ]
         for _, old, new in sorted(pairs, key=lambda pair: pair[1].name is None):
-            copier.dim.solve(old, new)
+            self.dim.solve(old, new)
         for name, old, new in pairs:
             with contextlib.suppress(UnknownSizeError):
                 complaint = f"its size {old} must agree with the rest of the model"
-                copier.require(Rule(f"input {name!r}", Condition(new, copier.dim(old), True, complaint)), True)
+                copier.require(Rule(f"input {name!r}", Condition(new, self.dim(old), True, complaint)), True)
         return inputs
 
     def _declared(self, type: TensorType) -> GivenShape:

@@ -8,14 +8,13 @@ from opsmith.ir.errors import Error
 
 
 class UnknownSizeError(Error):
-    def __init__(self, message: str, name: str = "") -> None:
-        super().__init__(message)
-        self.name = name
+    """A dimension mentions a symbol that has no one value."""
 
 
 class Substitution:
     def __init__(self, kept: Iterable[str]) -> None:
         self.bound: dict[str, Dim] = {name: dims.symbol(name) for name in kept}
+        self.lacking = ""  # the symbol of the latest `UnknownSizeError`
         self._known: dict[Expr, Dim] = {}
         # A tensor after a stride does not tell the size before it. These are other sizes that would fit too.
         self._rivals: list[tuple[str, Dim, dict[Expr, Dim]]] = []
@@ -38,7 +37,8 @@ class Substitution:
                 name for name, size, known in rivals if _substituted(dim, self.bound | {name: size}, known) != result
             }
         if unknown:
-            raise UnknownSizeError(f"it needs the size {min(unknown)!r}, which the cut leaves unknown", min(unknown))
+            self.lacking = min(unknown)
+            raise UnknownSizeError(f"it needs the size {self.lacking!r}, which the cut leaves unknown")
         return result
 
 

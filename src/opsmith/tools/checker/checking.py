@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from opsmith.backends.tuned import Implementation
 from opsmith.ir.operator import Operator
-from opsmith.tools.checker import definition, native, quantized, refusals
+from opsmith.tools.checker import definition, native, quantized, refusals, saving
 from opsmith.tools.checker.cases import Case, smaller
 from opsmith.tools.checker.speed import Speed, speed
 from opsmith.tools.checker.subject import Subject, subject_of
@@ -23,6 +23,7 @@ CHECKS: list[Callable[[Subject], Iterable[Trial]]] = [
     native.surroundings,
     refusals.wrong_inputs,
     quantized.quantized_types,
+    saving.saved,
 ]
 
 _MOST_SHRINKING_STEPS = 80
