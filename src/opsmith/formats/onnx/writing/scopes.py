@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
-from opsmith.formats.onnx.writing.nodes import Body
+from opsmith.formats.onnx.writing.nodes import Body, vector
 from opsmith.formats.onnx.writing.sizes import SizeNodes
 from opsmith.formats.spelling import TargetNode
+from opsmith.ir.containers import ContainerType
 from opsmith.ir.control import Control, If, Loop
-from opsmith.ir.graph import Graph, Node, Value
+from opsmith.ir.graph import Graph, Node, Origin, Value
 from opsmith.ir.measures import Measure, measuring_outputs
 from opsmith.ir.types import BOOL, INT64, TensorType
 from opsmith.ops.sizes import Sizes
@@ -60,7 +61,38 @@ class _Scope:
             for name, y in measuring_outputs(node).items():
                 if y in self._values:
                     self.sizes.read(self._values[y], [size for size in y.shape if str(size) == name])
-        return [self._value(y) for y in graph.outputs.values()]
+        return self._guarded([self._value(y) for y in graph.outputs.values()], graph)
+
+    def _guarded(self, outputs: list[Value], graph: Graph) -> list[Value]:
+        """A rule about shapes that is broken stops some node. One about data, such as "not in training", would not.
+
+        ONNX has no assertion, so the outputs wait for a Gather whose index is in range only if the rule holds.
+        """
+        for label, rule in graph.rules:
+            if rule.is_shown or rule.symbols.isdisjoint(graph.sizes):
+                continue
+            one, origins = Value(TensorType(INT64, (1,))), (Origin(f"{label}: {rule.complaint}", "Gather"),)
+            index = self.sizes.vector([rule.right - rule.left])
+            self.nodes.append(TargetNode("Gather", [vector([1]), index], [one], {}, origins))
+            for place, y in enumerate(outputs):
+                if not isinstance(y.type, ContainerType):
+                    shape, same = (Value(TensorType(INT64, (y.rank,))) for _ in range(2))
+                    outputs[place] = Value(y.type)
+                    self.nodes += [
+                        TargetNode("Shape", [y], [shape]),
+                        TargetNode("Mul", [shape, one], [same]),
+                        TargetNode("Reshape", [y, same], [outputs[place]]),
+                    ]
+        return outputs
+
+    def as_stated(self, outputs: Sequence[Value], types: Sequence[TensorType]) -> list[Value]:
+        """Where one branch or iteration gives an optional, all must."""
+        found = list(outputs)
+        for place, (y, type) in enumerate(zip(outputs, types, strict=False)):
+            if isinstance(type, ContainerType) and type.is_optional and not getattr(y.type, "is_optional", False):
+                found[place] = Value(type)
+                self.nodes.append(TargetNode("Optional", [y], [found[place]]))
+        return found
 
     def owned(self, outputs: Sequence[Value]) -> list[Value]:
         """Each output of a graph must be a different result of its own nodes."""
@@ -85,7 +117,10 @@ class _Scope:
         op, inputs = node.op, [self._value(x) for x in node.inputs]
         if isinstance(op, If):
             operands: list[Value | None] = [self.sizes.truth(op.condition)]
-            graphs = {"then_branch": self._branch(op.then, inputs), "else_branch": self._branch(op.otherwise, inputs)}
+            graphs = {
+                "then_branch": self._branch(op, op.then, inputs),
+                "else_branch": self._branch(op, op.otherwise, inputs),
+            }
             self.nodes.append(TargetNode("If", operands, self._made(node.outputs), graphs, node.origins))
         else:
             assert isinstance(op, Loop)
@@ -95,9 +130,9 @@ class _Scope:
             *results, _ = node.outputs
             self.nodes.append(TargetNode("Loop", operands, self._made(results), graphs, node.origins))
 
-    def _branch(self, graph: Graph, inputs: Sequence[Value]) -> Body:
+    def _branch(self, op: If, graph: Graph, inputs: Sequence[Value]) -> Body:
         inner = _Scope(self._targets, self)
-        return Body([], inner.nodes, inner.owned(inner.run(graph, inputs)))
+        return Body([], inner.nodes, inner.owned(inner.as_stated(inner.run(graph, inputs), op.types)))
 
     def _iteration(self, op: Loop, inputs: Sequence[Value]) -> Body:
         inner = _Scope(self._targets, self)
@@ -106,7 +141,7 @@ class _Scope:
         inner.sizes.define(op.count, count)
         for x in carried:
             inner.sizes.read(x, op.unknown)
-        outputs = inner.run(op.body, [*carried, *inputs[op.carried :]])
+        outputs = inner.as_stated(inner.run(op.body, [*carried, *inputs[op.carried :]]), op.types)
         again = truth if op.again == 1 else inner.sizes.truth(op.again)
         return Body([count, truth, *carried], inner.nodes, inner.owned([again, *outputs]))
 

@@ -8,7 +8,7 @@ from opsmith.formats.onnx import names
 from opsmith.formats.onnx.writing.opsets import NEWEST, formal, schema
 from opsmith.formats.spelling import TargetNode
 from opsmith.ir.graph import Value, constant
-from opsmith.ir.types import FLOAT32, FLOAT64, INT32, INT64, NARROW, DType, TensorType, working_type
+from opsmith.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, NARROW, DType, TensorType, working_type
 
 # These never look at an element, or exist to convert it.
 _ANY_TYPE = {"Identity", "Cast", "BitCast", "QuantizeLinear", "DequantizeLinear", "Reshape", "If", "Loop"}
@@ -69,6 +69,8 @@ def _wider(kind: str, dtype: DType) -> DType | None:
         return None
     if dtype == np.uint64 and kind in _ORDERED:
         return None
+    if dtype == BOOL and kind in _ORDERED:
+        return np.dtype(np.uint8)  # the largest of no elements must be false
     return INT32 if dtype.itemsize < 4 else INT64
 
 

@@ -12,7 +12,7 @@ from opsmith.formats.spelling import TargetNode, rewrites, spells
 from opsmith.ir.graph import Node, Value
 from opsmith.ir.types import is_float
 from opsmith.ops.activations import Clip, PRelu, Relu, Tanh
-from opsmith.ops.arithmetic import Cast, Maximum, Minimum, Mod, Sub
+from opsmith.ops.arithmetic import Cast, Div, Maximum, Minimum, Mod, Sub
 from opsmith.ops.bits import BitCast, BitwiseXor, LeftShift, RightShift
 from opsmith.ops.functions import Exp, Expm1, Log, Log1p, Pow, Reciprocal, Rsqrt, Sqrt
 from opsmith.ops.logic import Equal, LogicalXor, Where
@@ -66,10 +66,13 @@ def prelu(op: PRelu, x: Value, slope: Value) -> Value | None:
     return None if is_plain else Where()(x < 0, x * slope, x)
 
 
-@rewrites("onnx", Mod)
-def mod(op: Mod, a: Value, b: Value) -> Value | None:
-    """For floats, ONNX has only the remainder with the sign of `a`."""
-    if op.fmod or not is_float(a.dtype):
+@rewrites("onnx", Div, Mod)
+def division(op: Div | Mod, a: Value, b: Value) -> Value | None:
+    """Runtimes stop at an integer divisor of zero. For floats, ONNX has only the remainder with the sign of `a`."""
+    if not is_float(a.dtype) and (b.data is None or not b.data.all()):
+        is_zero, fmod = Equal()(b, 0), op.fmod if isinstance(op, Mod) else None
+        return Where()(is_zero, 0, standard(op.kind, [a, Where()(is_zero, 1, b)], result(op, a, b), fmod=fmod))
+    if isinstance(op, Div) or op.fmod or not is_float(a.dtype):
         return None
     rest = Mod(fmod=True)(a, b)
     return Where()(~Equal()(rest, 0) & LogicalXor()(rest < 0, b < 0), rest + b, rest)
