@@ -152,8 +152,8 @@ def read_sample(path: Path, wanted: TensorType, image: ImageOptions) -> Array:
     with reading(path) as content:
         if suffix not in PICTURE_SUFFIXES + ARRAY_SUFFIXES and _is_text(content):
             # Arm NN's "raw" files are text, whatever they are called.
-            if (array := _spaced_floats(content, wanted)) is not None:
-                return fitted(array, wanted)
+            if (floats := _spaced_floats(content, wanted)) is not None:
+                return fitted(floats, wanted)
             suffix = ".txt"
         [array] = decode_inputs(content, suffix, {"": wanted}, image).values()
         return fitted(array, wanted)

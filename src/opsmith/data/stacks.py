@@ -57,7 +57,7 @@ Stack = Array | StoredArray
 
 
 def open_npy(path: Path) -> StoredArray:
-    return StoredArray.of(partial(path.open, "rb"))
+    return StoredArray.of(lambda: path.open("rb"))
 
 
 def open_npz(archive: zipfile.ZipFile, member: str) -> StoredArray:

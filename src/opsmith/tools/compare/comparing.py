@@ -113,7 +113,9 @@ def _random_samples(types: Mapping[str, TensorType]) -> Iterator[dict[str, Array
 
 def _is_narrow(graph: Graph) -> bool:
     values = (value for part in graph.nested() for value in part.readers)
-    return any(x.type.quantization or (x.dtype.kind != "b" and x.dtype.itemsize < 4) for x in values)
+    narrow = (x for x in values if x.dtype.itemsize < 4 and x.dtype.kind != "b")
+    # Plain integers count only as weights: an input's may be pixels or letters.
+    return any(x.type.quantization or is_float(x.dtype) or (x.is_constant and x.rank > 1) for x in narrow)
 
 
 def _side(subject: Subject, model: Model, inputs: dict[str, Array], seconds: float) -> Side:

@@ -27,8 +27,7 @@ class OutputMeter:
 
     def add(self, a: Array, b: Array) -> None:
         self.bridge.learn(a, b)
-        layout = self.bridge.layout(a.shape, b.shape)
-        self.noise.add(a, aligned := layout and layout.to_a(b, a.shape))
+        self.noise.add(a, aligned := self.bridge.aligned(a, b))
         if is_float(a.dtype) and (scores := score_rows(a)) is not None and scores.shape[1] > 1:
             self.rows += len(scores)
             if aligned is not None:

@@ -47,7 +47,7 @@ class Gains:
 class LayerMeter:
     def __init__(self, pair: Pair) -> None:
         self.pair, self.accumulated, self.alone = pair, Noise(), Noise()
-        self._bridge = Bridge(any_order=True)
+        self._bridge = Bridge(any_order=True, rescaled_axis=pair.rescaled_axis)
         self._gains = None if pair.rescaled_axis is None else Gains(pair.rescaled_axis)
 
     def learn(self, a: Array, b: Array, *, is_alone: bool) -> bool:
@@ -69,8 +69,7 @@ class LayerMeter:
             if self._gains:
                 factors = self._gains.factors(b.ndim)
                 b = np.divide(b, factors, out=np.zeros(b.shape), where=factors > 0)
-            layout = self._bridge.layout(a.shape, b.shape)
-            noise.add(a, layout and layout.to_a(b, a.shape))
+            noise.add(a, self._bridge.aligned(a, b))
         if self._gains:
             self._gains.next_sample()
 

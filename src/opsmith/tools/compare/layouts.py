@@ -64,8 +64,8 @@ def _squeezed(shape: Sequence[int]) -> list[int]:
 class Bridge:
     """Learns from the samples how B lays a tensor out."""
 
-    def __init__(self, *, any_order: bool) -> None:
-        self._any_order = any_order
+    def __init__(self, *, any_order: bool, rescaled_axis: int | None = None) -> None:
+        self._any_order, self._rescaled_axis = any_order, rescaled_axis
         self._key: Shape | None = None
         self._is_sure = False
 
@@ -73,6 +73,11 @@ class Bridge:
         """None if the shapes cannot agree."""
         options = layouts(a, b, any_order=self._any_order)
         return options[self._key] if self._key in options else next(iter(options.values()), None)
+
+    def aligned(self, a: Array, b: Array) -> Array | None:
+        """`b` in the layout of `a`."""
+        layout = self.layout(a.shape, b.shape)
+        return None if layout is None else layout.to_a(b, a.shape)
 
     def learn(self, a: Array, b: Array) -> bool:
         """Whether these values change its mind."""
@@ -85,7 +90,7 @@ class Bridge:
             distinct.setdefault(((), ()) if list(moved) == sorted(moved) else (layout.seen, moved), key)
         if len(distinct) < 2:
             return False
-        scores = {key: _likeness(a, options[key].to_a(b, a.shape)) for key in distinct.values()}
+        scores = {key: _likeness(options[key].to_b(a, b.shape), b, self._rescaled_axis) for key in distinct.values()}
         ranked = sorted(scores, key=scores.__getitem__, reverse=True)
         best, first = ranked[0], next(iter(scores))
         if scores[best] > max(scores[first] + _BETTER, _CONVINCING / 2) or scores[first] == scores[best] > 0:
@@ -94,9 +99,16 @@ class Bridge:
         return self.layout(a.shape, b.shape) != before
 
 
-def _likeness(a: Array, b: Array) -> float:
-    """The correlation of their orders of magnitude, more or less, so that no few large values decide."""
-    x, y = (np.cbrt(np.nan_to_num(it.ravel().astype(np.float64), posinf=0, neginf=0)) for it in (a, b))
-    x, y = (it - it.mean() if it.size else it for it in (x, y))
-    norm = np.sqrt((x @ x) * (y @ y))
-    return float(x @ y / norm) if norm else 0.0
+def _likeness(a: Array, b: Array, rescaled_axis: int | None) -> float:
+    """A correlation, which neither a few large values nor the factors along `rescaled_axis` decide."""
+
+    def evened(array: Array) -> Array:
+        x = np.cbrt(np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0))
+        if rescaled_axis is not None:
+            norms = np.sqrt(np.square(x).sum(tuple(set(range(x.ndim)) - {rescaled_axis}), keepdims=True))
+            x = x / np.where(norms > 0, norms, 1)
+        return x - x.mean() if x.size else x
+
+    x, y = evened(a), evened(b)
+    norm = np.sqrt((x * x).sum() * (y * y).sum())
+    return float((x * y).sum() / norm) if norm else 0.0
