@@ -4,15 +4,20 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opsmith.formats.building import as_scalar, reshaped
-from opsmith.formats.indexing import sliced, sliced_by_data
+from opsmith.formats import shapes
+from opsmith.formats.building import as_scalar, cast, required, reshaped
+from opsmith.formats.indexing import positions, sliced, sliced_by_data
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
 from opsmith.ir.layout import replaced
-from opsmith.ops.gather import Gather
+from opsmith.ir.measures import measured
+from opsmith.ir.types import INT64, normalize_axes
+from opsmith.ops.gather import Gather, GatherElements
 from opsmith.ops.logic import Where
+from opsmith.ops.sizes import Arange
+from opsmith.ops.views import Expand
 
 _ENDLESS = 2**62
 
@@ -85,3 +90,38 @@ def split_into(x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
     conditions.require_equal(x.shape[axis], edges[-1], complaint)
     x = reshaped(x, replaced(x.shape, axis, edges[-1]))
     return [sliced(x, axis, start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def split_with_rest(x: Value, axis: int, lengths: Sequence[Dim]) -> list[Value]:
+    """One length may be -1, for whatever is left."""
+    if -1 in lengths:
+        lengths = replaced(tuple(lengths), lengths.index(-1), x.shape[axis] - sum(lengths) - 1)
+    return split_into(x, axis, lengths)
+
+
+def window(x: Value, starts: Entries, lengths: Entries) -> Value:
+    """A length of -1 reaches the end."""
+    if not x.rank == len(starts) == len(lengths):
+        raise Error(f"begin and size must each have {x.rank} entries")
+    for axis, (size, start, length) in enumerate(zip(x.shape, starts, lengths, strict=True)):
+        complaint = f"the slice does not lie within axis {axis}, of size {size}"
+        if isinstance(length, Value):
+            length = measured(Where()(length < 0, as_scalar(size) - as_scalar(start), length))
+        elif length == -1:
+            length = measured(as_scalar(size) - start) if isinstance(start, Value) else size - start
+        conditions.require_at_least(length, 0, complaint)
+        if isinstance(start, Value):
+            x = Gather(axis=axis)(required(x, shapes.size(start >= 0), complaint), Arange(length=length)() + start)
+            continue
+        conditions.require_at_least(start, 0, complaint)
+        conditions.require_at_least(size, start + length, complaint)
+        x = reshaped(sliced(x, axis, start, start + length), replaced(x.shape, axis, length))
+    return x
+
+
+def reversed_sequences(x: Value, lengths: Value, along: int, batch: int) -> Value:
+    """Each entry of the `batch` axis has its own length, and what lies past that stays."""
+    along, batch = normalize_axes((along, batch), x.rank)
+    lengths = reshaped(cast(lengths, INT64), replaced((1,) * x.rank, batch, x.shape[batch]))
+    steps = positions(x, along)
+    return GatherElements(axis=along)(x, Expand(shape=x.shape)(Where()(steps < lengths, lengths - 1 - steps, steps)))

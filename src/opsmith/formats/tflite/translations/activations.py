@@ -1,13 +1,11 @@
 """Activations and normalisation."""
 
-from opsmith.formats.building import power
+from opsmith.formats import formulas
 from opsmith.formats.tflite.nodes import Source, computes, means
 from opsmith.formats.tflite.steps import aligned
-from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator
 from opsmith.ops.activations import Clip, Elu, Gelu, HardSwish, LeakyRelu, PRelu, Relu, Sigmoid, Tanh
-from opsmith.ops.pool import AveragePool
 from opsmith.ops.quantized import L2Normalize, TemperedSoftmax
 from opsmith.ops.softmax import LogSoftmax, Softmax
 
@@ -57,11 +55,5 @@ def l2_normalization(node: Source) -> Value:
 
 @means("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(node: Source) -> Value:
-    x, radius = node.ranked(0, 4), node.attribute("radius")
-    if radius < 0:
-        raise Error(f"the radius cannot be {radius}")
-    radius = min(radius, x.shape[3]) if isinstance(x.shape[3], int) else radius
-    window = AveragePool(window=(2 * radius + 1,), pads=((radius, radius),), count_include_pad=True)
-    squares = window((x * x).reshape(-1, x.shape[3], 1)).reshape(x.shape)
-    alpha, bias, beta = (node.finite(name) for name in ("alpha", "bias", "beta"))
-    return x * power(squares * (alpha * (2 * radius + 1)) + bias, -beta)
+    settings = (node.finite(name) for name in ("alpha", "bias", "beta"))
+    return formulas.response_normalized(node.ranked(0, 4), node.attribute("radius"), *settings)

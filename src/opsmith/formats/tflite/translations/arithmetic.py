@@ -1,23 +1,21 @@
 """Element-wise operators, apart from activations."""
 
 import functools
-import math
 import operator
 
 import numpy as np
 
-from opsmith.formats.building import cast, power, reshaped
+from opsmith.formats import formulas
+from opsmith.formats.building import cast, reshaped
 from opsmith.formats.tflite import steps
 from opsmith.formats.tflite.nodes import Source, computes, means, moves
 from opsmith.formats.tflite.steps import aligned
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.operator import Operator
-from opsmith.ir.types import BOOL, FLOAT32, is_float
+from opsmith.ir.types import FLOAT32
 from opsmith.ops import arithmetic, bits, functions, logic, trigonometry
-from opsmith.ops.arithmetic import Maximum, Minimum, Mod, Neg, Sign
-from opsmith.ops.bits import BitCast, LeftShift, RightShift
-from opsmith.ops.functions import Floor, Pow
+from opsmith.ops.arithmetic import Neg
 from opsmith.ops.logic import Equal, Where
 from opsmith.ops.quantized import (
     Quantize,
@@ -25,8 +23,6 @@ from opsmith.ops.quantized import (
     quantized,
     real,
 )
-from opsmith.ops.reduce import Sum
-from opsmith.ops.trigonometry import Atan
 
 _UNARY: dict[str, type[Operator]] = {
     "ABS": arithmetic.Abs,
@@ -122,26 +118,17 @@ def squared_difference(node: Source) -> Value:
 
 @means("POW")
 def pow_(node: Source) -> Value:
-    x, exponent = _pair(node)
-    if is_float(x.dtype) and exponent.data is not None and exponent.data.size == 1 and exponent.rank <= x.rank:
-        return power(x, float(exponent.data.item()))
-    return Pow()(x, exponent)
+    return formulas.raised(*_pair(node))
 
 
 @moves("FLOOR_DIV")
 def floor_div(node: Source) -> Value:
-    a, b = _pair(node)
-    if is_float(a.dtype):
-        return cast(Floor()(cast(a, np.dtype(np.float64)) / cast(b, np.dtype(np.float64))), a.dtype)
-    return a / b - cast(~Equal()(Mod()(a, b), Mod(fmod=True)(a, b)), a.dtype)
+    return formulas.floor_divided(*_pair(node))
 
 
 @means("ATAN2")
 def atan2(node: Source) -> Value:
-    y, x = _pair(node)
-    angle = Where()(Equal()(y, 0), y, Atan()(y / x))
-    half_turn = Sign()(Where()(Equal()(y, 0), 1 / y, y)) * math.pi  # 1 / y tells the sign of a zero
-    return Where()((x < 0) | (1 / x < 0), angle + half_turn, angle)
+    return formulas.atan2(*_pair(node))
 
 
 @moves("SELECT", "SELECT_V2")
@@ -159,20 +146,7 @@ def cast_(node: Source) -> Value:
 
 @moves("BITCAST")
 def bitcast(node: Source) -> Value:
-    """Between widths, the parts of a wide element lie along a last axis."""
-    x, dtype = node.input(0), node.dtype()
-    if BOOL in (x.dtype, dtype):
-        raise Error("it does not take or give bool")
-    before, after = (np.dtype(f"u{it.itemsize}") for it in (x.dtype, dtype))
-    narrow, wide = sorted((before, after), key=lambda it: it.itemsize)
-    shifts, y = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, dtype=wide), BitCast(dtype=before.name)(x)
-    if after.itemsize < before.itemsize:
-        y = cast(RightShift()(y[..., None], shifts), after)
-    elif after != before:
-        if x.shape[-1:] != shifts.shape:
-            raise Error(f"to become {dtype.name}, {x.type} needs a last axis of size {len(shifts)}")
-        y = Sum(axes=(-1,))(LeftShift()(cast(y, after), shifts))
-    return BitCast(dtype=dtype.name)(y)
+    return formulas.bit_cast(node.input(0), node.dtype())
 
 
 @moves("DENSIFY")
@@ -197,12 +171,5 @@ def quantize(node: Source) -> Value:
 
 @means("FAKE_QUANT")
 def fake_quant(node: Source) -> Value:
-    low, high = (FLOAT32.type(node.attribute(name)) for name in ("min", "max"))
-    bits, first = node.attribute("bits"), int(node.attribute("narrow_range"))
-    if not (-math.inf < low < high < math.inf and 2 <= bits <= 16):
-        raise Error(f"it needs a finite range and 2 to 16 bits, not {low} to {high} and {bits}")
-    steps = FLOAT32.type(2**bits - 1 - first)
-    scale = (high - low) / steps
-    zero = np.clip(np.floor(0.5 - low / scale), 0, steps)
-    low, high = -zero * scale, (steps - zero) * scale
-    return Floor()((Minimum()(Maximum()(node.input(0), low), high) - low) * (1 / scale) + 0.5) * scale + low
+    low, high = (np.array(node.attribute(name), FLOAT32) for name in ("min", "max"))
+    return formulas.fake_quantized(node.input(0), low, high, node.attribute("bits"), node.attribute("narrow_range"))

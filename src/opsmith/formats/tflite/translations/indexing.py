@@ -2,36 +2,22 @@
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, reshaped, scalar
+from opsmith.formats import lookups, shapes
+from opsmith.formats.building import cast, scalar
 from opsmith.formats.indexing import distinct, filled, forwards, positions, true_positions
 from opsmith.formats.tflite import steps
 from opsmith.formats.tflite.nodes import Source, computes, moves
-from opsmith.ir import dims
-from opsmith.ir.errors import Error
 from opsmith.ir.graph import Results, Value
-from opsmith.ir.types import BOOL, INT32, INT64, is_float, normalize_axis
-from opsmith.ops.gather import Gather, GatherElements, GatherND
+from opsmith.ir.types import BOOL, INT32, is_float
+from opsmith.ops.gather import Gather, GatherND
 from opsmith.ops.logic import Equal, Where
 from opsmith.ops.reduce import Sum
-from opsmith.ops.scatter import ScatterND
-from opsmith.ops.sizes import Arange
 from opsmith.ops.sorting import TopK
-from opsmith.ops.views import Expand
 
 
 @moves("GATHER")
 def gather(node: Source) -> Value:
-    x, indices, batch = node.input(0), forwards(node.input(1)), node.attribute("batch_dims")
-    axis, batch = x.type.axis(node.attribute("axis")), batch + indices.rank if batch < 0 else batch
-    if batch == 0:
-        return Gather(axis=axis)(x, indices)
-    if not 0 < batch <= min(axis, indices.rank):
-        raise Error(f"batch_dims is {batch}, which is past axis {axis} or the axes of the indices")
-    before, picked, after = x.shape[:axis], indices.shape[batch:], x.shape[axis + 1 :]
-    indices = reshaped(indices, (*x.shape[:batch], *[1] * (axis - batch), dims.product(picked), *[1] * len(after)))
-    y = GatherElements(axis=axis)(x, Expand(shape=(*before, dims.product(picked), *after))(indices))
-    return reshaped(y, (*before, *picked, *after))
+    return lookups.gathered(node.input(0), node.input(1), node.attribute("axis"), node.attribute("batch_dims"))
 
 
 @moves("GATHER_ND")
@@ -52,26 +38,18 @@ def embedding_lookup(node: Source) -> Value:
 
 @moves("SCATTER_ND")
 def scatter_nd(node: Source) -> Value:
-    updates, shape = node.input(1), tuple(shapes.sizes(node.input(2), "a shape"))
-    op = ScatterND(reduction="max" if updates.dtype == BOOL else "add")
-    return op(filled(shape, 0, updates.dtype), forwards(node.input(0)), updates)
+    return lookups.scattered(node.input(0), node.input(1), tuple(shapes.sizes(node.input(2), "a shape")))
 
 
 @moves("SPARSE_TO_DENSE")
 def sparse_to_dense(node: Source) -> Value:
-    indices, shape = forwards(node.ranked(0, 0, 1, 2)), tuple(shapes.sizes(node.input(1), "a shape"))
-    indices = indices if indices.rank == 2 else reshaped(indices, (indices.type.size, 1))
-    background = Expand(shape=shape)(scalar(node.input(3), "the default value"))
-    return ScatterND()(background, indices, Expand(shape=indices.shape[:1])(node.input(2)))
+    shape = tuple(shapes.sizes(node.input(1), "a shape"))
+    return lookups.densified(node.ranked(0, 0, 1, 2), shape, node.input(2), node.input(3))
 
 
 @moves("ONE_HOT")
 def one_hot(node: Source) -> Value:
-    indices, depth = cast(node.input(0), INT64), shapes.size(scalar(node.input(1), "the depth"))
-    axis = normalize_axis(node.attribute("axis"), indices.rank + 1)
-    classes = reshaped(Arange(length=depth)(), (depth, *[1] * (indices.rank - axis)))
-    matches = Equal()(reshaped(indices, (*indices.shape[:axis], 1, *indices.shape[axis:])), classes)
-    return Where()(matches, scalar(node.input(2), "the on value"), scalar(node.input(3), "the off value"))
+    return lookups.one_hot(node.input(0), node.input(1), node.input(2), node.input(3), node.attribute("axis"))
 
 
 @moves("MATRIX_DIAG", "MATRIX_SET_DIAG")

@@ -1,43 +1,25 @@
 """Operators that take a part of a tensor, or add a border to it."""
 
 from opsmith.formats import rearranging, shapes, slicing
-from opsmith.formats.building import as_scalar, cast, required, reshaped, scalar
-from opsmith.formats.indexing import positions, sliced
+from opsmith.formats.building import as_scalar, reshaped, scalar
+from opsmith.formats.operands import integer, pairs
 from opsmith.formats.tflite.nodes import Source, moves
-from opsmith.formats.tflite.operands import integer, pairs
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.layout import replaced
-from opsmith.ir.measures import measured
-from opsmith.ir.types import INT64, normalize_axes
+from opsmith.ir.types import normalize_axes
 from opsmith.ops.arithmetic import Maximum, Minimum
-from opsmith.ops.gather import Gather, GatherElements
+from opsmith.ops.gather import Gather
 from opsmith.ops.logic import Where
 from opsmith.ops.pad import Pad
 from opsmith.ops.sizes import Arange
-from opsmith.ops.views import Expand, Slice
+from opsmith.ops.views import Slice
 
 
 @moves("SLICE")
 def slice_(node: Source) -> Value:
-    x, starts, lengths = node.input(0), shapes.entries(node.input(1), "begin"), shapes.entries(node.input(2), "size")
-    if not x.rank == len(starts) == len(lengths):
-        raise Error(f"begin and size must each have {x.rank} entries")
-    for axis, (size, start, length) in enumerate(zip(x.shape, starts, lengths, strict=True)):
-        complaint = f"the slice does not lie within axis {axis}, of size {size}"
-        if isinstance(length, Value):
-            length = measured(Where()(length < 0, as_scalar(size) - as_scalar(start), length))
-        elif length == -1:
-            length = measured(as_scalar(size) - start) if isinstance(start, Value) else size - start
-        conditions.require_at_least(length, 0, complaint)
-        if isinstance(start, Value):
-            x = Gather(axis=axis)(required(x, shapes.size(start >= 0), complaint), Arange(length=length)() + start)
-            continue
-        conditions.require_at_least(start, 0, complaint)
-        conditions.require_at_least(size, start + length, complaint)
-        x = reshaped(sliced(x, axis, start, start + length), replaced(x.shape, axis, length))
-    return x
+    return slicing.window(node.input(0), shapes.entries(node.input(1), "begin"), shapes.entries(node.input(2), "size"))
 
 
 @moves("STRIDED_SLICE")
@@ -57,10 +39,7 @@ def split(node: Source) -> Results:
 @moves("SPLIT_V")
 def split_v(node: Source) -> Results:
     x, lengths = node.input(0), shapes.sizes(node.input(1), "sizes")
-    axis = x.type.axis(integer(node, 2, "an axis"))
-    if -1 in lengths:
-        lengths[lengths.index(-1)] = x.shape[axis] - sum(lengths) - 1
-    return slicing.split_into(x, axis, lengths)
+    return slicing.split_with_rest(x, x.type.axis(integer(node, 2, "an axis")), lengths)
 
 
 @moves("UNPACK")
@@ -100,11 +79,8 @@ def reverse(node: Source) -> Value:
 
 @moves("REVERSE_SEQUENCE")
 def reverse_sequence(node: Source) -> Value:
-    x = node.input(0)
-    along, batch = normalize_axes((node.attribute("sequence_axis"), node.attribute("batch_axis")), x.rank)
-    lengths = reshaped(cast(node.input(1), INT64), replaced((1,) * x.rank, batch, x.shape[batch]))
-    steps = positions(x, along)
-    return GatherElements(axis=along)(x, Expand(shape=x.shape)(Where()(steps < lengths, lengths - 1 - steps, steps)))
+    axes = node.attribute("sequence_axis"), node.attribute("batch_axis")
+    return slicing.reversed_sequences(node.input(0), node.input(1), *axes)
 
 
 @moves("DYNAMIC_UPDATE_SLICE")

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opsmith.formats import shapes
-from opsmith.formats.building import same_padding, transposed
-from opsmith.formats.indexing import sliced
+from opsmith.formats import sliding
+from opsmith.formats.building import transposed
 from opsmith.formats.tflite import hybrid
 from opsmith.formats.tflite.nodes import Source, computes, means
-from opsmith.ir import conditions, dims
+from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
@@ -45,33 +44,9 @@ def transpose_conv(node: Source) -> Value:
     axes = "hw" if node.kind == "TRANSPOSE_CONV" else "dhw"
     x, weight = node.ranked(2, len(axes) + 2), _weight(node, len(axes) + 2)
     weight = weight if node.kind == "TRANSPOSE_CONV" else transposed(weight, (3, 0, 1, 2, 4))
-    shape = shapes.sizes(node.input(0), "the output's shape")
-    complaint = f"the output's shape, {dims.show(shape)}, does not fit the input {x.type} and the weight {weight.type}"
-    if len(shape) != x.rank:
-        raise Error(complaint)
-    conditions.require_equal(shape[0], x.shape[0], complaint)
-    conditions.require_equal(shape[-1], weight.shape[0], complaint)
-
-    # It undoes the convolution that would take such an output to the input.
+    shape = sliding.output_shape(node.input(0), x, weight)
     forward = Conv(**_window(node, shape, axes, weight.shape[1:-1]))
-    pads, extras, cuts = list[tuple[Dim, Dim]](), [], {}
-    for number, axis in enumerate(forward.window_axes(tuple(shape), weight.shape[1:-1]), 1):
-        conditions.require_equal(axis.count(), x.shape[number], complaint)
-        surplus = (x.shape[number] - 1) * axis.stride + axis.reach - axis.before - axis.size
-        if isinstance(surplus, int) and isinstance(axis.before, int):
-            pads.append((axis.before, max(surplus, 0)))
-            extras.append(max(-surplus, 0))
-        else:
-            pads.append((0, 0))
-            extras.append(max(axis.stride - axis.reach, 0) if node.attribute("padding") == "SAME" else axis.stride - 1)
-            cuts[number] = axis
-    op = ConvTranspose(
-        strides=forward.strides, dilations=forward.dilations, pads=tuple(pads), output_padding=tuple(extras)
-    )
-    y = _convolved(node, op, x, weight, 3, asymmetric=True)
-    for number, axis in cuts.items():
-        y = sliced(y, number, axis.before, axis.before + axis.size)
-    return y
+    return sliding.undone(forward, shape, x, weight, lambda op: _convolved(node, op, x, weight, 3, asymmetric=True))
 
 
 @computes("AVERAGE_POOL_2D")
@@ -99,7 +74,7 @@ def pool_3d(node: Source) -> Value:
         is_list = isinstance(given, tuple) and all(isinstance(size, int) and size > 0 for size in given)
         if not (is_list and len(given) == 5 and given[0] == given[4] == 1):
             raise Error(f"{name} must be three positive integers between two 1s, not {given}")
-    pads = _pads(node.attribute("padding"), x.shape[1:4], steps[1:4], sizes[1:4])
+    pads = sliding.padded(node.attribute("padding"), x.shape[1:4], steps[1:4], sizes[1:4])
     return (MaxPool if node.kind == "MaxPool3D" else AveragePool)(window=sizes[1:4], strides=steps[1:4], pads=pads)(x)
 
 
@@ -135,14 +110,5 @@ def _window(node: Source, x: Value | Sequence[Dim], axes: str, taps: Sequence[Di
     return {
         "strides": strides,
         "dilations": dilations,
-        "pads": _pads(node.attribute("padding"), space, strides, reaches),
+        "pads": sliding.padded(node.attribute("padding"), space, strides, reaches),
     }
-
-
-def _pads(
-    padding: str, space: Sequence[Dim], strides: Sequence[int], reaches: Sequence[Dim]
-) -> tuple[tuple[Dim, Dim], ...]:
-    if padding not in ("SAME", "VALID"):
-        raise UnsupportedError(f"padding {padding}")
-    totals = map(same_padding, space, strides, reaches) if padding == "SAME" else [0] * len(space)
-    return tuple((total // 2, total - total // 2) for total in totals)

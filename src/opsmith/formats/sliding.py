@@ -1,0 +1,60 @@
+"""The padding of sliding windows, as TensorFlow and its heirs define it."""
+
+from collections.abc import Callable, Sequence
+
+from opsmith.formats import shapes
+from opsmith.formats.building import same_padding
+from opsmith.formats.indexing import sliced
+from opsmith.ir import conditions, dims
+from opsmith.ir.dims import Dim
+from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.graph import Value
+from opsmith.ops.conv import Conv, ConvTranspose
+
+
+def padded(
+    padding: str, space: Sequence[Dim], strides: Sequence[int], reaches: Sequence[Dim]
+) -> tuple[tuple[Dim, Dim], ...]:
+    if padding not in ("SAME", "VALID"):
+        raise UnsupportedError(f"padding {padding}")
+    totals = map(same_padding, space, strides, reaches) if padding == "SAME" else [0] * len(space)
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+def output_shape(given: Value, x: Value, weight: Value) -> list[Dim]:
+    """What a tensor gives as that of a transposed convolution."""
+    shape = shapes.sizes(given, "the output's shape")
+    if len(shape) != x.rank:
+        raise Error(_misfit(shape, x, weight))
+    return shape
+
+
+def undone(
+    forward: Conv, shape: Sequence[Dim], x: Value, weight: Value, apply: Callable[[ConvTranspose], Value]
+) -> Value:
+    """The transpose of the convolution that would take an output of `shape` to `x`."""
+    complaint = _misfit(shape, x, weight)
+    conditions.require_equal(shape[0], x.shape[0], complaint)
+    conditions.require_equal(shape[-1], weight.shape[0], complaint)
+    pads, extras, cuts = list[tuple[Dim, Dim]](), [], {}
+    for number, axis in enumerate(forward.window_axes(tuple(shape), weight.shape[1:-1]), 1):
+        conditions.require_equal(axis.count(), x.shape[number], complaint)
+        surplus = (x.shape[number] - 1) * axis.stride + axis.reach - axis.before - axis.size
+        if isinstance(surplus, int) and isinstance(axis.before, int):
+            pads.append((axis.before, max(surplus, 0)))
+            extras.append(max(-surplus, 0))
+        else:
+            pads.append((0, 0))
+            extras.append(axis.stride - 1 if isinstance(axis.after, int) else max(axis.stride - axis.reach, 0))
+            cuts[number] = axis
+    op = ConvTranspose(
+        strides=forward.strides, dilations=forward.dilations, pads=tuple(pads), output_padding=tuple(extras)
+    )
+    y = apply(op)
+    for number, axis in cuts.items():
+        y = sliced(y, number, axis.before, axis.before + axis.size)
+    return y
+
+
+def _misfit(shape: Sequence[Dim], x: Value, weight: Value) -> str:
+    return f"the output's shape, {dims.show(shape)}, does not fit the input {x.type} and the weight {weight.type}"
