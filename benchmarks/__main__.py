@@ -4,28 +4,32 @@ import json
 
 import click
 
-from benchmarks import cases, latency, operators, overhead, report, scaling, shapes, startup, tflite
+from benchmarks import cases, latency, opencv, operators, overhead, report, scaling, shapes, startup, tflite
 from benchmarks.engines import OURS, PEERS, MismatchError
 from benchmarks.store import HubError
 
-SECTIONS = ("latency", "tflite", "startup", "shapes", "scaling", "overhead", "operators")
+SECTIONS = ("latency", "tflite", "opencv", "startup", "shapes", "scaling", "overhead", "operators")
+MODELS = cases.available() + tflite.available() + opencv.available()
 STARTUP_ROUNDS = 3
 
 
 @click.command()
 @click.option("--section", "sections", type=click.Choice(SECTIONS), multiple=True, default=SECTIONS)
-@click.option("--model", "names", type=click.Choice(cases.available() + tflite.available()), multiple=True)
+@click.option("--model", "names", type=click.Choice(MODELS), multiple=True)
 @click.option("--peer", "peers", type=click.Choice(PEERS), multiple=True, default=PEERS, help="For latency, overhead.")
 @click.option("--threads", "thread_counts", type=click.IntRange(1), multiple=True, default=(1, 2), show_default=True)
 @click.option("--rounds", type=click.IntRange(1), default=9, show_default=True, help="Turns for each engine.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 def main(sections: tuple, names: tuple, peers: tuple, thread_counts: tuple, rounds: int, as_json: bool) -> None:
-    """Time opsmith beside ONNX Runtime, OpenVINO and LiteRT, after checking each one's outputs.
+    """Time opsmith beside ONNX Runtime, OpenVINO, LiteRT and OpenCV, after checking each one's outputs.
 
-    --section, --model, --peer and --threads may be repeated. By default every section runs, latency and tflite on every
-    model of their format, and startup on ResNet-50 and MiniLM. `--peer onnxruntime` leaves OpenVINO out.
+    --section, --model, --peer and --threads may be repeated. By default every section runs, latency, tflite and opencv
+    on every model of their formats, and startup on ResNet-50 and MiniLM. `--peer onnxruntime` leaves OpenVINO out.
     """
-    results = {"machine": report.machine((*peers, "ai-edge-litert") if "tflite" in sections else peers)} | {
+    packages = (
+        name for section, name in (("tflite", "ai-edge-litert"), ("opencv", opencv.PACKAGE)) if section in sections
+    )
+    results = {"machine": report.machine((*peers, *packages))} | {
         section: [] for section in SECTIONS if section in sections
     }
     try:
@@ -39,6 +43,11 @@ def main(sections: tuple, names: tuple, peers: tuple, thread_counts: tuple, roun
                     _announce(f"latency of {name}", threads)
                     results["tflite"].append(tflite.compare(name, threads, rounds))
                 results["tflite_means"] = tflite.means(results["tflite"])
+            if "opencv" in sections:
+                for name in _chosen(names, opencv.available()):
+                    _announce(f"latency of {name}", threads)
+                    results["opencv"].append(opencv.compare(name, threads, rounds))
+                results["opencv_means"] = opencv.means(results["opencv"])
             if "startup" in sections:
                 for name in _chosen(names or ("resnet50", "minilm_128"), cases.available()):
                     _announce(f"startup of {name}", threads)

@@ -9,7 +9,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from benchmarks import tflite
+from benchmarks import opencv, tflite
 from benchmarks.engines import BASELINE, OURS, PEERS
 
 
@@ -32,13 +32,16 @@ def show(results: dict) -> None:
     peers = [peer for peer in PEERS if peer in results["machine"]]
     if "latency" in results:
         console.print(_times("Latency in ms", results["latency"], peers, scale=1))
-        for row in results["latency"]:
-            for engine, reason in row["failures"].items():
-                console.print(f" {row['model']} on {engine}, threads {row['threads']}: {reason}")
+        _show_failures(console, results["latency"])
     if "tflite" in results:
         console.print(_times("Latency of TFLite models in µs", results["tflite"], [tflite.PEER], scale=1e3))
-        for row in results["tflite_means"]:
-            console.print(" {models}, threads {threads}: geometric mean {mean:.2f}, lowest {lowest:.2f}".format(**row))
+        _show_means(console, results["tflite_means"])
+    if "opencv" in results:
+        console.print(
+            _times("Latency of Caffe and TensorFlow models in µs", results["opencv"], [opencv.PEER], scale=1e3)
+        )
+        _show_failures(console, results["opencv"])
+        _show_means(console, results["opencv_means"])
     if "startup" in results:
         console.print(_starts(results["startup"]))
     if "overhead" in results:
@@ -52,6 +55,17 @@ def show(results: dict) -> None:
         console.print("\nAn eager call, in µs.")
         for call, microseconds in results["eager_microseconds"].items():
             console.print(f" {call:26}{microseconds:6.1f}")
+
+
+def _show_failures(console: Console, rows: list[dict]) -> None:
+    for row in rows:
+        for engine, reason in row["failures"].items():
+            console.print(f" {row['model']} on {engine}, threads {row['threads']}: {reason}")
+
+
+def _show_means(console: Console, rows: list[dict]) -> None:
+    for row in rows:
+        console.print(" {models}, threads {threads}: geometric mean {mean:.2f}, lowest {lowest:.2f}".format(**row))
 
 
 def _table(title: str, *headings: str) -> Table:

@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from benchmarks import engines, latency, scaling, tflite
+from benchmarks import engines, latency, opencv, scaling, tflite
 from benchmarks.cases import Case
 from tests.formats.models import compiled, load, normal
 
@@ -37,6 +37,16 @@ def test_a_tflite_model_is_timed_only_if_it_is_exact(monkeypatch):
     monkeypatch.setattr(tflite, "prepare_opsmith", one_step_off)
     with pytest.raises(engines.MismatchError, match="off by 1 steps"):
         tflite.compare("mlperf_ad01_int8", 1, 1)
+
+
+@pytest.mark.skipif(not opencv.available(), reason="the models are in ../shared, which is not here")
+def test_opencv_is_timed_only_where_it_is_right(monkeypatch):
+    monkeypatch.setattr(latency, "take_turns", lambda calls, _: {name: [n + 1.0] for n, name in enumerate(calls)})
+    rows = [opencv.compare("caffe/mtcnn_det2", 1, 1)]
+    monkeypatch.setattr(opencv, "prepare_opencv", lambda *given: lambda _: {k: y + 1 for k, y in given[-1].items()})
+    rows.append(opencv.compare("caffe/mtcnn_det2", 1, 1))
+    assert "wrong answer" in rows[1]["failures"][opencv.PEER]
+    assert opencv.means(rows) == [{"models": "1 Caffe models", "threads": 1, "mean": pytest.approx(2), "lowest": 2}]
 
 
 def test_a_mean_covers_a_whole_set():

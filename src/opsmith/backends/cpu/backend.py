@@ -28,6 +28,7 @@ from opsmith.lang.values import DTYPES
 from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.quantized.node import Quantized, forms
 from opsmith.ops.reduce import Reduction
+from opsmith.passes.activations import hoist_activations
 from opsmith.passes.composition import composition, expand
 from opsmith.passes.constants import fold_constants
 from opsmith.passes.convolutions import fold_channel_arithmetic, fold_pads
@@ -107,7 +108,7 @@ class CpuBackend(Backend):
         graph = fold_pads(fold_constants(strip_quantization(graph)))
         graph = expand(widen_halves(graph), keep=self._is_native)
         graph = recognise(graph, self._is_formula, lambda node: self._kernel(node) is attention)
-        graph = fold_channel_arithmetic(cancel_transposes(graph))
+        graph = hoist_activations(fold_channel_arithmetic(cancel_transposes(graph)))
         graph = rescale_in_32_bits(graph)
         graph = fuse_rows(graph, lambda node: self._kernel(node) in (Elementwise.kernel, Reduction.kernel))
         return fuse(graph, self._is_formula, self._takes_epilogue)

@@ -7,7 +7,7 @@ import numpy as np
 from opsmith.formats import limits
 from opsmith.formats.building import reshaped
 from opsmith.formats.caffe.nodes import Source, means
-from opsmith.ir import dims
+from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value, constant
@@ -56,56 +56,64 @@ def prior_box(node: Source) -> Value:
 @means("DetectionOutput", inputs=3)
 def detection_output(node: Source) -> Value:
     """Rows of image, label, score and corners, by image, then label, then falling score. Zeros fill the rest."""
-    classes, background = node.count("num_classes"), node.attribute("background_label_id", 0)
-    batch, count = node.ranked(0, 1).shape[0], node.ranked(2, 3).shape[2] // 4
-    scores = reshaped(node.input(1), (batch, count, classes)).swapaxes(1, 2)
-    is_shared = node.attribute("share_location", True)
-    boxes = _decoded(node, reshaped(node.input(0), (batch, count, 1 if is_shared else classes, 4)).swapaxes(1, 2))
-    labels = np.arange(classes, dtype=INT64)
-    labels = labels[labels != background]
-    overlap, top_k, keep = (
-        node.number("nms_threshold", 0.3),
-        node.attribute("top_k", -1),
-        node.attribute("keep_top_k", -1),
-    )
-    if not len(labels) or overlap < 0 or 0 in (top_k, keep) or keep > _MOST_DETECTIONS:
-        raise Error(f"it needs a class to detect, nms_threshold from 0 up, and limits from 1 to {_MOST_DETECTIONS}")
+    overlap, keep = node.number("nms_threshold", 0.3), node.attribute("keep_top_k", -1)
+    if overlap < 0 or keep == 0 or keep > _MOST_DETECTIONS:
+        raise Error(f"it needs an nms_threshold from 0 up, and a keep_top_k from 1 to {_MOST_DETECTIONS}")
     if node.number("eta", 1) < 1 and overlap > 0.5:
         raise UnsupportedError("an adaptive threshold (eta)")
+    labels, scores, boxes = _candidates(node)
 
-    # From here on, each class of each image is a list of its own.
-    lists, scores, boxes = (
-        batch * len(labels),
-        _of_labels(scores, labels),
-        boxes if is_shared else _of_labels(boxes, labels),
-    )
-    boxes = Expand(shape=(*scores.shape, 4))(boxes)
-    if top_k > 0 and dims.minimum(count, top_k) != count:
-        count = dims.minimum(count, top_k)
-        scores, best = TopK(k=count)(scores)
-        boxes = GatherElements(axis=2)(boxes, Expand(shape=(*best.shape, 4))(best[..., None]))
-    limit = dims.minimum(count, keep) if keep > 0 else count
+    # Each class of each image is a list of its own.
+    batch, _, count = scores.shape
+    lists, limit = batch * len(labels), dims.minimum(count, keep) if keep > 0 else count
     least = [FLOAT32.type(node.number("confidence_threshold", 0))] * ("confidence_threshold" in node.attributes)
-    boxes, scores = reshaped(boxes, (lists, count, 4)), reshaped(scores, (lists, 1, count))
-    picks, _ = NonMaxSuppression(limit=limit)(boxes, scores, FLOAT32.type(min(overlap, 1)), *least)
+    suppress = NonMaxSuppression(limit=limit)
+    lone = reshaped(boxes, (lists, count, 4)), reshaped(scores, (lists, 1, count))
+    picks = reshaped(suppress(*lone, FLOAT32.type(min(overlap, 1)), *least)[0], (batch, len(labels), limit))
+    found = GatherElements(axis=2)(scores, valid := Maximum()(picks, 0))
 
-    # A pick's place among all picks is its place in the result, once those that are not kept have gone.
+    # The picks are in the right order already, so those that are kept need only close up.
     total, each = lists * limit, len(labels) * limit
-    found = GatherElements(axis=2)(scores, Maximum()(picks, 0))
     places = Where()(reshaped(picks, (total,)) < 0, scalar_size(total), Arange(length=total)())
     if keep > 0 and dims.minimum(each, keep) != each:
         ranked = reshaped(Where()(picks < 0, -np.inf, found), (batch, each))
         places = GatherElements(axis=1)(reshaped(places, ranked.shape), TopK(k=dims.minimum(each, keep))(ranked)[1])
     places, _ = TopK(k=places.type.size, largest=False)(reshaped(places, (places.type.size,)))
 
-    shape = batch, len(labels), limit
-    chosen = GatherElements(axis=1)(boxes, Expand(shape=(lists, limit, 4))(Maximum()(picks, 0).swapaxes(1, 2)))
-    images = Arange(length=batch)().astype(FLOAT32)[:, None, None, None]
-    heads = (Expand(shape=(*shape, 1))(it) for it in (images, constant(labels.astype(FLOAT32)[:, None, None])))
-    table = Concat(axis=3)(*heads, reshaped(found, (*shape, 1)), reshaped(chosen, (*shape, 4)))
+    heads = Arange(length=batch)().astype(FLOAT32)[:, None, None], constant(labels.astype(FLOAT32)[:, None]), found
+    table = Concat(axis=3)(*(Expand(shape=found.shape)(it)[..., None] for it in heads), _taken(boxes, valid))
     rows = Gather()(Pad(pads=((0, 1), (0, 0)))(reshaped(table, (total, 7))), places)
     spare = batch * keep - rows.shape[0] if keep > 0 else 0
     return (rows if spare == 0 else Pad(pads=((0, spare), (0, 0)))(rows))[None, None]
+
+
+def _candidates(node: Source) -> tuple[Array, Value, Value]:
+    """The labels to detect; and their `top_k` scores, (batch, labels, count), each with its box."""
+    classes, top_k = node.count("num_classes"), node.attribute("top_k", -1)
+    batch, count = node.ranked(0, 1).shape[0], node.ranked(2, 3).shape[2] // 4
+    scores = reshaped(node.input(1), (batch, count, classes)).swapaxes(1, 2)
+    labels = np.arange(min(classes, _MOST_DETECTIONS), dtype=INT64)
+    labels = labels[labels != node.attribute("background_label_id", 0)]
+    if not len(labels) or classes > _MOST_DETECTIONS or top_k == 0:
+        raise Error(f"it needs from 1 to {_MOST_DETECTIONS} classes to detect, and a top_k other than 0")
+    is_shared = node.attribute("share_location", True)
+    codes = reshaped(node.input(0), (batch, count, 1 if is_shared else classes, 4)).swapaxes(1, 2)
+    scores, codes = _of_labels(scores, labels), codes if is_shared else _of_labels(codes, labels)
+    priors, variances = (reshaped(node.input(2)[0, row], (count, 4)) for row in (0, -1))
+    if not node.attribute("variance_encoded_in_target", False):
+        conditions.require_equal(node.input(2).shape[1], 2, "its priors must have a row of boxes and one of variances")
+    if top_k < 0 or dims.minimum(count, top_k) == count:
+        return labels, scores, Expand(shape=(*scores.shape, 4))(_decoded(node, codes, priors, variances))
+    scores, best = TopK(k=dims.minimum(count, top_k))(scores)
+    if len(labels) * top_k < dims.typical(count):
+        return labels, scores, _decoded(node, _taken(codes, best), Gather()(priors, best), Gather()(variances, best))
+    return labels, scores, _taken(_decoded(node, codes, priors, variances), best)
+
+
+def _taken(boxes: Value, positions: Value) -> Value:
+    """From (batch, labels or 1, count, 4), at (batch, labels, fewer)."""
+    boxes = Expand(shape=(*positions.shape[:2], *boxes.shape[2:]))(boxes)
+    return GatherElements(axis=2)(boxes, Expand(shape=(*positions.shape, 4))(positions[..., None]))
 
 
 def _real(size: Dim) -> Value:
@@ -132,18 +140,17 @@ def _extents(node: Source) -> Array:
         return np.array(extents, FLOAT32)
 
 
-def _decoded(node: Source, codes: Value) -> Value:
-    """Corners, from (batch, classes, priors, 4) that are relative to the priors."""
-    priors = reshaped(node.input(2)[0], (node.input(2).shape[1], codes.shape[2], 4))
-    low, high, code = priors[0, :, :2], priors[0, :, 2:], node.attribute("code_type", "CORNER")
+def _decoded(node: Source, codes: Value, priors: Value, variances: Value) -> Value:
+    """Corners, from codes that are relative to the priors."""
+    low, high, code = priors[..., :2], priors[..., 2:], node.attribute("code_type", "CORNER")
     if not node.attribute("normalized_bbox", True):
         raise UnsupportedError("boxes in pixels")
     if not node.attribute("variance_encoded_in_target", False):
-        codes = codes * priors[1]
+        codes = codes * variances
     if code == "CORNER":
-        boxes = priors[0] + codes
+        boxes = priors + codes
     elif code == "CORNER_SIZE":
-        boxes = priors[0] + codes * Concat(axis=1)(high - low, high - low)
+        boxes = priors + codes * Concat(axis=-1)(high - low, high - low)
     elif code == "CENTER_SIZE":
         centres, halves = codes[..., :2] * (high - low) + (low + high) / 2, Exp()(codes[..., 2:]) * ((high - low) / 2)
         boxes = Concat(axis=3)(centres - halves, centres + halves)
