@@ -172,6 +172,13 @@ def test_arm_nn_list(kind, encoding, tmp_path, monkeypatch):
     assert (values(samples, "a"), values(samples, "b")) == ([[[0.5, -10]], [[2, 3]]], [[[1, 2, 3]], [[4]]])
 
 
+def test_inputs_that_are_named_after_binding_ids_get_their_own_files():
+    for name, text in ("a.csv", "0,0,a.raw\n0,256,b.raw"), ("a.raw", "1"), ("b.raw", "2"):
+        Path(name).write_text(text)
+    [sample] = Samples("a.csv", dict.fromkeys(["256", "0"], TensorType("float32", (1,))))
+    assert (sample["0"].item(), sample["256"].item()) == (1, 2)
+
+
 def as_bytes(save, *arrays, **named):
     save(file := io.BytesIO(), *arrays, **named)
     return file.getvalue()

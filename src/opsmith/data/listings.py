@@ -109,7 +109,12 @@ def _fields(text: str) -> list[str]:
 
 
 def _bound(bindings: set[int], inputs: Sequence[str]) -> dict[int, str]:
-    """Each of Arm NN's parsers numbers the inputs in its own way, so only the order of the ids can count."""
+    """Each of Arm NN's parsers numbers the inputs in its own way, so only the order of the ids can count.
+
+    But the inputs of a model that was read from Arm NN's own format are named after their ids.
+    """
+    if set(map(str, bindings)) == set(inputs):
+        return {binding: str(binding) for binding in bindings}
     if len(bindings) != len(inputs):
         raise Error(f"has the binding ids {sorted(bindings)[:10]}, but the model's inputs are {list(inputs)}")
     return dict(zip(sorted(bindings), inputs, strict=True))

@@ -59,19 +59,22 @@ class LayerMeter:
 
     def feed(self, a: Array, b: Array) -> Array:
         """`a` in the form of `b`, which itself must serve if their shapes differ."""
-        if (layout := self._bridge.layout(a.shape, b.shape)) is None:
-            return encoded(b, self.pair.b.type)
-        a = layout.to_b(a, b.shape)
-        return encoded(a * self._gains.factors(b.ndim) if self._gains else a, self.pair.b.type)
+        expected = self._expected(a, b.shape)
+        return encoded(b if expected is None else expected, self.pair.b.type)
 
     def add(self, a: Array, accumulated: Array, alone: Array) -> None:
         for noise, b in (self.accumulated, accumulated), (self.alone, alone):
-            if self._gains:
-                factors = self._gains.factors(b.ndim)
-                b = np.divide(b, factors, out=np.zeros(b.shape), where=factors > 0)
-            noise.add(a, self._bridge.aligned(a, b))
+            expected = self._expected(a, b.shape)
+            noise.add(*((a, None) if expected is None else (expected, b)))
         if self._gains:
             self._gains.next_sample()
+
+    def _expected(self, a: Array, shape: tuple[int, ...]) -> Array | None:
+        """In B's layout and scales. In A's, a channel that was shrunk because it matters little would count in full."""
+        if (layout := self._bridge.layout(a.shape, shape)) is None:
+            return None
+        a = layout.to_b(a, shape)
+        return a * self._gains.factors(len(shape)) if self._gains else a
 
 
 class LayerMeters:

@@ -90,7 +90,9 @@ class Report:
         if worst := self.worst_alone:
             lines.append(f"Worst alone: {worst.name} ({worst.operators}), at {decibels(worst.alone.snr_db)}.")
         if any(layer.is_rescaled for layer in self.layers):
-            lines.append("* Equalisation rescaled this layer's channels. Their factors are estimated, and taken out.")
+            lines.append(
+                "* Equalisation rescaled this layer's channels. A's are scaled likewise, by estimated factors."
+            )
         return lines
 
     def layer_rows(self) -> list[tuple[str, ...]]:
