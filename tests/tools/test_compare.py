@@ -117,10 +117,14 @@ def test_equalised_channels_are_no_loss_and_hide_no_fault(fault):
         builder.output("y", y)
         return builder.build()
 
-    report = compared(graph(WEIGHTS, ""), graph(weights, RESCALED), [ROWS[:20], ROWS[20:]] if fault else ROWS)
+    report = compared(graph(WEIGHTS, ""), graph(weights, RESCALED), [ROWS] if fault else ROWS)
     assert [it.is_rescaled for it in report.layers] == [True] * 4 + [False] * 2
     if fault:
         assert report.first_diverging is report.layers[0]
+        a, b = ROWS @ WEIGHTS[0], ROWS @ weights[0]
+        expected = a * (a * b).sum(0) / (a * a).sum(0)
+        size = np.linalg.norm(a) / np.linalg.norm(expected)
+        assert found(report.layers[0].alone) == figures(expected * size, b * size)
     else:
         assert min(min(it.alone.snr_db, it.accumulated.snr_db) for it in report.layers) > 100
 

@@ -23,7 +23,7 @@ from opsmith.tools.benchmark import measure
 from opsmith.tools.compare.ends import Ends
 from opsmith.tools.compare.layers import LayerMeter, LayerMeters
 from opsmith.tools.compare.pairing import Tensors, pair_layers
-from opsmith.tools.compare.report import Difference, Layer, Output, Report, Side, SourceNode
+from opsmith.tools.compare.report import Layer, Output, Report, Side, SourceNode
 
 RANDOM_SAMPLES = 8
 # Where a layer counts as diverging: float32 rounds far above the first, and sound int8 stays above the second.
@@ -135,6 +135,6 @@ def _layer(meter: LayerMeter) -> Layer:
     pair = meter.pair
     # Merged nodes go by the first, such as the convolution; a long stretch by where it ends.
     name = pair.nodes[0 if len(pair.nodes) <= 4 else -1].name or pair.tensor
-    accumulated, alone = (Difference(it.snr_db, it.max_error) for it in (meter.accumulated, meter.alone))
+    accumulated, alone = meter.differences()
     nodes = [SourceNode(node.name, node.kind) for node in pair.nodes]
     return Layer(name, pair.tensor, nodes, pair.rescaled_axis is not None, accumulated, alone)

@@ -13,6 +13,7 @@ from opsmith.tools.compare.layouts import Bridge
 from opsmith.tools.compare.noise import Noise
 from opsmith.tools.compare.pairing import Pair
 from opsmith.tools.compare.probing import decoded, encoded, probed
+from opsmith.tools.compare.report import Difference
 
 Compiler = Callable[[Graph], Model]
 
@@ -39,6 +40,13 @@ class Gains:
         self._present = np.stack([(a * b).sum(others), (a * a).sum(others)])
         # Every channel counts alike, since the next layer may magnify a faint one.
         return not np.allclose(before, self.factors(b.ndim), rtol=_SETTLED, atol=0)
+
+    @property
+    def overall(self) -> float:
+        """What they multiply the whole tensor's root mean square by."""
+        squares = self._earlier[1]
+        scaled = squares @ np.square(self.factors(self._axis + 1))
+        return float(np.sqrt(scaled / squares.sum())) if scaled else 1.0
 
     def next_sample(self) -> None:
         self._earlier, self._present = self._earlier + self._present, np.zeros((2, 1))
@@ -68,6 +76,11 @@ class LayerMeter:
             noise.add(*((a, None) if expected is None else (expected, b)))
         if self._gains:
             self._gains.next_sample()
+
+    def differences(self) -> list[Difference]:
+        """Accumulated, and alone. The largest errors are at the size of A's tensor."""
+        overall = self._gains.overall if self._gains else 1
+        return [Difference(it.snr_db, it.max_error / overall) for it in (self.accumulated, self.alone)]
 
     def _expected(self, a: Array, shape: tuple[int, ...]) -> Array | None:
         """In B's layout and scales. In A's, a channel that was shrunk because it matters little would count in full."""
