@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+from opsmith import files
 from opsmith.formats.cuts import Cuts
 from opsmith.ir.graph import Graph
 
 NAME = "TFLite"
 OPTIONS = ("signature", "rounding")
+SUFFIXES = (".tflite",)
+WRITE_OPTIONS = ("channels_last",)
 
 
 def recognises(head: bytes) -> bool:
@@ -20,3 +23,11 @@ def read(path: Path, cuts: Cuts, signature: str | None = None, rounding: str = "
     graph = Reader(ModelFile(path), cuts, signature, rounding).graph()
     graph.is_self_contained = True
     return graph
+
+
+def write(graph: Graph, path: Path, channels_last: bool = False) -> None:
+    from opsmith.formats.tflite.writing.writer import Writer
+
+    content = Writer(graph, channels_last).content()
+    with files.writing(path) as file:
+        file.write(content)

@@ -1,0 +1,7 @@
+"""The spellings of opsmith's operators. Importing this registers them."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
