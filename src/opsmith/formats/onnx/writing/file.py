@@ -17,13 +17,13 @@ from opsmith.formats.spelling import TargetNode, tensor_names
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Graph, Value, constant
 from opsmith.ir.names import Names
-from opsmith.ir.types import NARROW, unbroadcast
+from opsmith.ir.types import NARROW, Array, unbroadcast
 
 _MOST_SHARED_BYTES = 1 << 17  # a table for int16
 
 
-def write_model(graph: Graph, body: Body, path: Path) -> None:
-    """`graph` is the source, which gives the names and the state."""
+def write_model(graph: Graph, body: Body, defaults: Mapping[str, Array], path: Path) -> None:
+    """`graph` is the source, which names the body's ends. An input that has a default may be left out of a run."""
     # An element type needs an opset that knows it, even if no node touches it.
     ends = [TargetNode("Identity", [x], [x]) for x in (*body.inputs, *body.outputs)]
     try:
@@ -31,10 +31,10 @@ def write_model(graph: Graph, body: Body, path: Path) -> None:
     except UnsupportedError as error:
         raise Error(f"ONNX, up to opset {NEWEST}, cannot hold {error}") from None
     body = _finished(body, opset, {})
-    signature, nodes = graph.stateless(), list(nested(body))
+    nodes = list(nested(body))
     inputs, outputs = (
         dict(zip(keys, values, strict=True))
-        for keys, values in ((signature.inputs, body.inputs), (signature.outputs, body.outputs))
+        for keys, values in ((graph.inputs, body.inputs), (graph.outputs, body.outputs))
     )
     taken = Names([*inputs, *outputs])
     named = tensor_names(nodes, inputs, outputs, taken, terse=True)
@@ -45,16 +45,13 @@ def write_model(graph: Graph, body: Body, path: Path) -> None:
     model.producer_name, model.producer_version = "opsmith", metadata.version("opsmith")
     _fill(model.graph, body, graph.name or "model", named, Names())
     helper.set_model_props(model, graph.metadata)
-    sources = (*signature.inputs.values(), *signature.outputs.values())
+    sources = (*graph.inputs.values(), *graph.outputs.values())
     for info, x in zip((*model.graph.input, *model.graph.output), sources, strict=True):
         info.type.CopyFrom(type_proto(x.type, is_named=True))
         if x.type.quantization:
             info.doc_string = str(x.type.quantization)
 
-    arrays = {name: x.data for x, name in named.items() if x.data is not None}
-    # An input with an initializer may be left out, so the file runs from a fresh state as it stands.
-    arrays |= zip(list(inputs)[len(graph.inputs) :], (it.initial for it in graph.state.values()), strict=True)
-    store(model, arrays, path)
+    store(model, {name: x.data for x, name in named.items() if x.data is not None} | dict(defaults), path)
 
 
 def _finished(body: Body, opset: int, small: dict[object, Value]) -> Body:

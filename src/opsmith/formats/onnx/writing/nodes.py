@@ -9,6 +9,7 @@ import numpy as np
 from opsmith.formats.spelling import TargetNode, spells
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
+from opsmith.ir.errors import Error
 from opsmith.ir.graph import Node, Value, constant
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import INT64, STORABLE, Array, TensorType
@@ -31,8 +32,21 @@ class Body:
     outputs: list[Value]
 
 
-class Standard(Operator, register=False):
-    """An operator of ONNX, with its results' types. It is only ever written."""
+class Written(Operator, register=False):
+    """An operator that is only ever written: nothing runs it, or folds it into a constant."""
+
+    dtypes = STORABLE
+
+    def reference(self, *inputs: Array) -> Array:
+        raise Error(f"{self.kind} is only for writing")
+
+    @property
+    def is_symbolic(self) -> bool:
+        return True
+
+
+class Standard(Written, register=False):
+    """An operator of ONNX, with its results' types."""
 
     name: str
     settings: tuple[tuple[str, object], ...]
@@ -40,17 +54,8 @@ class Standard(Operator, register=False):
     absent: tuple[int, ...] = ()  # the places of the inputs that are left out
     since: int = 0
 
-    dtypes = STORABLE
-
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         return self.types
-
-    def reference(self, *inputs: Array) -> Array:
-        raise NotImplementedError
-
-    @property
-    def is_symbolic(self) -> bool:
-        return True  # so that nothing folds it
 
     @property
     def kind(self) -> str:

@@ -6,12 +6,11 @@ from typing import Self
 import numpy as np
 
 from opsmith.formats.building import cast
-from opsmith.formats.onnx.writing.nodes import spelt_as
+from opsmith.formats.onnx.writing.nodes import Written, spelt_as
 from opsmith.formats.spelling import TargetNode, is_written, spells
 from opsmith.ir.graph import Graph, Node, Value, constant
-from opsmith.ir.operator import Operator
 from opsmith.ir.quantization import Quantization
-from opsmith.ir.types import FLOAT32, FLOAT64, INT32, STORABLE, Array, DType, TensorType
+from opsmith.ir.types import FLOAT32, FLOAT64, INT32, DType, TensorType
 from opsmith.ops.activations import Clip, Relu
 from opsmith.ops.functions import Round
 from opsmith.ops.quantized.conversion import Dequantize, Quantize, relabelled
@@ -21,25 +20,16 @@ from opsmith.passes.quantization import strip_quantization
 from opsmith.passes.rewriting import rewrite
 
 
-class Conversion(Operator, register=False):
+class Conversion(Written, register=False):
     quantization: Quantization
     dtype: str  # of the result
-
-    dtypes = STORABLE
 
     def infer(self, x: TensorType) -> TensorType:
         return TensorType(self.dtype, x.shape)
 
-    def reference(self, x: Array) -> Array:
-        raise NotImplementedError
-
     def permuted(self, order: tuple[int, ...]) -> Self:
         axis = self.quantization.axis
         return self if axis is None else self.replace(quantization=self.quantization.along(order[axis]))
-
-    @property
-    def is_symbolic(self) -> bool:
-        return True  # so that weights stay integers
 
 
 class QuantizeLinear(Conversion, register=False):

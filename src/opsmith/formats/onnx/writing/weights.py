@@ -1,15 +1,17 @@
 """Keeps weights as small as they are stored: what widens them is written, and whatever moves them is done first."""
 
 from opsmith.formats.building import reshaped
-from opsmith.formats.onnx.writing.nodes import standard
+from opsmith.formats.onnx.writing.nodes import Written, spelt_as
 from opsmith.formats.onnx.writing.pairs import DequantizeLinear
+from opsmith.formats.spelling import TargetNode, spells
 from opsmith.ir import dims
 from opsmith.ir.graph import Graph, Node, Value, constant
 from opsmith.ir.layout import replaced
+from opsmith.ir.operator import Operator
 from opsmith.ir.types import FLOAT32, TensorType, is_float
 from opsmith.ops.arithmetic import Cast, Mul
 from opsmith.ops.quantized.movement import kept
-from opsmith.ops.views import Expand
+from opsmith.ops.views import Expand, Reshape, Transpose
 from opsmith.passes.matching import inputs_of
 from opsmith.passes.rewriting import rewrite
 
@@ -34,33 +36,56 @@ def moved(node: Node) -> Value | None:
     if not node.op.view or node.op.is_symbolic or type(node.op) is Expand or (source := node.inputs[0].node) is None:
         return None
     op = source.op
-    if type(op) not in (DequantizeLinear, Cast) or (data := source.inputs[0].data) is None:
+    if type(op) not in (DequantizeLinear, Cast, Blocks) or (data := source.inputs[0].data) is None:
         return None
+    stored = constant(node.op.reference(data), source.inputs[0].name)
+    if isinstance(op, Blocks):
+        return _moved_blocks(node.op, op, stored, *source.inputs)
     if isinstance(op, DequantizeLinear):
-        if (quantization := kept(node.op, [TensorType("int64", data.shape, op.quantization)])) is None:
-            return None
-        op = op.replace(quantization=quantization)
-    return op(constant(node.op.reference(data), source.inputs[0].name))
+        quantization = kept(node.op, [TensorType("int64", data.shape, op.quantization)])
+        return None if quantization is None else op.replace(quantization=quantization)(stored)
+    return op(stored)
+
+
+class Blocks(Written, register=False):
+    """Integers times a scale for each run of `size` along an axis."""
+
+    axis: int
+    size: int
+
+    def infer(self, steps: TensorType, scales: TensorType) -> TensorType:
+        return TensorType(FLOAT32, steps.shape)
+
+
+@spells("onnx", Blocks)
+def _blocks(node: Node) -> list[TargetNode]:
+    assert isinstance(node.op, Blocks)
+    return spelt_as(node, "DequantizeLinear", *node.inputs, axis=node.op.axis, block_size=node.op.size)
 
 
 def in_blocks(graph: Graph) -> Graph:
-    """Integers of four bits, with a scale for each run along one axis, are a DequantizeLinear of blocks."""
+    """Finds integers of four bits that are cast, and scaled by what repeats along one axis."""
 
     def rule(node: Node, _: object) -> Value | None:
         if type(node.op) is not Mul or not (cast := inputs_of(node.inputs[0], Cast)):
             return None
-        steps, scales, y = cast[0], node.inputs[1], node.outputs[0]
-        if steps.data is None or steps.dtype.name not in ("int4", "uint4") or y.dtype != FLOAT32:
+        steps, scales = cast[0], node.inputs[1]
+        if not steps.is_constant or steps.dtype.name not in ("int4", "uint4") or scales.dtype != FLOAT32:
             return None
-        axis = next((a for a in range(1, y.rank) if scales.shape == replaced(steps.shape, a, 1) != steps.shape), 0)
-        if not axis or steps.shape != y.shape:
-            return None
-        joined = (*y.shape[: axis - 1], y.shape[axis - 1] * y.shape[axis], *y.shape[axis + 1 :])
-        inputs = [
-            constant(steps.data.reshape(joined), steps.name),  # type: ignore[arg-type]
-            reshaped(scales, y.shape[:axis] + y.shape[axis + 1 :]),
-        ]
-        real = standard("DequantizeLinear", inputs, y.type.with_shape(joined), axis=axis - 1, block_size=y.shape[axis])
-        return reshaped(real, y.shape)
+        for axis, size in enumerate(steps.shape):
+            if isinstance(size, int) and size > 1 and scales.shape == replaced(steps.shape, axis, 1):
+                return Blocks(axis=axis, size=size)(steps, scales)
+        return None
 
     return rewrite(graph, rule)
+
+
+def _moved_blocks(view: Operator, op: Blocks, moved_steps: Value, steps: Value, scales: Value) -> Value | None:
+    """If each block still lies along one axis."""
+    if isinstance(view, Transpose):
+        return op.replace(axis=view.order.index(op.axis))(moved_steps, view(scales))
+    shape, inner = moved_steps.shape, dims.product(steps.shape[op.axis + 1 :])
+    for axis, size in enumerate(shape if isinstance(view, Reshape) else ()):
+        if dims.product(shape[axis + 1 :]) == inner and size % op.size == 0:
+            return op.replace(axis=axis)(moved_steps, reshaped(scales, replaced(shape, axis, size // op.size)))
+    return None
