@@ -31,7 +31,8 @@ def fingerprint(graph: Graph) -> str:
 
 def _contents(array: Array) -> tuple[tuple[int, ...], list[int], str]:
     # Hashed in memory order, so that a transposed or broadcast weight is not copied.
-    shape, array = unbroadcast(array).shape, unbroadcast(array).squeeze()
+    array = unbroadcast(array) if array.size else np.empty(0)
+    shape, array = array.shape, array.squeeze()
     order = memory_order(array.strides)
     data = np.ascontiguousarray(array.transpose(order)).reshape(-1).view(np.uint8)
     return shape, order, xxhash.xxh3_128_hexdigest(data.data)

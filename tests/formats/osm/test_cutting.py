@@ -73,6 +73,13 @@ def test_the_rules_of_what_is_cut_away_go_with_it():
         loaded(saved, inputs={"x": [5]})
 
 
+def test_a_branch_that_was_kept_alone_keeps_its_guard():
+    saved = content_of(load(test_control.model(test_control.RANKS)))
+    with pytest.raises(opsmith.Error, match="its second branch is not supported"):
+        compiled(loaded(saved, outputs=["y"]), "ref")(np.False_)
+    assert list(loaded(saved, outputs=["x"]).inputs) == ["x"]
+
+
 def test_a_measured_size_becomes_a_free_one():
     feed = {"x": normal(9), "y": normal(1)}
     answers = expected("selection", ["chosen", "kept", "places", "sum"], **feed)
