@@ -4,11 +4,11 @@ import json
 
 import click
 
-from benchmarks import cases, latency, opencv, operators, overhead, report, scaling, shapes, startup, tflite
+from benchmarks import cases, latency, opencv, opening, operators, overhead, report, scaling, shapes, startup, tflite
 from benchmarks.engines import OURS, PEERS, MismatchError
 from benchmarks.store import HubError
 
-SECTIONS = ("latency", "tflite", "opencv", "startup", "shapes", "scaling", "overhead", "operators")
+SECTIONS = ("latency", "tflite", "opencv", "startup", "opening", "shapes", "scaling", "overhead", "operators")
 MODELS = cases.available() + tflite.available() + opencv.available()
 STARTUP_ROUNDS = 3
 
@@ -62,6 +62,10 @@ def main(sections: tuple, names: tuple, peers: tuple, thread_counts: tuple, roun
             if "operators" in sections:
                 _announce("operators", threads)
                 results["operators"] += [operators.rms_norm(shape, threads, rounds) for shape in operators.SHAPES]
+        if "opening" in sections:
+            for name in opening.MODELS:
+                _announce(f"opening of {name}", 1)
+                results["opening"].append(opening.measure(name, rounds))
         if "scaling" in sections:
             for name in scaling.GRAPHS:
                 _announce(f"scaling of {name}", max(thread_counts))

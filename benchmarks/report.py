@@ -44,6 +44,8 @@ def show(results: dict) -> None:
         _show_means(console, results["opencv_means"])
     if "startup" in results:
         console.print(_starts(results["startup"]))
+    if "opening" in results:
+        console.print(_openings(results["opening"]))
     if "overhead" in results:
         console.print(_times("Overhead of a call in µs", results["overhead"], peers, scale=1e3))
     if "shapes" in results:
@@ -98,6 +100,15 @@ def _starts(rows: list[dict]) -> Table:
         if "resident_bytes" in row:
             cells += [f"{row['resident_bytes'] / 2**20:.0f}", f"{row['memory_ratio']:.2f}"]
         table.add_row(*cells)
+    return table
+
+
+def _openings(rows: list[dict]) -> Table:
+    title = "Opening an .osm file, in ms: first in a process, again, and verifying all its weights when they are used."
+    table = _table(title, "nodes", "MB", "first", "again", "verifying")
+    for row in rows:
+        times = (f"{figure:.1f}" for figure in row["milliseconds"].values())
+        table.add_row(row["model"], "1", str(row["nodes"]), f"{row['bytes'] / 1e6:.0f}", *times)
     return table
 
 
