@@ -28,6 +28,11 @@ _FILES = {
     rb"\x80[\x02-\x05]": "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX where it was made",
     rb"\x89HDF": f"an HDF5 file, such as a Keras model; {_KERAS}",
     rb"(?s)\x1f\x8b|BZh[1-9]1AY|\xfd7zXZ|.{257}ustar": "an archive; unpack it",
+    rb"\x08\x01\x12|(\xef\xbb\xbf)?\s*saved_model_schema_version:": f"a TensorFlow SavedModel; {_SAVED_MODEL}",
+    # Its first field begins with a version, or with a list of operators.
+    rb"(?s)\n[\x80-\xff]{0,4}.(\n.{1,40}?)?\x12[\x80-\xff]{0,4}.\n[\x80-\xff]?.\n.[A-Z]|\s*meta_info_def \{": (
+        "a TensorFlow MetaGraph, whose weights lie in a checkpoint; freeze it with convert_variables_to_constants"
+    ),
     rb"\x93NUMPY": "a NumPy array",
     rb"\x89PNG|\xff\xd8\xff": "an image",
     rb"GGUF": "a GGUF file",

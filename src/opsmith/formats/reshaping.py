@@ -12,6 +12,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
 from opsmith.ir.measures import measured
 from opsmith.ops.logic import Equal, Where
+from opsmith.ops.pad import Pad
 from opsmith.ops.views import Expand
 
 
@@ -45,3 +46,10 @@ def broadcast_to(x: Value, shape: Shape) -> Value:
     for sizes in zip(y.shape, shape, strict=True):
         conditions.require_equal(*sizes, complaint)
     return y
+
+
+def broadcast_shape(*given: Value) -> Value:
+    """What two shapes, which are tensors, broadcast to."""
+    length = dims.maximum(*(x.shape[0] for x in given))
+    a, b = (Pad(pads=((length - x.shape[0], 0),))(x, 1) if x.shape[0] != length else x for x in given)
+    return Where()(Equal()(a, 1), b, a)

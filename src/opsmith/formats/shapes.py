@@ -39,6 +39,7 @@ from opsmith.ops.sizes import Sizes
 from opsmith.ops.views import Expand, Reshape, Slice
 
 _MOST_ELEMENTS = 128
+_MOST_CONSTANTS = 1 << 16  # a constant that repeats one value can be huge in a tiny file
 _DEEPEST = 12  # integer results are replaced as they are found, so only a run of float operators goes deep
 
 
@@ -64,7 +65,7 @@ def folded(node: Node) -> list[Value] | None:
 
 def known(value: Value) -> list[Any] | None:
     """A tensor's elements, if they are known before the model runs: a `Dim` for each integer, a `Ratio` for a float."""
-    if value.data is not None and not is_float(value.dtype):
+    if value.data is not None and not is_float(value.dtype) and value.data.size <= _MOST_CONSTANTS:
         return list(map(int, value.data.ravel().tolist()))
     return None if (array := _contents(value)) is None else list(array.flat)
 
@@ -73,7 +74,9 @@ def length(value: Value, what: str) -> int:
     """How many integers a tensor has that gives a shape or the like. `what` names it in errors."""
     if value.dtype.kind not in "iu" or value.rank > 1:
         raise Error(f"{what} must be a vector of integers, not {value.type}")
-    if isinstance(count := value.type.size, Expr) or (count > _MOST_ELEMENTS and value.data is None):
+    if isinstance(count := value.type.size, Expr) or count > (
+        _MOST_ELEMENTS if value.data is None else _MOST_CONSTANTS
+    ):
         raise DataDependentError(f"{what} of length {count}")
     return count
 

@@ -10,10 +10,12 @@ OPTIONS = ()
 SUFFIXES = (".onnx",)
 WRITE_OPTIONS = ()
 
+_SAVED_MODEL = b"\x08\x01\x12"  # how TensorFlow's begins. ONNX's first version had no opsets, and is not read.
+
 
 def recognises(head: bytes) -> bool:
     """ONNX has no magic number, but a model's first field is its IR version, a small integer."""
-    return len(head) > 1 and head[0] == 0x08 and 0 < head[1] < 0x80
+    return len(head) > 1 and head[0] == 0x08 and 0 < head[1] < 0x80 and not head.startswith(_SAVED_MODEL)
 
 
 def read(path: Path, cuts: Cuts) -> Graph:

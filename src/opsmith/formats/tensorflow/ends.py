@@ -1,7 +1,7 @@
 """A graph does not list its inputs and outputs, nor give its tensors types. This works out what it can."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,7 +19,11 @@ def _each(table: dict[str, object]) -> dict[str, object]:
     return {kind: value for kinds, value in table.items() for kind in kinds.split()}
 
 
-_NO_RESULT = _each({"NoOp Assert Save SaveV2 SaveSlices MergeV2Checkpoints Assign AssignVariableOp Switch LoopCond": 0})
+_NO_RESULT = (
+    *("Const", "NoOp", "Assert", "Switch", "LoopCond", *PLACEHOLDERS),
+    *("TensorArrayV3", "TensorArrayWriteV3", "TensorArrayScatterV3", "TensorListReserve", "TensorListFromTensor"),
+    *("Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints", "Assign", "AssignVariableOp"),
+)
 _DTYPES = _each(
     {
         "Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot All Any": "bool",
@@ -52,12 +56,10 @@ _RANKS = _each(
         "LoopCond": 0,
     }
 )
-_KEEP_SHAPE = _each(
-    {
-        "Identity StopGradient CheckNumerics Enter Switch Cast Neg Abs Square Sqrt Rsqrt Exp Log Floor BiasAdd": 0,
-        "Relu Relu6 LeakyRelu Elu Sigmoid Tanh Softmax FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars": 0,
-        "FusedBatchNormV3": 0,
-    }
+_KEEP_SHAPE = (
+    *("Identity", "StopGradient", "CheckNumerics", "Enter", "Switch", "Cast", "BiasAdd", "FusedBatchNormV3"),
+    *("Neg", "Abs", "Square", "Sqrt", "Rsqrt", "Exp", "Log", "Floor", "Softmax"),
+    *("Relu", "Relu6", "LeakyRelu", "Elu", "Sigmoid", "Tanh", "FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars"),
 )
 _KEEP_RANK = ("SpaceToBatchND", "ReverseV2", "Slice", "Tile", "ConcatV2")
 _BROADCAST = ("Add", "AddV2", "Sub", "Mul", "Div", "RealDiv", "Maximum", "Minimum", "Pow")
@@ -73,15 +75,13 @@ class Ends:
                 self._readers[name].append(node)
         self.placeholders = [node.origin.name for node in self._nodes if node.content.kind in PLACEHOLDERS]
 
-    def outputs(self, given: Iterable[str]) -> list[str]:
-        """The results that nothing reads. Leftovers, which follow from no input or from control flow, do not count."""
+    def outputs(self) -> list[str]:
+        """The results that nothing reads, apart from leftovers of building the graph."""
         read = {split(name)[0] for node in self._nodes for name in (*node.inputs, *node.content.after)}
-        ends = [node for node in self._nodes if node.origin.name not in read and role(node) not in _NO_RESULT]
-        # A loop has an Exit for each of its variables, whether that is wanted or not.
-        used = {self._loop(node) for node in self._nodes if node.origin.name in read and role(node) == "Exit"}
-        ends = [node for node in ends if not self._is_pivot(node) and self._loop(node) not in used - {None}]
-        fed = self._following([*self.placeholders, *given])
-        return [name for node in [node for node in ends if node in fed] or ends for name in _results(node)]
+        # A loop gives all its variables, whether they are wanted or not.
+        used = {self._loop(node) for node in self._nodes if node.origin.name in read} - {None}
+        ends = (node for node in self._nodes if node.origin.name not in read and self._loop(node) not in used)
+        return [name for node in ends if not self._is_leftover(node) for name in _results(node)]
 
     def dtype(self, tensor: str) -> object:
         """The name of a tensor's element type, as the attributes of its node tell."""
@@ -146,20 +146,16 @@ class Ends:
         return self._producers.get(node.inputs[position]) if node and position < len(node.inputs) else None
 
     def _loop(self, node: Node) -> Node | None:
-        """The LoopCond behind an Exit."""
-        return self._maker(self._maker(node, 0), 1) if role(node) == "Exit" else None
-
-    def _is_pivot(self, node: Node) -> bool:
+        """The LoopCond or While of the loop whose result this node is."""
         source = self._maker(node, 0)
-        return role(node) == "Identity" and source is not None and role(source) == "Switch"
+        if source and role(source).endswith("While") and node.origin.name.startswith(f"{source.origin.name}/Identity"):
+            return source
+        return self._maker(source, 1) if role(node) == "Exit" else None
 
-    def _following(self, tensors: list[str]) -> set[Node]:
-        found: set[Node] = set()
-        while tensors:
-            readers = [node for node in self._readers[tensors.pop()] if node not in found]
-            found.update(readers)
-            tensors += [name for node in readers for name in node.origin.tensors]
-        return found
+    def _is_leftover(self, node: Node) -> bool:
+        if role(node) != "Identity" or not (source := self._maker(node, 0)):
+            return role(node) in _NO_RESULT
+        return role(source) == "Switch" or node.origin.name.endswith(("/read", "/pred_id"))
 
 
 def _results(node: Node) -> list[str]:

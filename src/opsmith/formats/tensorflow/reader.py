@@ -17,6 +17,7 @@ from opsmith.ir.graph import Graph, Origin, Value
 from opsmith.ir.measures import measuring
 
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+_AUDIO = ("AudioSpectrogram", "Mfcc")
 
 
 class Reader:
@@ -30,7 +31,7 @@ class Reader:
         if len(self._given) < len(cuts.inputs):
             raise Error(f"inputs names a tensor twice, in {listed(cuts.inputs)}")
         spelt = [name for name in (*cuts.inputs, *cuts.outputs) if canonical(name) in producers]
-        found = ends.outputs(self._given)
+        found = ends.outputs()
         cuts.check_names(ends.placeholders, found, dict.fromkeys([*producers, *spelt]))
         self._outputs = list(cuts.outputs or found)
         if not self._outputs:
@@ -86,14 +87,15 @@ class Reader:
         return values
 
     def _advice(self, inputs: Sequence[Node], refused: Sequence[Node]) -> str:
-        """Graphs often begin by decoding a file. If what is refused lies there, this says where the model begins."""
+        """Graphs often begin by decoding a file or reading a queue. This says where the model itself begins."""
+        if not inputs and not any(not node.inputs or node.content.kind in _AUDIO for node in refused):
+            return ""
         body, given = self._body, set(self._body.inputs)
-        ancestors = needed([name for node in refused for name in node.inputs], body.producers, given)
-        front = {*inputs, *refused, *ancestors}
+        front = {*inputs, *refused, *needed([name for it in refused for name in it.inputs], body.producers, given)}
         rest = [node for node in body.nodes if node not in front]
         edge = {name: body.producers[name] for node in rest for name in node.inputs if body.producers[name] in front}
         cuts = [name for name, node in edge.items() if node in refused or (node.inputs and name not in given)]
-        if not cuts or len(front) > len(rest) or any(node in inputs for node in edge.values()):
+        if not cuts or any(node in inputs for node in edge.values()):
             return ""
         example = ", ".join(f"{name!r}: SHAPE" for name in cuts[:8])
-        return f"\nOr cut the graph after them, and feed it there: inputs={{{example}}}, or --shape NAME=SHAPE"
+        return f"\nOr cut the graph after them, and feed it there: inputs={{{example}}}, or --shape NAME=SIZES"

@@ -5,8 +5,9 @@ import numpy as np
 from opsmith.formats import shapes
 from opsmith.formats.building import cast, reshaped, scalar, widened
 from opsmith.formats.indexing import sliced
+from opsmith.formats.reshaping import broadcast_to
 from opsmith.formats.tensorflow.nodes import Source, translates
-from opsmith.ir import conditions, dims
+from opsmith.ir import dims
 from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Results, Value, constant
 from opsmith.ir.measures import measured
@@ -53,8 +54,8 @@ def combined(node: Source) -> Results:
     batch, count, classes = scores.shape
     most = dims.minimum(most, per_class * classes) if node.flag("pad_per_class") else most
     limit, sets = dims.minimum(dims.minimum(per_class, most), count), boxes.shape[2]
-    if sets != 1:
-        conditions.require_equal(sets, classes, "there must be one box for all classes, or one for each")
+    if sets != 1:  # each class has its own boxes
+        boxes, sets = broadcast_to(boxes, (batch, count, classes, 4)), classes
     boxes, scores = reshaped(boxes, (batch, count, sets, 4)).swapaxes(1, 2), scores.swapaxes(1, 2)
     rows = reshaped(scores, (batch * sets, classes if sets == 1 else 1, count))
     picks, _ = NonMaxSuppression(limit=limit)(_corners(reshaped(boxes, (batch * sets, count, 4))), rows, *thresholds)

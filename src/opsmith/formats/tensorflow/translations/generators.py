@@ -6,6 +6,7 @@ from opsmith.formats import shapes
 from opsmith.formats.building import as_scalar, cast, scalar
 from opsmith.formats.indexing import filled
 from opsmith.formats.ranges import stepped
+from opsmith.formats.reshaping import broadcast_shape
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir import dims
 from opsmith.ir.errors import Error, UnsupportedError
@@ -37,6 +38,11 @@ def size(node: Source) -> Value:
 @translates("Rank")
 def rank(node: Source) -> Value:
     return constant(np.int32(node.input(0).rank))
+
+
+@translates("BroadcastArgs")
+def broadcast_args(node: Source) -> Value:
+    return broadcast_shape(node.ranked(0, 1), node.ranked(1, 1))
 
 
 @translates("Fill")

@@ -6,11 +6,9 @@ from opsmith.formats import shapes
 from opsmith.formats.building import cast, scalar
 from opsmith.formats.indexing import filled
 from opsmith.formats.ranges import stepped
+from opsmith.formats.reshaping import broadcast_shape
 from opsmith.formats.tflite.nodes import Source, moves
-from opsmith.ir import dims
 from opsmith.ir.graph import Value, constant
-from opsmith.ops.logic import Equal, Where
-from opsmith.ops.pad import Pad
 from opsmith.ops.sizes import Sizes
 from opsmith.ops.views import Expand
 
@@ -27,10 +25,7 @@ def rank(node: Source) -> Value:
 
 @moves("BROADCAST_ARGS")
 def broadcast_args(node: Source) -> Value:
-    given = node.ranked(0, 1), node.ranked(1, 1)
-    length = dims.maximum(*(x.shape[0] for x in given))
-    a, b = (Pad(pads=((length - x.shape[0], 0),))(x, 1) if x.shape[0] != length else x for x in given)
-    return Where()(Equal()(a, 1), b, a)
+    return broadcast_shape(node.ranked(0, 1), node.ranked(1, 1))
 
 
 @moves("FILL")
