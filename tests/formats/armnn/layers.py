@@ -35,6 +35,7 @@ def lstm_weights(units=3, width=3, inputs=2, *, coupled=False, holes=False, norm
     shapes = {"W": (units, inputs), "R": (units, width), "B": (units,)} | ({"N": (units,)} if norms else {})
     named = {f"{part}{gate}": shape for part, shape in shapes.items() for gate in gates}
     named |= {f"P{gate}": (units,) for gate in gates if holes and gate != "c"}
+    named |= {} if coupled else {"Pi": (units,)}  # release 20.08 wants it even without peepholes
     named |= {"projection": (width, units), "projection_bias": (width,)} if projected else {}
     settings = {"is_coupled": coupled, "has_peepholes": holes, "has_norms": norms, "has_projection": projected}
     return {name: normal(*shape, seed=seed) for seed, (name, shape) in enumerate(named.items())}, settings
@@ -84,7 +85,7 @@ def with_constant(kind, x, array, **fields):
 
 def filled():
     network = Network()
-    network.Addition(ROWS, network.Fill(network.constant(np.int32([3, 4])), value=1.5, out=info((3, 4))))
+    network.Addition(ROWS, network.Fill(network.constant(np.int32([3, 4])), value=2, out=info((3, 4))))
     return network
 
 
@@ -96,7 +97,7 @@ def origins(axis, *starts):
 OLD = {
     **{
         f"Activation {function}": lambda function=function: single("Activation", ROWS, function=function, a=0.7, b=-0.4)
-        for function in ["Sigmoid", "TanH", "Linear", "ReLu", "BoundedReLu", "SoftReLu", "LeakyReLu", "Abs", "Square", "Elu", "HardSwish"]
+        for function in ["Sigmoid", "TanH", "Linear", "ReLu", "BoundedReLu", "LeakyReLu", "Abs", "Square", "Elu", "HardSwish"]
     },
     "Activation Sqrt": lambda: single("Activation", abs(ROWS), function="Sqrt"),
     "Activation uint8": lambda: single("Activation", BYTES, function="TanH", a=1, b=1, out=info(IMAGE.shape, "uint8", 0.01, 99)),
@@ -152,7 +153,7 @@ OLD = {
     ),
     **{
         f"Pooling2d {function} {padding}": lambda function=function, padding=padding: pool(function, padding=padding)
-        for function in ("Max", "Average", "L2")
+        for function in ("Max", "Average")
         for padding in ("IgnoreValue", "Exclude")
     },
     "Pooling2d Ceiling": lambda: pool("Average", rounding="Ceiling", out=(1, 6, 4, 4)),
@@ -259,6 +260,13 @@ def scattered(function, *, has_input=True):
     return network, start
 
 
+def branched(truth):
+    network = Network()
+    if_false, if_true = network.Switch(ROWS, np.array([truth]), out=[ROWS.shape] * 2)
+    network.Merge(network.Abs(if_true), network.Floor(if_false))
+    return network
+
+
 def windows(x, *shape):
     """Of (batch, *space, channels), with the window's axes last."""
     return np.lib.stride_tricks.sliding_window_view(x, shape, tuple(range(1, x.ndim - 1)))
@@ -293,6 +301,12 @@ LATER = {
     "Activation Gelu": lambda: (
         new("Activation", np.float32([-1, 0, 2]), function="Gelu"), np.float32([-0.15865525, 0, 1.95449974])
     ),
+    "Activation SoftReLu": lambda: (new("Activation", ROWS, function="SoftReLu"), np.log1p(np.exp(ROWS))),
+    "Pooling2d L2": lambda: (
+        new("Pooling2d", IMAGE, function="L2", window_y=2, window_x=3, stride_x=1, stride_y=1, out=(1, 4, 4, 4)),
+        np.sqrt(windows(IMAGE**2, 2, 3).mean((-2, -1))),
+    ),
+    "Cast to int32": lambda: (new("Cast", np.float32([1.7, -1.7]), out=info((2,), "int32")), np.int32([1, -1])),
     "LogicalNot": lambda: (new("ElementwiseUnary", TRUTHS[0], function="LogicalNot"), ~TRUTHS[0]),
     "LogicalAnd": lambda: (new("LogicalBinary", *TRUTHS, function="LogicalAnd"), TRUTHS[0] & TRUTHS[1]),
     "LogicalOr": lambda: (new("LogicalBinary", *TRUTHS, function="LogicalOr"), TRUTHS[0] | TRUTHS[1]),
@@ -301,7 +315,7 @@ LATER = {
         for name, f in {"Sum": np.sum, "Max": np.max, "Mean": np.mean, "Min": np.min, "Prod": np.prod}.items()
     },
     "Cast": lambda: (new("Cast", np.int32([1, -5]), out=info((2,))), np.float32([1, -5])),
-    "Cast down": lambda: (new("Cast", np.float32([1.7, -1.2, 300]), out=info((3,), "int8", 1)), np.int8([1, -2, 127])),
+    "Cast down": lambda: (new("Cast", np.float32([1.7, -1.2, 300]), out=info((3,), "int8", 1)), np.int8([2, -1, 127])),
     "Cast quantized": lambda: (new("Cast", BYTES, out=info(IMAGE.shape)), BYTES[0].astype("f4")),
     "Shape": lambda: (new("Shape", IMAGE, out=info((4,), "int32")), np.int32(IMAGE.shape)),
     "Softmax axis": lambda: (new("Softmax", ROWS, beta=1, axis=0), np.exp(ROWS) / np.exp(ROWS).sum(0)),

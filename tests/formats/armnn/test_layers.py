@@ -10,8 +10,8 @@ from tests.formats.armnn.models import Network, assert_same, held, info, load, n
 
 # Arm NN rounds every gate of a QLstm to int16, and even every term of its sums.
 STEPS = {"QLstm": 8, "QLstm projected": 8}
-# What release 23.08 lacks.
-TOO_NEW = ("ScatterNd", "ElementwiseBinary FloorDiv", "Activation Gelu")
+# What release 23.08 lacks, or misreads.
+TOO_NEW = ("ScatterNd", "ElementwiseBinary FloorDiv", "Activation Gelu", "Activation SoftReLu")
 
 
 def test_every_layer_has_a_translation():
@@ -96,7 +96,5 @@ def test_quantized_lstm():
 
 @pytest.mark.parametrize("truth", [False, True])
 def test_merge_takes_the_branch_that_its_switch_chose(truth):
-    network, x = Network(), normal(2, 3)
-    if_false, if_true = network.Switch(x, np.array([truth]), out=[x.shape, x.shape])
-    network.Merge(network.Abs(if_true), network.Floor(if_false))
+    network, x = layers.branched(truth), layers.ROWS
     assert_same(run(load(network), network.feed), [abs(x) if truth else np.floor(x)])

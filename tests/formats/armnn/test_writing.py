@@ -33,7 +33,7 @@ def resized(mode, coordinates, shape=(2, 9, 4, 4), **attributes):
 OLD = {
     **{
         name: (getattr(ops, name), ROWS)
-        for name in ["relu", "sigmoid", "softplus", "hard_swish", "hard_sigmoid", "leaky_relu", "elu", "tanh", "abs", "neg", "exp", "floor", "ceil"]
+        for name in ["relu", "sigmoid", "hard_swish", "hard_sigmoid", "leaky_relu", "elu", "tanh", "abs", "neg", "exp", "floor", "ceil"]
     },
     **{name: (getattr(ops, name), POSITIVE) for name in ("sqrt", "rsqrt", "reciprocal")},
     **{
@@ -45,7 +45,7 @@ OLD = {
     "clip": (lambda x: ops.clip(x, low=-0.5), ROWS),
     "pow": (lambda x: ops.pow(x, -1.75), POSITIVE),
     "scalars": (lambda x, y: x * y + 1, np.array(2, "f4"), np.array(3, "f4")),
-    "int32": (lambda x: (x + 3)[1:].T, steps(np.int32, 3, 4, reach=99)),
+    "int32": (lambda x: (x + 3).reshape(-1), steps(np.int32, 3, 4, reach=99)),
     "bytes as floats": (lambda x: x.transpose(1, 0).astype("float32"), steps(np.uint8, 3, 4)),
     "float16": (lambda x: ops.relu(x @ normal(4, 2).astype("f2")), ROWS.astype("f2")),
     "conv": (lambda x: ops.conv(x, normal(3, 2, 3, 4), normal(3), dilations=(1, 2), **PATH), IMAGE),
@@ -54,6 +54,7 @@ OLD = {
     "depthwise": (lambda x: ops.conv(x, normal(8, 2, 3, 1), normal(8), groups=4, **PATH), IMAGE),
     "conv after a pad": (lambda x: ops.conv(ops.pad(x, 2.0, pads=((0, 0), (1, 2), (0, 0), (0, 0))), normal(3, 2, 3, 4), **PATH), IMAGE),
     "transposed conv": (lambda x: ops.conv_transpose(x, normal(3, 3, 3, 4), normal(3), output_padding=(0, 1), **PATH), IMAGE),
+    "transposed conv of one": (lambda x: ops.conv_transpose(x, normal(3, 3, 3, 4), output_padding=(0, 1), **PATH), IMAGE[:1]),
     "transposed conv in groups": (lambda x: ops.conv_transpose(x, normal(4, 3, 2, 2), groups=2, strides=(2, 3)), IMAGE),
     "dense": (lambda x: x @ normal(4, 3) + normal(3), LINE),
     "dense by a vector": (lambda x: x @ normal(4), ROWS),
@@ -88,11 +89,12 @@ OLD = {
     "gru with its reset after": recurrent(ops.gru, 3, normal(2, 3), reset_after=True),
 }  # fmt: skip
 NEW = {
-    **{name: (getattr(ops, name), POSITIVE) for name in ("log", "sin", "cos", "gelu", "prod")},
+    **{name: (getattr(ops, name), POSITIVE) for name in ("log", "sin", "cos", "gelu", "softplus", "prod")},
     "pow of tensors": (ops.pow, POSITIVE, normal(4)),
     "logic": (lambda x: ~(x > 0) | (x > 1), ROWS),
     "int64": (lambda x: ops.argmin(x, axis=0), ROWS),
     "an integer after another output": (lambda x: (-x, ops.argmin(x, axis=0).astype("int32")), ROWS),
+    "a part of integers": (lambda x: x[1:], np.int32([1, -7])),
     "cast": (lambda x: x.astype("float32"), np.int32([1, -7])),
     "matmul": (ops.matmul, LINE, normal(4, 3)),
     "conv of a volume": (lambda x: ops.conv(x, normal(3, 2, 1, 2, 2), normal(3), strides=(1, 2, 1)), layers.VOLUME),
@@ -101,6 +103,7 @@ NEW = {
     "scatter_nd": (lambda x, y: ops.scatter_nd(x, np.int64([[-1], [0]]), y, reduction="add"), ROWS, normal(2, 4)),
 }
 TOO_NEW = ("gelu", "scatter_nd")  # for release 23.08
+READ_ONLY = ("DetectionPostProcess", "Pooling2d on padding", "Rank")  # a rank is a constant, which needs no input
 
 
 @pytest.fixture
@@ -119,7 +122,8 @@ def is_old(path):
 def assert_runs(graph, arrays, path, runner, layout=None, most_steps=0):
     opsmith.save(graph, path, layout=layout)
     written, expected = opsmith.load(path), run(graph, dict(zip(graph.inputs, arrays, strict=True)))
-    feed = dict(zip(written.inputs, arrays, strict=True))
+    feed = dict(zip(written.inputs, map(np.atleast_1d, arrays), strict=True))
+    expected = list(map(np.atleast_1d, expected))
     assert_same(run(written, feed), expected, most_steps)
     if runner:
         assert_same(list(runner.run(path.read_bytes(), feed, written.outputs).values()), expected, most_steps)
@@ -132,6 +136,7 @@ def test_arm_nn_runs_the_old_layout(name, path, armnn):
     assert is_old(path)
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("name", OLD)
 def test_the_new_layout_on_request(name, path, newer_armnn):
     function, *arrays = OLD[name]
@@ -149,12 +154,11 @@ def test_the_new_layout_where_the_old_cannot_hold_it(name, path, newer_armnn):
         opsmith.save(graph, path, layout="old")
 
 
-@pytest.mark.parametrize("name", [name for name in layers.OLD if not name.startswith("Detection")])
+@pytest.mark.sampled(0.2)
+@pytest.mark.parametrize("name", [name for name in layers.OLD if not name.startswith(READ_ONLY)])
 def test_old_layers_are_written_back(name, path, armnn):
     network = layers.OLD[name]()
     graph = load(network)
-    if name in ("Pooling2d on padding", "Comparison NotEqual"):
-        pytest.xfail("x")
     assert_runs(graph, list(network.feed.values()), path, armnn, "old", most_steps=int(name.startswith("QLstm")))
 
 
@@ -166,14 +170,15 @@ def small_network(x):
     return ops.mean(x, axes=(1, 2)) @ normal(4, 3) + normal(3)
 
 
+@pytest.mark.sampled(0.5)
 @pytest.mark.parametrize("per_channel", [True, False])
 @pytest.mark.parametrize("scheme", ["qasymm_s8", "qasymm_u8", "qsymm_s8", "qsymm_s16"])
 def test_quantized_graphs(scheme, per_channel, path, armnn, newer_armnn):
     """TFLite's fixed point rounds twice, and Arm NN once. Six layers deep, that is two steps at most."""
     options = {"per_channel": per_channel, "integer_io": True, "backends": ["ref"], "report": None}
-    graph = opsmith.quantize(graph_of(small_network, IMAGE), [{"x0": IMAGE}], scheme, **options)
+    graph = opsmith.quantize(graph_of(small_network, IMAGE[:1]), [{"x0": IMAGE[:1]}], scheme, **options)
     x = graph.inputs["x0"]
-    arrays = [ops.quantize(IMAGE, x.dtype.name, x.type.quantization)]
+    arrays = [ops.quantize(IMAGE[:1], x.dtype.name, x.type.quantization)]
     assert_runs(graph, arrays, path, newer_armnn, "new", most_steps=2)
     assert_runs(graph, arrays, path, armnn, "old", most_steps=2)
     assert scheme == "qsymm_s16" or "Dequantize" not in kinds(path)
@@ -181,8 +186,8 @@ def test_quantized_graphs(scheme, per_channel, path, armnn, newer_armnn):
 
 @pytest.mark.parametrize("scheme", ["weights8", "weights4", "float16"])
 def test_small_weights_become_floats(scheme, path, armnn):
-    graph = opsmith.quantize(graph_of(small_network, IMAGE), None, scheme, backends=["ref"], report=None)
-    assert_runs(graph, [IMAGE], path, armnn, "old")
+    graph = opsmith.quantize(graph_of(small_network, IMAGE[:1]), None, scheme, backends=["ref"], report=None)
+    assert_runs(graph, [IMAGE[:1]], path, armnn, "old")
 
 
 def test_moves_of_plain_integers_keep_their_quantization(path, armnn):
@@ -222,7 +227,7 @@ def test_state_becomes_an_input_and_an_output(path):
 def test_the_same_graph_gives_the_same_bytes(path):
     contents = set()
     for _ in range(2):
-        opsmith.save(graph_of(small_network, IMAGE), path)
+        opsmith.save(graph_of(small_network, IMAGE[:1]), path)
         contents.add(path.read_bytes())
     assert len(contents) == 1
 

@@ -8,12 +8,13 @@ from opsmith.formats import broadcasting
 from opsmith.formats.armnn.nodes import Source, copies, means
 from opsmith.formats.building import cast
 from opsmith.ir.graph import Value
-from opsmith.ir.types import FLOAT32, FLOAT64, is_float
+from opsmith.ir.quantization import Quantization
+from opsmith.ir.types import FLOAT32, is_float
 from opsmith.ops.activations import Clip, Elu, Gelu, HardSwish, LeakyRelu, PRelu, Relu, Sigmoid, Softplus, Tanh
 from opsmith.ops.arithmetic import Abs, Add, Div, Maximum, Minimum, Mod, Mul, Neg, Sub
 from opsmith.ops.functions import Ceil, Exp, Floor, Log, Pow, Rsqrt, Sqrt
 from opsmith.ops.logic import Equal, Greater, GreaterOrEqual, Less, LessOrEqual, LogicalAnd, LogicalNot, LogicalOr
-from opsmith.ops.quantized import SquaredDifference, real, reinterpreted
+from opsmith.ops.quantized import Quantize, SquaredDifference, real, reinterpreted
 from opsmith.ops.trigonometry import Sin
 
 _UNARY: dict[str, Any] = {
@@ -84,10 +85,8 @@ def convert(node: Source) -> Value:
 
 @copies("Cast")
 def cast_(node: Source) -> Value:
-    """It takes no notice of scales. Floats are rounded down to integers, which saturate."""
+    """It takes no notice of scales. To 8 or 16 bits it rounds and saturates, as quantizing does."""
     x, dtype = node.input(0), node.result.dtype
-    if dtype.kind in "iu" and x.dtype.kind != "b" and not np.can_cast(x.dtype, dtype):
-        own, limits = x.dtype, np.iinfo(dtype)
-        x = Floor()(cast(x, FLOAT64)) if is_float(own) else cast(x, np.promote_types(own, dtype))
-        x = Minimum()(Maximum()(x, max(limits.min, -(2**62))), min(limits.max, 2**62))
+    if dtype.kind in "iu" and dtype.itemsize <= 2 and not np.can_cast(x.dtype, dtype):
+        return reinterpreted(Quantize(dtype=dtype.name, quantization=Quantization(1))(cast(x, FLOAT32)), None)
     return cast(x, dtype)

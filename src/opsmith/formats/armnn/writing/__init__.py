@@ -6,13 +6,13 @@ import functools
 from opsmith.formats.armnn import NAME, schema
 from opsmith.formats.armnn.writing import elementwise, movement, products, rows, windows  # noqa: F401 (they register)
 from opsmith.formats.armnn.writing.assembly import assembled
-from opsmith.formats.armnn.writing.layers import check_type, spelling
+from opsmith.formats.armnn.writing.layers import check_type, is_number, spelling
 from opsmith.formats.armnn.writing.preparing import prepared
 from opsmith.formats.spelling import spelt
 from opsmith.ir import dims
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Graph
-from opsmith.ir.types import INT64
+from opsmith.ir.types import INT64, TensorType
 
 
 def serialized(graph: Graph, layout: str | None) -> memoryview:
@@ -31,15 +31,21 @@ def _serialized(graph: Graph, *, is_old: bool) -> memoryview:
     graph, name = prepared(graph, spell), f"{NAME}'s old layout" if is_old else NAME
     targets = spelt(graph, spell, name)
     for role, values in ("input", graph.inputs), ("output", graph.outputs):
-        for key, x in values.items():
+        for place, (key, x) in enumerate(values.items()):
             try:
-                check_type(x.type)
-                is_whole = not x.type.quantization or x.type.quantization.axis is None
-                if x.rank > schema.MOST_AXES or (is_old and x.dtype == INT64) or not is_whole:
-                    raise UnsupportedError
+                _check_end(x.type, is_old=is_old, is_split=role == "output" and place > 0)
             except UnsupportedError:
                 raise Error(f"{name} cannot express the {role} {key!r}, which is {x.type}") from None
     return assembled(targets, graph.inputs, graph.outputs, is_old=is_old)
+
+
+def _check_end(type: TensorType, *, is_old: bool, is_split: bool) -> None:
+    """The type of an input or an output. In the old layout, every output but the first passes through a Splitter."""
+    check_type(type)
+    if type.rank > schema.MOST_AXES or (type.quantization and type.quantization.axis is not None):
+        raise UnsupportedError
+    if is_old and (type.dtype == INT64 or (is_split and not is_number(type))):
+        raise UnsupportedError
 
 
 def _require_fixed_sizes(graph: Graph) -> None:

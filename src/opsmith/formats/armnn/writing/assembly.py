@@ -72,10 +72,13 @@ def _simplified(
         return y
 
     for target in targets:
-        inputs, y = [same.get(x, x) for x in target.inputs if x is not None], target.outputs[0]
+        inputs, y = [same.get(x, x) for x in _inputs(target)], target.outputs[0]
         before = makers[inputs[0]].kind if inputs[0] in makers else None
         if target.kind == before == "Reshape":
-            inputs = [x for x in makers[inputs[0]].inputs if x is not None]
+            inputs = _inputs(makers[inputs[0]])
+        if (before, target.kind) == ("ArgMinMax", "Cast") and y.dtype == INT32:
+            target = dataclasses.replace(makers[inputs[0]], outputs=[y])
+            inputs = _inputs(target)
         if (before, target.kind) == ("Pad", "Convolution2d") and is_old:
             inputs[0] = spaced(inputs[0])
         if target.kind == SAME or (target.kind == "Reshape" and inputs[0].shape == y.shape):
@@ -88,7 +91,7 @@ def _simplified(
     wanted, live = {*results}, []
     for y, target in reversed(makers.items()):
         if y in wanted:
-            wanted.update(x for x in target.inputs if x is not None)
+            wanted.update(_inputs(target))
             live.append(target)
     return live[::-1], results
 
@@ -101,7 +104,7 @@ class _File:
         self.layers: list[dict[str, Any]] = []
 
     def add(self, target: TargetNode, name: str | None = None) -> None:
-        inputs, kind, fields = [x for x in target.inputs if x is not None], target.kind, dict(target.attributes)
+        inputs, kind, fields = _inputs(target), target.kind, dict(target.attributes)
         for x in inputs:
             if x not in self._slots:  # a constant. Each step of an unrolled loop has a copy of its weights.
                 first = self._constants.setdefault((x.type, hashlib.sha256(np.asarray(x.data).tobytes()).digest()), x)
@@ -134,8 +137,6 @@ class _File:
     def _info(self, x: Value) -> dict[str, Any]:
         type, own = x.type, x.type.quantization
         info = {"shape": _stored_shape(type), "type": _TYPE_NAMES[self._stored_dtype(type).name]}
-        if not type.rank:
-            info["dimensionality"] = schema.SCALAR
         if not self._is_old:
             info["is_constant"] = x.data is not None
         if own and own.axis is not None:
@@ -162,6 +163,11 @@ class _File:
         return self._constant(Value(TensorType.of(array), data=array)) | {"info": info}
 
 
+def _inputs(target: TargetNode) -> list[Value]:
+    return [x for x in target.inputs if x is not None]
+
+
 def _stored_shape(type: TensorType) -> tuple[int, ...]:
+    """A scalar is a vector of one, since most of Arm NN's layers fail on its own kind of scalar."""
     shape, rest = sizes(type), schema.MOST_AXES - 1
     return (math.prod(shape[:-rest]), *shape[-rest:]) if type.rank > schema.MOST_AXES else shape or (1,)

@@ -17,7 +17,7 @@ from opsmith.ops.quantized.operations import Identity
 from opsmith.ops.trigonometry import Cos, Sin
 
 _ACTIVATIONS: dict[type[Operator], str] = {
-    activations.Relu: "ReLu", activations.Sigmoid: "Sigmoid", activations.Softplus: "SoftReLu",
+    activations.Relu: "ReLu", activations.Sigmoid: "Sigmoid",
     activations.HardSwish: "HardSwish", activations.LeakyRelu: "LeakyReLu", activations.Elu: "Elu",
 }  # fmt: skip
 _UNARY: dict[type[Operator], str] = {
@@ -47,6 +47,13 @@ def activation(layers: Layers, op: Any, y: TensorType, x: Value) -> Value:
 @spells(activations.HardSigmoid)
 def hard_sigmoid(layers: Layers, op: activations.HardSigmoid, y: TensorType, x: Value) -> Value:
     return layers.activated(layers.activated(x, "Linear", op.alpha, op.beta), "BoundedReLu", 1, 0)
+
+
+@spells(activations.Softplus)
+def softplus(layers: Layers, op: Operator, y: TensorType, x: Value) -> Value:
+    """Arm NN reads its own SoftReLu as a sigmoid, so this is relu(x) - log(sigmoid(|x|))."""
+    rest = unary(layers, functions.Log(), y, layers.activated(layers.activated(x, "Abs"), "Sigmoid"))
+    return combined(layers, arithmetic.Sub, layers.activated(x, "ReLu"), rest)
 
 
 @spells(activations.Gelu)
@@ -152,6 +159,8 @@ def comparison(layers: Layers, op: Operator, y: TensorType, a: Value, b: Value) 
 
 @spells(logic.LogicalAnd, logic.LogicalOr, logic.LogicalNot, takes="anything")
 def logical(layers: Layers, op: Operator, y: TensorType, *inputs: Value) -> Value:
+    if isinstance(op, logic.LogicalNot) and (test := inputs[0].node) and type(test.op) is logic.Equal:
+        return layers.add("Comparison", _aligned(layers, y, *test.inputs), y, function="NotEqual")
     layers.require_new()
     kind = "ElementwiseUnary" if isinstance(op, logic.LogicalNot) else "LogicalBinary"
     return layers.add(kind, _aligned(layers, y, *inputs), y, function=op.kind)
@@ -179,6 +188,6 @@ def cast(layers: Layers, op: Operator, y: TensorType, x: Value) -> Value:
     if x.dtype.kind in "iu" and x.dtype.itemsize <= 2 and y.dtype == FLOAT32:
         return layers.converted(x, y)
     if np.bool_ in (x.dtype, y.dtype) or not (is_float(y.dtype) or np.can_cast(x.dtype, y.dtype) or x.dtype == INT64):
-        raise UnsupportedError(f"{x.dtype.name} to {y.dtype.name}")  # it would round down and saturate
+        raise UnsupportedError(f"{x.dtype.name} to {y.dtype.name}")  # it would round, or saturate
     layers.require_new(f"{x.dtype.name} to {y.dtype.name}")
     return layers.add("Cast", [x], y)

@@ -26,6 +26,7 @@ from opsmith.ops.views import Transpose
 SAME = "Same"  # not a layer: its output is its input
 LARGEST = float(np.finfo(FLOAT32).max)
 
+_MOVES = "Concat", "Reshape", "Slice", "StridedSlice", "Transpose"  # which release 20.08 lacks for other types
 _INTEGERS = "integers", INT32
 
 Rule = Callable[..., Value]  # (layers, op, the result's type, *inputs)
@@ -67,6 +68,11 @@ def sizes(x: Value | TensorType) -> tuple[int, ...]:
     return (x.type if isinstance(x, Value) else x).sized({})
 
 
+def is_number(type: TensorType) -> bool:
+    """Whether it is of a type that nearly all layers take: floats, or what may be quantized."""
+    return is_float(type.dtype) or (type.dtype.kind != "b" and type.dtype.itemsize <= 2)
+
+
 def check_type(type: TensorType) -> None:
     if type.dtype.name not in schema.DTYPES.values():
         raise UnsupportedError(type.dtype.name)
@@ -91,6 +97,8 @@ class Layers:
             check_type(type)
             if type.rank > schema.MOST_AXES and kind != "Reshape":
                 raise UnsupportedError(f"more than {schema.MOST_AXES} axes")
+        if self.is_old and kind in _MOVES and not is_number(result) and (kind, result.dtype.kind) != ("Reshape", "i"):
+            raise UnsupportedError(result.dtype.name)
         computed = [result, *(x.type for x in inputs if x.data is None)]
         if any(it.quantization and (it.quantization.axis is not None or it.dtype.itemsize > 2) for it in computed):
             raise UnsupportedError("a computed tensor with many scales, or of more than 16 bits")

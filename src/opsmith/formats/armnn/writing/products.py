@@ -55,6 +55,8 @@ def conv_transpose(
     is_plain = op.groups == 1 and len(axes) <= 2 and all(axis.dilation == 1 for axis in axes)
     if not is_plain or any(int(after) < 0 for _, after in pads):  # type: ignore[arg-type]
         raise UnsupportedError("groups, dilation or output padding")
+    if layers.is_old and x.shape[0] != 1:  # release 20.08 divides the output's channels by the batch size
+        raise UnsupportedError("a batch")
     constants = _constants(x, y, weight, bias) | {"weight": _planar_weight(weight)}
     fields = path_fields(op.replace(pads=pads).window_axes(x.shape, weight.shape[1:-1]), has_dilations=False)
     x, result = layers.reshaped(x, planar(x.shape)), y.with_shape(planar(y.shape))

@@ -68,5 +68,8 @@ def reduce(layers: Layers, op: Reduction, y: TensorType, x: Value) -> Value:
 def arg_extreme(layers: Layers, op: ArgExtreme, y: TensorType, x: Value) -> Value:
     if op.select_last_index:
         raise UnsupportedError("select_last_index")
-    x, function = layers.around(layers.whole(x), x.type.axis(op.axis)), "Max" if isinstance(op, ArgMax) else "Min"
-    return layers.reshaped(layers.add("ArgMinMax", [x], y.with_shape(x.shape[::2]), function=function, axis=1), y.shape)
+    # Shaped so that taking the axis away leaves the result, since few layers can move integers.
+    axis, function = x.type.axis(op.axis), "Max" if isinstance(op, ArgMax) else "Min"
+    shape = y.shape or (1,)
+    x = layers.reshaped(layers.whole(x), (*shape[:axis], x.shape[axis], *shape[axis:]))
+    return layers.add("ArgMinMax", [x], y, function=function, axis=axis)
