@@ -106,7 +106,7 @@ def training():
     net.Convolution("data", POINTWISE, WEIGHT, BIAS, name="conv")
     net.Dropout("conv", tops=["conv"])
     net.Split("conv", name="conv_0_split", tops=["conv_0_split_0", "conv_0_split_1"])
-    net.layer("SoftmaxWithLoss", "conv_0_split_0", "class", extra="loss_weight: 2")
+    net.Power(net.layer("SoftmaxWithLoss", "conv_0_split_0", "class", extra="loss_weight: 2"), "scale: 2")
     net.layer("Accuracy", "conv_0_split_1", "class", extra="accuracy_param { top_k: 2 }")
     return net
 

@@ -39,6 +39,7 @@ class Network:
 
         self._feed(file.net.input, _net_shapes(file.net), "input")
         self._judged: list[tuple[str, ...]] = []
+        self._verdicts: set[str] = set()
         self._silenced: set[str] = set()
         for layer in layers:
             self._add(layer)
@@ -57,6 +58,9 @@ class Network:
         bottoms = tuple(self._current.get(name, name) for name in layer.message.bottom)
         if _JUDGES.fullmatch(layer.kind):
             self._judged.append(bottoms)
+            self._verdicts.update(tops)
+        elif not self._verdicts.isdisjoint(bottoms):  # such as a sum of losses
+            self._verdicts.update(tops)
         elif layer.kind in _SINKS:
             self._silenced.update(bottoms)
         elif _is_inserted_split(layer):

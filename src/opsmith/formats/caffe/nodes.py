@@ -101,7 +101,7 @@ def attributes(layer: Layer, *, is_text: bool) -> dict[str, Any]:
     given = {field.name: value for field, value in layer.message.ListFields() if field.name in PARAMETERS}
     unknown = unknown_fields(layer.message)
     if own is None:
-        settings = (_settings(unknown_text(layer.message, name)) or {_spelt(name): None} for name in unknown)
+        settings = (_settings(_spelt(name), unknown_text(layer.message, name)) for name in unknown)
         return dict(pair for it in (*map(dict.items, settings), *map(_fields, given.values())) for pair in it)
     found = dict.fromkeys(map(_spelt, unknown))
     if own in given:
@@ -124,15 +124,17 @@ def _fields(message: Message) -> Iterator[tuple[str, Any]]:
             yield field.name, value if isinstance(value, int | float | str) else tuple(value)
 
 
-def _settings(text: str) -> dict[str, Any] | None:
-    """The parameters of a fork's own layer, for a user's operator. None if they are more than plain values."""
+def _settings(block: str, text: str) -> dict[str, Any]:
+    """The parameters of a fork's own layer, for a user's operator. More than plain values stays text."""
     found: dict[str, list[Any]] = {}
     at = 0
     while setting := _SETTING.match(text, at):
         at = setting.end()
         if setting[1]:
             found.setdefault(setting[1], []).append(_value(setting[2]))
-    return {name: it[0] if len(it) == 1 else tuple(it) for name, it in found.items()} if at == len(text) else None
+    if at < len(text) or not text:
+        return {block: text}
+    return {name: it[0] if len(it) == 1 else tuple(it) for name, it in found.items()}
 
 
 def _value(word: str) -> Any:

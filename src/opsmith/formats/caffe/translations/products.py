@@ -20,16 +20,21 @@ def inner_product(node: Source) -> Value:
         node.weight(0, inputs, outputs) if node.attribute("transpose", False) else node.weight(0, outputs, inputs).T
     )
     y = MatMul()(reshaped(x, (*x.shape[:axis], len(weight))), np.ascontiguousarray(weight))
-    return sum(node.bias(1, outputs), y)
+    return _biased(node, y)
 
 
 @means("Embed")
 def embed(node: Source) -> Value:
     outputs = node.count("num_output")
     y = Gather()(node.weight(0, node.count("input_dim"), outputs), node.input(0).astype(INT64))
-    return sum(node.bias(1, outputs), y)
+    return _biased(node, y)
 
 
 @means("Parameter", inputs=0)
 def parameter(node: Source) -> Value:
     return constant(node.weight(0, *node.attribute("shape", ())))
+
+
+def _biased(node: Source, y: Value) -> Value:
+    biases = node.bias(1, y.shape[-1])
+    return y + biases[0] if biases else y

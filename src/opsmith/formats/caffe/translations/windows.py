@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -135,7 +136,11 @@ def _pooled(
 ) -> list[Value]:
     if any(pad >= taps for pad, taps in zip(pads, window, strict=True)):
         raise Error(f"the padding {list(pads)} must be smaller than the window {list(window)}")
-    paths = {"window": tuple(window), "strides": tuple(strides), "pads": tuple((pad, pad) for pad in pads)}
+    paths: dict[str, Any] = {
+        "window": tuple(window),
+        "strides": tuple(strides),
+        "pads": tuple((pad, pad) for pad in pads),
+    }
     x = channels_last(x)
     if method == "AVE":
         results = [(AveragePool(**paths, ceil_mode=rounds_up, count_include_pad=True)(x), 0.0)]
