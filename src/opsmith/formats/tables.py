@@ -37,6 +37,7 @@ _OFFSET_BYTES = number_types.UOffsetTFlags.bytewidth
 _MOST_REREAD = 8  # tables can be shared, so a small file could otherwise describe a huge one
 _VECTORS = {f"[{kind}]": number_types.to_numpy_type(flags) for kind, flags in NUMBER_KINDS.items()}
 _read_offset = number_types.UOffsetTFlags.packer_type.unpack_from
+_read_distance = number_types.SOffsetTFlags.packer_type.unpack_from
 
 
 class _Layout(NamedTuple):
@@ -59,7 +60,9 @@ class Tables:
             start = None if position is None else self._file.Indirect(position)
             self._spend(_OFFSET_BYTES)
             present, absent, lists = self._layout(start, description)
-            record = Record(**absent, **{name: [] for name in lists})
+            record = Record(**absent)
+            for name in lists:
+                setattr(record, name, [])
             for name, kind, offset in present:
                 setattr(record, name, self._value(start + offset, kind, place, name))  # type: ignore[operator]
         except (struct.error, TypeError, ValueError):  # how the library and NumPy refuse a position
@@ -73,7 +76,7 @@ class Tables:
 
     def _layout(self, start: int | None, description: str) -> _Layout:
         """Tables with the same fields share a vtable, so it is read once."""
-        key = (None if start is None else start - self._file.Get(number_types.SOffsetTFlags, start), description)
+        key = (None if start is None else start - _read_distance(self._file.Bytes, start)[0], description)
         if key not in self._layouts:
             table = None if start is None else Table(self._file.Bytes, start)
             present, absent, lists = layout = _Layout([], {}, [])
@@ -89,7 +92,7 @@ class Tables:
 
     def _value(self, position: int, kind: str, place: str, name: str) -> Any:
         if kind in NUMBER_KINDS:
-            return self._file.Get(NUMBER_KINDS[kind], position)
+            return NUMBER_KINDS[kind].packer_type.unpack_from(self._file.Bytes, position)[0]
         if kind == "str":
             return self._text(position)
         if kind in _VECTORS:
@@ -107,7 +110,7 @@ class Tables:
             member, _, length = kind.partition("*")
             flags = NUMBER_KINDS[member]
             return tuple(self._file.Get(flags, position + n * flags.bytewidth) for n in range(int(length)))
-        first, count = self._file.Vector(position), len(self._vector(position, _VECTORS["[u32]"]))
+        first, count = self._file.Indirect(position) + _OFFSET_BYTES, len(self._vector(position, _VECTORS["[u32]"]))
         if kind == "[str]":
             self._spend(_OFFSET_BYTES * count)
             return [self._text(first + _OFFSET_BYTES * n) for n in range(count)]

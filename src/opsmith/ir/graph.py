@@ -179,6 +179,14 @@ class Node:
         with originating(*self.origins):
             return Node(self.op, inputs)
 
+    def repeated(self, inputs: Iterable[Value], origins: tuple[Origin, ...]) -> Node:
+        """Its operator on other inputs of the very same types, so that nothing needs inferring."""
+        node = Node.__new__(Node)
+        node.op, node.serial, node.inputs = self.op, next(_serials), tuple(inputs)
+        node.origins, node.conditions = origins, self.conditions
+        node.outputs = tuple(Value(y.type, node=node) for y in self.outputs)
+        return node
+
     @property
     def name(self) -> str:
         """That of the source node that it stands for; after a merge, of the first."""

@@ -1,6 +1,7 @@
 """The JSON form, as people and other programs leave it."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -27,6 +28,12 @@ def graph():
 )
 def test_untidy_text_reads_like_clean_text(graph, change):
     assert content_of(loaded(change(content_of(graph, ".json").decode()))) == content_of(graph)
+
+
+def test_the_example_in_the_docs():
+    page = (Path(__file__).parents[3] / "docs/file-format.md").read_text(encoding="utf-8")
+    model = opsmith.compile(loaded(page.split("```json")[1].split("```")[0].encode()), backends=["ref"])
+    assert model([[1, 2, 3]]).tolist() == [[2, 4, 6]]
 
 
 def test_it_is_strict_json(graph):

@@ -130,14 +130,15 @@ def _check_scope(graph: Graph, outer: Set[str], taken: set[str]) -> None:
                 inside = known | {str(size) for size in (op.count, *_varying(op))}
                 _check_scope(op.body, inside, taken)
                 _require_known([op.again], inside | op.body.sizes.keys())
-            else:
+            elif op.graphs or op.symbols:
                 for inner in op.graphs.values():
                     _check_scope(inner, known.union(op.measures), taken)
                 # A node that reads the ticket gets a new one, so it can be no tensor's size.
                 _require_known(map(dims.symbol, op.symbols - {*op.measures, dims.TICKET.name}), known)
-            own = list(map(dims.symbol, op.measures))
-            _require_known((size for y in node.outputs for size in y.shape if size not in own), known)
-            known.update(op.measures)
+            if op.measures or op.symbols or "object" in op.dtypes:  # any other has its sizes from its inputs
+                own = list(map(dims.symbol, op.measures))
+                _require_known((size for y in node.outputs for size in y.shape if size not in own), known)
+                known.update(op.measures)
     for label, condition in graph.rules:
         with located(label):
             _require_known([condition.left, condition.right], known)

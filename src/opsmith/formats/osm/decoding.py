@@ -15,7 +15,7 @@ from opsmith.ir.conditions import Condition, Rule
 from opsmith.ir.containers import ContainerType
 from opsmith.ir.dims import Expr
 from opsmith.ir.errors import Error, locate, located
-from opsmith.ir.graph import Graph, Origin, State, Value, listed
+from opsmith.ir.graph import Graph, Node, Origin, State, Value, listed
 from opsmith.ir.measures import measuring_outputs
 from opsmith.ir.operator import Operator
 from opsmith.ir.quantization import Quantization
@@ -131,6 +131,7 @@ class _Scope:
         self._decoder, self._record, self._depth = decoder, record, depth
         self._values: dict[int, Value] = {}
         self._sizes: dict[str, Value] = {}
+        self._firsts: dict[object, Node] = {}
         self._mentioned: set[str] = set()  # the sizes so far
         self._rules = list(map(self._rule, record.rules))
 
@@ -139,7 +140,7 @@ class _Scope:
         inputs = _by_name(((it.name, self._given(it.value)) for it in record.inputs), "inputs")
         before = [self._given(it.before) for it in record.state]
         for number, node in enumerate(record.nodes):
-            origins = [at(self._decoder.origins, position, "origin") for position in node.origins.tolist()]
+            origins = tuple(at(self._decoder.origins, position, "origin") for position in node.origins.tolist())
             try:
                 self._node(node, origins)
             except Error as error:
@@ -151,12 +152,29 @@ class _Scope:
             raise Error(f"a graph lists the measured sizes {measured}, but its nodes measure {list(self._sizes)}")
         return Graph(inputs, outputs, "", {name: self._sizes[name] for name in measured}, state, self._rules)
 
-    def _node(self, record: Record, origins: list[Origin]) -> None:
+    def _node(self, record: Record, origins: tuple[Origin, ...]) -> None:
         inputs, positions = list(map(self._value, record.inputs.tolist())), record.outputs.tolist()
         stated = [self._declared(position) for position in positions]
-        types = [type for _, type in stated]
+        # Layers repeat, and inferring types is most of the time that a file takes to open.
+        key = (record.operator, tuple(id(x.type) for x in inputs), tuple(id(type) for _, type in stated))
+        if (first := self._firsts.get(key)) and origins:
+            node = first.repeated(inputs, origins)
+        else:
+            node = self._inferred(record.operator, inputs, [type for _, type in stated], origins)
+            if not node.op.graphs and not node.op.measures:
+                self._firsts[key] = node
+        for position, (name, _), value in zip(positions, stated, node.outputs, strict=True):
+            value.name = name
+            self._define(position, value)
+        if self._record.measured.size or node.op.measures:
+            if early := self._mentioned.intersection(node.op.measures):
+                raise Error(f"it measures the size {min(early)!r}, which is in use already")
+            self._mentioned |= node.symbols
+            self._sizes |= measuring_outputs(node)
+
+    def _inferred(self, operator: int, inputs: list[Value], types: list[TensorType], origins: Sequence[Origin]) -> Node:
         try:
-            op = self._decoder.operator(record.operator, self._depth)
+            op = self._decoder.operator(operator, self._depth)
         except operators.AbsentError as error:
             op = operators.Absent(reason=str(error), types=tuple(types), unknown=self._new_sizes(types))
         node, rules = checks.checked_node(op, inputs, origins)
@@ -164,14 +182,9 @@ class _Scope:
         if len(types) != len(node.outputs) or not all(map(_agree, types, (y.type for y in node.outputs))):
             gives, states = (", ".join(map(str, it)) for it in ([y.type for y in node.outputs], types))
             raise Error(f"it gives {gives}, but the file says {states or 'nothing'}")
-        for position, (name, _), value in zip(positions, stated, node.outputs, strict=True):
-            value.name = name
-            self._define(position, value)
-        if self._record.measured.size or op.measures:
-            if early := self._mentioned.intersection(op.measures):
-                raise Error(f"it measures the size {min(early)!r}, which is in use already")
-            self._mentioned |= node.symbols
-            self._sizes |= measuring_outputs(node)
+        for y, type in zip(node.outputs, types, strict=True):
+            y.type = type if type == y.type else y.type  # one object for each type
+        return node
 
     def _new_sizes(self, types: Iterable[TensorType]) -> tuple[Expr, ...]:
         """Those that an operator with such results must be measuring."""
