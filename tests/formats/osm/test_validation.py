@@ -81,7 +81,7 @@ LIES = [
     ("stateful", lambda d: d["types"][0].update(shape=[2**40, 0]), "the limit is tensor_bytes"),
     ("stateful", lambda d: operator_in(d, "reshape").pop("attributes"), "needs the attribute 'shape'"),
     ("scan", lambda d: value_type(d, 1, 0, shape=[1]), r"'scan': .*(but the file says|does not fit)"),
-    ("by_size", lambda d: value_type(d, 2, 0, dtype="int8"), r"it gives int8\[n\], but the file says float32"),
+    ("by_size", lambda d: value_type(d, 2, 0, dtype="int8"), r"it gives int8\[2, 1\], but the file says float32"),
     ("quantized", lambda d: attribute_in(d, "quantized", "dtype").update(text="i1,(,"), "QuantizedConv"),
     ("quantized", lambda d: attribute_in(d, "quantized", "op").update(integer=1), "cannot be the attribute"),
     ("quantized", lambda d: wrap(d, "measure"), "cannot be the attribute"),
