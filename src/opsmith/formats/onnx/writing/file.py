@@ -43,7 +43,7 @@ def write_model(graph: Graph, body: Body, defaults: Mapping[str, Array], path: P
     opsets = [helper.make_opsetid("", opset)]
     model = onnx.ModelProto(ir_version=helper.find_min_ir_version_for(opsets), opset_import=opsets)
     model.producer_name, model.producer_version = "opsmith", metadata.version("opsmith")
-    _fill(model.graph, body, graph.name or "model", named, Names())
+    _fill(model.graph, body, Path(graph.name).stem or "model", named, Names())
     helper.set_model_props(model, graph.metadata)
     sources = (*graph.inputs.values(), *graph.outputs.values())
     for info, x in zip((*model.graph.input, *model.graph.output), sources, strict=True):

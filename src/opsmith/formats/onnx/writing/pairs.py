@@ -7,7 +7,8 @@ import numpy as np
 
 from opsmith.formats.building import cast
 from opsmith.formats.onnx.writing.nodes import Written, spelt_as
-from opsmith.formats.spelling import TargetNode, is_written, spells
+from opsmith.formats.onnx.writing.opsets import NEWEST, schema
+from opsmith.formats.spelling import TargetNode, rewritings, spellings, spells
 from opsmith.ir.graph import Graph, Node, Value, constant
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, FLOAT64, INT32, DType, TensorType
@@ -118,7 +119,9 @@ def _stays_in_integers(op: Quantized, inputs: Sequence[Value]) -> bool:
     """Float32 cannot carry wide integers through a move. And an operator that ONNX lacks may yet be a table."""
     types = [x.type.with_quantization(q) for x, q in zip(inputs, op.inputs, strict=True)]
     is_wide_move = np.dtype(op.dtype).itemsize > 2 and op.output is not None and kept(op.op, types) == op.output
-    return is_wide_move or not (op.op.compose or is_written("onnx", type(op.op)))
+    cls = type(op.op)
+    is_standard = schema(vars(cls).get("source_names", {}).get("onnx", ""), NEWEST) is not None
+    return is_wide_move or not (is_standard or op.op.compose or ("onnx", cls) in spellings.keys() | rewritings.keys())
 
 
 def _clipped(op: Quantized, output: Quantization, y: Value) -> Value:

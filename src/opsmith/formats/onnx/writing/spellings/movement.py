@@ -53,8 +53,9 @@ def slice_(node: Node) -> list[TargetNode]:
     if op.step > 0:
         start, stop = start or 0, _FARTHEST if stop is None else stop
     else:
-        # ONNX moves a start before the first element up to it, so nothing may be left to run over.
-        start, count = op.bounds(x.shape[op.axis])
+        # ONNX moves a start that is before the first element onto it, so the stop is set by the count.
+        first, count = op.bounds(x.shape[op.axis])
+        start = dims.maximum(first, 0)
         stop = start + count * op.step - x.shape[op.axis]
         if op.start is None and op.stop is None:
             start, stop = -1, -_FARTHEST
