@@ -2,11 +2,10 @@
 
 import dataclasses
 from collections.abc import Mapping
-from importlib import metadata
 from pathlib import Path
 
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from opsmith.formats.onnx.writing.nodes import Body, vector
 from opsmith.formats.onnx.writing.opsets import NEWEST, in_opset, lowest_opset
@@ -20,6 +19,9 @@ from opsmith.ir.names import Names
 from opsmith.ir.types import NARROW, Array, unbroadcast
 
 _MOST_SHARED_BYTES = 1 << 17  # a table for int16
+_MOST_OWN_BYTES = 128  # shape inference reads sizes and axes only from the graph that uses them
+# The places of an operator's weight and of its zero point.
+_WEIGHT_ZEROS = {"DequantizeLinear": (0, 2), "MatMulInteger": (1, 3), "QLinearConv": (3, 5), "QLinearMatMul": (3, 5)}
 
 
 def write_model(graph: Graph, body: Body, defaults: Mapping[str, Array], path: Path) -> None:
@@ -42,7 +44,7 @@ def write_model(graph: Graph, body: Body, defaults: Mapping[str, Array], path: P
 
     opsets = [helper.make_opsetid("", opset)]
     model = onnx.ModelProto(ir_version=helper.find_min_ir_version_for(opsets), opset_import=opsets)
-    model.producer_name, model.producer_version = "opsmith", metadata.version("opsmith")
+    model.producer_name = "opsmith"
     _fill(model.graph, body, Path(graph.name).stem or "model", named, Names())
     helper.set_model_props(model, graph.metadata)
     sources = (*graph.inputs.values(), *graph.outputs.values())
@@ -51,12 +53,15 @@ def write_model(graph: Graph, body: Body, defaults: Mapping[str, Array], path: P
         if x.type.quantization:
             info.doc_string = str(x.type.quantization)
 
-    store(model, {name: x.data for x, name in named.items() if x.data is not None} | dict(defaults), path)
+    held = {*body.constants, *(x for node in nodes for it in bodies(node) for x in it.constants)}
+    weights = {name: x.data for x, name in named.items() if x.data is not None and x not in held}
+    store(model, {**weights, **defaults}, path)
 
 
-def _finished(body: Body, opset: int, small: dict[object, Value]) -> Body:
+def _finished(body: Body, opset: int, shared: dict[object, Value]) -> Body:
     """In the forms of an opset, with equal small constants shared and large broadcast ones left to Expand."""
     nodes: list[TargetNode] = []
+    own: dict[object, Value] = {}
 
     def stored(x: Value | None) -> Value | None:
         if x is None or x.data is None:
@@ -65,20 +70,28 @@ def _finished(body: Body, opset: int, small: dict[object, Value]) -> Body:
         if x.data.nbytes > max(once.nbytes, _MOST_SHARED_BYTES) and x.dtype.name not in (*NARROW, "bfloat16"):
             nodes.append(TargetNode("Expand", [constant(once, x.name), vector(x.shape)], [Value(x.type)]))
             return nodes[-1].outputs[0]
-        is_small = x.data.nbytes <= _MOST_SHARED_BYTES
-        return small.setdefault((x.type, x.name, x.data.tobytes()), x) if is_small else x
+        if x.data.nbytes > _MOST_SHARED_BYTES:
+            return x
+        holder = own if x.data.nbytes <= _MOST_OWN_BYTES else shared
+        return holder.setdefault((x.type, x.name, x.data.tobytes()), constant(x.data, x.name))
 
     for node in (in_opset(node, opset) for node in body.nodes):
+        inputs = list(map(stored, node.inputs))
         # ONNX Runtime fails where it turns int8 weights into uint8 ones, if two of them share a zero point.
-        is_weight = node.kind == "DequantizeLinear" and all(x is not None and x.is_constant for x in node.inputs)
-        inputs = list(node.inputs if is_weight else map(stored, node.inputs))
-        inner = {name: _finished(it, opset, small) for name, it in node.attributes.items() if isinstance(it, Body)}
+        if place := _WEIGHT_ZEROS.get(node.kind):
+            weight, zero = (inputs[n] if n < len(inputs) else None for n in place)
+            if weight is not None and weight.is_constant and zero is not None and zero.is_constant:
+                inputs[place[1]] = constant(zero.data)
+        inner = {name: _finished(it, opset, shared) for name, it in node.attributes.items() if isinstance(it, Body)}
         nodes.append(dataclasses.replace(node, inputs=inputs, attributes={**node.attributes, **inner}))
-    return Body(body.inputs, nodes, body.outputs)
+    return Body(body.inputs, nodes, body.outputs, list(own.values()))
 
 
 def _fill(graph: onnx.GraphProto, body: Body, title: str, named: Mapping[Value, str], node_names: Names) -> None:
-    graph.name = title
+    graph.name = title.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
+    graph.initializer.extend(
+        numpy_helper.from_array(x.data, named[x]) for x in body.constants if x.data is not None and x in named
+    )
     graph.input.extend(helper.make_value_info(named[x], type_proto(x.type)) for x in body.inputs)
     graph.output.extend(helper.make_value_info(named[y], type_proto(y.type)) for y in body.outputs)
     for node in body.nodes:

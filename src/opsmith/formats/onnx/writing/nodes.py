@@ -30,6 +30,7 @@ class Body:
     inputs: list[Value]
     nodes: list[TargetNode]
     outputs: list[Value]
+    constants: Sequence[Value] = ()  # those that it holds itself; the rest are the model's
 
 
 class Written(Operator, register=False):

@@ -33,6 +33,9 @@ def resize(op: Resize, x: Value, *placement: Value) -> Value:
     if not changed:
         return x
     if x.rank > 2 and 1 in changed and changed.isdisjoint((0, x.rank - 1)):
+        grows = all(dims.is_nonnegative(op.shape[axis] - x.shape[axis]) for axis in changed)
+        if op.mode == "cubic" and not (grows or op.antialias):
+            raise UnsupportedError("cubic shrinking")  # ONNX Runtime would cancel the transposes, and then refuse it
         turned = (first(x.type.with_shape(op.shape)).shape, op.scales and (scales[0], scales[-1], *scales[1:-1]))
         return channels_last(op.replace(shape=turned[0], scales=turned[1])(channels_first(x)))
     ranks = {"nearest": (x.rank,), "linear": (2, 3, 4, 5), "cubic": (2, 4)}[op.mode]
