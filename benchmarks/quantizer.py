@@ -100,8 +100,9 @@ def peer_methods(is_transformer: bool) -> dict[str, dict]:
     weights = {"s8": {"weight_type": "QInt8"}, "s7": {"weight_type": "QInt8", "reduce_range": True}}
     weights["u8"] = {"weight_type": "QUInt8"}
     methods = {}
-    for (name, weight), calibration in itertools.product(weights.items(), ("MinMax", "Entropy", "Percentile")):
+    for (name, weight), calibration in itertools.product(weights.items(), ("MinMax", "Percentile")):
         methods[f"{calibration.lower()}_{name}"] = weight | {"calibrate_method": calibration}
+    methods["entropy_u8"] = weights["u8"] | {"calibrate_method": "Entropy"}  # slow, so only with the best weights
     if is_transformer:  # rounding everything ruins one, so its users round the products alone, or at run time
         products = {"op_types_to_quantize": ["MatMul", "Gather"]}
         methods = {f"{name}_products": it | products for name, it in methods.items()} | {

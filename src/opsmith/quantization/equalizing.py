@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opsmith.ir.graph import Node, Value, constant, originating
+from opsmith.ir.graph import Node, Origin, Value, constant, originating
 from opsmith.ir.names import RESCALED
 from opsmith.ir.types import FLOAT32, FLOAT64, Array
 from opsmith.quantization.layers import Layer, layers_of
@@ -20,7 +20,7 @@ from opsmith.quantization.placement import Placement
 from opsmith.quantization.statistics import Statistics
 
 _STRENGTHS = (0.3, 0.5, 0.7, 0.85)  # how far to even out the tensor, rather than its readers' weights
-_WORTHWHILE = 0.8  # of the noise before
+_WORTHWHILE = 0.5  # of the noise before
 _FAINTEST = 0.1  # of the typical channel's part in the result: one that the samples leave quiet may yet be loud
 _WIDEST = 1e6
 _SWEEPS = 4  # for weights with one scale, where each pair of layers disturbs the next
@@ -39,6 +39,7 @@ class _Channels(NamedTuple):
     lows: Array
     highs: Array
     powers: Array
+    peaks: Array  # before any relu, where a channel that the samples seldom fire still shows its size
 
 
 def links(graph: Followed, placement: Placement | None) -> list[Link]:
@@ -114,7 +115,7 @@ def _rebuilt(
     scaled: dict[Value, Value] = {}
     for node in graph.nodes:
         inputs = [new.get(value, value) for value in node.inputs]
-        with originating(*node.origins):
+        with originating(*(map(_marked, node.origins) if node.outputs[0] in rescaled else node.origins)):
             if node in divisors:
                 inputs[0] = scaled.setdefault(node.inputs[0], inputs[0] * constant(1 / divisors[node]))
             results = [layers[node].applied(inputs[0])] if node in layers else node.with_inputs(inputs).outputs
@@ -126,17 +127,24 @@ def _rebuilt(
     return result
 
 
+def _marked(origin: Origin) -> Origin:
+    return Origin(origin.name, origin.kind, tuple(name + RESCALED for name in origin.tensors))
+
+
 def _channels(link: Link, layers: Mapping[Node, Layer], statistics: Mapping[Value, Statistics]) -> _Channels | None:
     if seen := [statistics[node.inputs[0]] for node in link.readers if node.inputs[0] in statistics]:
         lows, highs = np.min([it.lows for it in seen], 0).clip(max=0), np.max([it.highs for it in seen], 0).clip(0)
-        channels = _Channels(lows.astype(FLOAT64), highs.astype(FLOAT64), np.mean([it.powers for it in seen], 0))
+        first = statistics[link.values[0]]
+        peaks = np.max([-lows, highs, -first.lows, first.highs], 0)
+        channels = _Channels(*np.array([lows, highs, np.mean([it.powers for it in seen], 0), peaks], FLOAT64))
         return channels if np.isfinite(channels).all() else None
     if link.maker is None:
         return None
     maker = layers[link.maker]
     powers = np.square(maker.weight.reshape(len(maker.weight), -1), dtype=FLOAT64).sum(1)
     powers += 0 if maker.bias is None else np.square(maker.bias, dtype=FLOAT64)
-    return _Channels(-4 * np.sqrt(powers), 4 * np.sqrt(powers), powers)
+    peaks = 4 * np.sqrt(powers)
+    return _Channels(-peaks, peaks, powers, peaks)
 
 
 def _quietest(channels: _Channels, readers: list[Layer], rounds_tensors: bool) -> Array | None:
@@ -144,7 +152,7 @@ def _quietest(channels: _Channels, readers: list[Layer], rounds_tensors: bool) -
     grouped = [layer.grouped for layer in readers]
     largest = [abs(weight).max(2) for weight in grouped]
     energies = np.sum([np.square(weight).sum((1, 2), FLOAT64).ravel() for weight in grouped], 0)
-    peaks, norms = np.maximum(-channels.lows, channels.highs), np.sqrt(energies)
+    peaks, norms = channels.peaks, np.sqrt(energies)
     if not (parts := peaks * norms).any():
         return None
 

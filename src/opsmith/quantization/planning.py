@@ -51,6 +51,7 @@ def _equalized(graph: Followed, options: Options, runner: Runner | None) -> Foll
     may_multiply = options.grid and runner and not options.full_integer
     found = links(graph, Placement(graph, full_integer=False) if may_multiply else None)
     read = [node.inputs[0] for link in found if options.per_channel or not link.maker for node in link.readers]
+    read += [link.values[0] for link in found if options.per_channel]
     statistics = runner.observed(graph, read, "Equalizing", histograms=False) if runner else {}
     return equalized(graph, found, statistics, options.per_channel, rounds_tensors=options.grid is not None)
 

@@ -14,6 +14,7 @@ from opsmith.quantization.statistics import Statistics, histogram
 
 METHODS = ("least_error", "minmax", "percentile")
 _SHARES = np.geomspace(1, 1 / 64, 97)  # of an extreme, which the search for the least error tries
+_CLIPPING = 16  # errors from clipping all have one sign, so they add up in later sums, where those of rounding cancel
 _HEADROOM = 2  # at 16 bits, a value beyond those of the samples costs far more than a bit does
 
 
@@ -82,7 +83,7 @@ def _least_error(values: np.ndarray, counts: np.ndarray, low: float, high: float
     lows, highs = low * _SHARES, high * _SHARES
     below, above = (np.square(excess.clip(0)) @ counts for excess in (lows[:, None] - values, values - highs[:, None]))
     rounding = counts[values != 0].sum() * np.square((highs - lows[:, None]) / (2**grid.bits - 1)) / 12
-    errors = below[:, None] + above + rounding
+    errors = _CLIPPING * (below[:, None] + above) + rounding
     first, last = [errors.diagonal().argmin()] * 2 if grid.is_symmetric else divmod(errors.argmin(), len(highs))
     return float(lows[first]), float(highs[last])
 
