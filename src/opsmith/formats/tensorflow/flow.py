@@ -44,6 +44,8 @@ class _Flow:
                 exits[self._old[self._root(switch.inputs[1])]].append(node)
             elif role(node) == "Switch" and self._pace(node) and len(node.outputs) > 1:
                 self._add(node.origin, Operation("Identity"), node.inputs[:1], node.outputs[1:2])
+            elif role(node) == "Merge" and self._ends(node):
+                self._add(node.origin, Operation("Merge"), (), node.outputs)  # only its loop can give it a value
         for pace, own in exits.items():
             self._loop(pace, own)
         for merges in self._groups([node for node in live if node in self._choices]):

@@ -124,8 +124,8 @@ class Ragged(Items):
 
     def stack(self) -> Value:
         rows, lengths = self.joined()
-        length = rows.shape[0] // dims.maximum(self.count, 1)
-        rows = required(rows, shapes.size(Min()(Equal()(lengths, length))), "the items differ in shape")
+        longest = Maximum()(Max()(lengths), 0)
+        length = measured(required(longest, shapes.size(Min()(Equal()(lengths, longest))), "the items differ in shape"))
         return reshaped(rows, (self.count, length, *rows.shape[1:]))
 
     def joined(self) -> tuple[Value, Value]:

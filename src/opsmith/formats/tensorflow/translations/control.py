@@ -83,6 +83,8 @@ def switch(node: Source) -> Results:
 
 @translates("Merge", "RefMerge", takes_lists=True)
 def merge(node: Source) -> Value:
+    if not node.inputs:
+        raise WiringError("it lies within a loop, so an output that needs it has no one value; name an Exit instead")
     if len(node.inputs) != 1:
         raise UnsupportedError("inputs that are not the two branches of a conditional, or a use of value_index")
     return node.input(0)
