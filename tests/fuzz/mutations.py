@@ -103,7 +103,8 @@ def _fields(content, rng, root):
             owner.ClearField(field.name)
             owner.MergeFrom(copy)
         elif field.message_type:
-            old.CopyFrom(pick(rng, alike or [type(old)()]))
+            # Through bytes, since protobuf crashes on copying a message into a part of itself.
+            old.ParseFromString(pick(rng, alike or [type(old)()]).SerializePartialToString())
         else:
             setattr(owner, field.name, _scalar(field, [old], alike, rng))
     return root.SerializePartialToString()

@@ -28,7 +28,8 @@ def load(
     as the file has it. Naming a tensor inside the model, here or in `outputs`, cuts the model there.
 
     For Caffe, `weights` is the .caffemodel that goes with a .prototxt. For TFLite, `signature` chooses one of the
-    file's named ways in, and `rounding` whose integer arithmetic to match: "litert" (the default) or "micro".
+    file's named ways in. `rounding` says whose integer arithmetic to match: for TFLite "litert" (the default) or
+    "micro", and for Arm NN also "armnn" (the default) or "onnx".
 
     A file that asks for more than `limits` is refused.
     """

@@ -71,8 +71,8 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "rounding": (
         "--rounding",
         {
-            "type": click.Choice(["litert", "micro"]),
-            "help": "Whose integer arithmetic a TFLite model matches.  [default: litert]",
+            "type": click.Choice(["litert", "micro", "onnx", "armnn"]),
+            "help": "Whose integer arithmetic a TFLite or Arm NN model matches.  [default: its format's]",
         },
     ),
     "limits": (

@@ -338,3 +338,11 @@ def test_what_is_unsupported_inside_is_listed_by_its_own_name():
 def test_a_malformed_branch_is_named(old, new, complaint):
     with pytest.raises(opsmith.Error, match=complaint):
         load(model(BRANCHES.replace(old, new)))
+
+
+def test_a_bound_attribute_whose_name_is_not_text_is_refused(tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(
+        model(FUNCTIONS).SerializeToString().replace(b"\n\5alpha", b"\n\5alph\xc5")
+    )
+    with pytest.raises(opsmith.Error, match="alph"):
+        opsmith.load(path)

@@ -40,7 +40,7 @@ def _bind(nodes: Iterable[onnx.NodeProto], given: Mapping[str, onnx.AttributePro
             if not attribute.ref_attr_name:
                 _bind(attribute.g.node, given)
             elif attribute.ref_attr_name in given:
-                name = attribute.name
+                name = names.text(attribute.name)
                 attribute.CopyFrom(given[attribute.ref_attr_name])
                 attribute.name = name
             else:
