@@ -20,6 +20,7 @@ SIGNATURE = "serving_default"
 _SCHEMA_VERSION = 3
 _OLD_CODES = 127  # the operators from here on are too many for the field that old runtimes read
 _MOST_ELEMENTS = 2**31 - 1
+_OF_ONE_FILE = ("min_runtime_version",)  # metadata that was true of the source file alone
 
 
 def _named(description: str, position: int, field: str) -> str:
@@ -33,10 +34,7 @@ def _extended(kind: str, position: int, field: str) -> tuple[int, str]:
 
 
 # The reader passes over these fields, since the tensors tell it as much. Runtimes ask for them.
-_TABLES = schema.TABLES | {
-    "Model": _named(schema.TABLES["Model"], 3, "description:str"),
-    "Tensor": _named(schema.TABLES["Tensor"], 8, "has_rank:bool"),
-}
+_TABLES = schema.TABLES | {"Tensor": _named(schema.TABLES["Tensor"], 8, "has_rank:bool")}
 _OPTIONS = schema.OPTIONS | {
     "CONV_2D": _extended("CONV_2D", 6, "bias_type:Type"),
     "DEPTHWISE_CONV_2D": _extended("DEPTHWISE_CONV_2D", 3, "depth_multiplier:i32"),
@@ -72,7 +70,7 @@ class ModelFile:
         self._subgraphs.append({"tensors": tensors, **ends, "operators": operators, "name": name})
         return len(self._subgraphs) - 1
 
-    def content(self, inputs: Sequence[str], outputs: Sequence[str]) -> memoryview:
+    def content(self, inputs: Sequence[str], outputs: Sequence[str], metadata: Mapping[str, str]) -> memoryview:
         """The subgraph that was added last is the main one. The names are for its signature."""
         main = self._subgraphs[-1] | {"name": "main"}
         signature = {
@@ -80,11 +78,14 @@ class ModelFile:
             for key, names in (("inputs", inputs), ("outputs", outputs))
         }
         numbered = [(schema.OPERATORS.index(kind), version) for kind, version in self._codes]
+        kept = {name: text for name, text in metadata.items() if name not in ("description", *_OF_ONE_FILE)}
+        texts = {name: np.frombuffer(text.encode(errors="replace"), np.uint8) for name, text in kept.items()}
         model = {
             "version": _SCHEMA_VERSION,
             "operator_codes": [{"old_number": min(n, _OLD_CODES), "number": n, "version": v} for n, v in numbered],
             "subgraphs": [main, *self._subgraphs[1:-1]],
-            "description": "opsmith",
+            "description": metadata.get("description", "opsmith"),
+            "metadata": [{"name": name, "buffer": self._buffer(text)} for name, text in texts.items()],
             "buffers": self._buffers,
             "signatures": [{**signature, "key": SIGNATURE}],
         }

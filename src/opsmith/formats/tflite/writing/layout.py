@@ -116,18 +116,20 @@ def _picked(x: Value, picks: Array) -> Value:
 
 
 def _dense_after_flatten(node: Node, op: Operator) -> Value | None:
-    """The weights change their order, so that the features need not."""
+    """The weights change their order where they can, so that the features need not."""
     x, weight, *bias = node.inputs
     stored = (*inputs_of(weight, Dequantize), weight)[0]
     flattened, axis = viewed(x, Reshape), int(isinstance(op, FullyConnected))
-    if flattened is None or stored.data is None or weight.rank != 2:
+    if flattened is None or weight.rank != 2:
         return None
     source, order = untransposed(flattened)
     counts = [n for n in range(1, source.rank + 1) if dims.product(flattened.shape[-n:]) == x.shape[-1]]
-    if source is flattened or not counts or getattr(stored.type.quantization, "axis", None) == axis:
+    if source is flattened or not counts:
         return None
     if (picks := _picks(Layout.dense(source.shape).permuted(order), counts[0])) is None:
         return None
+    if stored.data is None or getattr(stored.type.quantization, "axis", None) == axis:  # as blocks of 4 bits are
+        return applied_like(node, op, [_picked(reshaped(source, x.shape), picks), weight, *bias])
     moved = labelled(stored.data.take(np.argsort(picks), axis), stored.type.quantization, stored.name)
     moved = weight.node.op(moved) if weight.node else moved
     return applied_like(node, op, [reshaped(source, x.shape), moved, *bias])

@@ -11,7 +11,7 @@ from opsmith.ir.graph import Graph, Node, Value
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32
 from opsmith.ops.activations import Clip
-from opsmith.ops.arithmetic import Cast, Maximum, Minimum
+from opsmith.ops.arithmetic import Cast, Maximum, Minimum, Mul
 from opsmith.ops.concat import Concat
 from opsmith.ops.conv import Conv, ConvTranspose
 from opsmith.ops.elementwise import Elementwise
@@ -22,8 +22,9 @@ from opsmith.ops.quantized import Dequantize, FullyConnected, Quantize, Quantize
 from opsmith.ops.quantized.conversion import Reinterpret, relabelled
 from opsmith.ops.quantized.movement import may_keep
 from opsmith.ops.quantized.operations import Affine
+from opsmith.ops.views import Reshape
 from opsmith.passes.composition import expand
-from opsmith.passes.constants import folded
+from opsmith.passes.constants import fold_constants, folded
 from opsmith.passes.halves import widen_halves
 from opsmith.passes.matching import inputs_of
 from opsmith.passes.rewriting import rewrite
@@ -34,6 +35,7 @@ _PRODUCTS = (Conv, ConvTranspose, MatMul, Affine, FullyConnected)
 def prepared(graph: Graph) -> Graph:
     """In float32 where it was in halves, and of operators that have spellings, as far as composing gets it."""
     graph = _with_labelled_ends(rewrite(_with_labelled_ends(graph), lambda node, _: _relabelled(node)))
+    graph = rewrite(graph, lambda node, _: _with_plain_filters(node))
     graph = expand(widen_halves(rewrite(graph, lambda node, _: _opened(node))), _is_kept)
     return rewrite(graph, lambda node, _: folded_labelled(node))
 
@@ -76,6 +78,18 @@ def through_floats(node: Node) -> Value:
 
 def _is_kept(node: Node) -> bool:
     return isinstance(node.op, Builtin | Quantized) or calls.spelling_of(node.op) is not None
+
+
+def _with_plain_filters(node: Node) -> Value | None:
+    """A depthwise layer's few weights are unpacked now, since TFLite has them in an order that cuts across blocks."""
+    if not (isinstance(node.op, Conv) and node.op.groups > 1 and node.inputs[1].shape[-1] == 1):
+        return None
+    x, weight, *bias = node.inputs
+    factors = [it for blocks in inputs_of(weight, Reshape) for it in inputs_of(blocks, Mul)]
+    if not factors or any((*inputs_of(it, Cast), it)[0].data is None for it in factors):
+        return None
+    y: Value = node.op(x, *fold_constants(Graph({}, {"": weight})).outputs.values(), *bias)
+    return y
 
 
 def _opened(node: Node) -> Value | None:

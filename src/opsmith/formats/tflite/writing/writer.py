@@ -48,7 +48,7 @@ class Writer:
         with measures.measuring(graph.symbols.union(*(node.symbols for node in nodes))):
             results = self._lowering.spelt(graph, list(graph.inputs.values()), SizeTensors())
         self._add(Graph(graph.inputs, dict(zip(graph.outputs, results, strict=True))), is_main=True)
-        content = self._file.content(list(source.inputs), list(source.outputs))
+        content = self._file.content(list(source.inputs), list(source.outputs), source.metadata)
         reporting.warn_of_floats(self._written)
         reporting.warn_of_narrowing(self._lowering.narrowed)
         return content

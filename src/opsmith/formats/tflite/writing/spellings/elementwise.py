@@ -145,6 +145,9 @@ def product(op: Operator, call: Call, a: Value, b: Value) -> Value:
             raise UnsupportedError("a zero point in 16 bits")
     if isinstance(op, Mul):
         return call.computed("MUL", a, b)
+    if output and a.dtype == INT16:  # no kernel has that; of these two terms, one is zero
+        leak = call.computed("MUL", clamped(a, -math.inf, 0), b)
+        return call.computed("ADD", call.computed("RELU", a), leak, power_of_two_scales=False)
     if output or (a.dtype == FLOAT32 and a.rank <= 4 and a.shape == call.type.shape):
         return call.computed("PRELU", a, b)
     return Where()(a < 0, a * b, a)
