@@ -4,7 +4,7 @@
 and operators that drop axes, but never where that would add a transpose.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from opsmith.ir import dims
 from opsmith.ir.dims import Shape
@@ -16,6 +16,7 @@ from opsmith.ops.quantized import Dequantize, Quantize, Quantized
 from opsmith.ops.quantized.conversion import Reinterpret
 from opsmith.ops.reduce import ArgExtreme, Reduction
 from opsmith.ops.views import Reshape, Transpose
+from opsmith.passes.matching import inputs_of
 from opsmith.passes.rewriting import rewrite
 
 Order = tuple[int, ...]
@@ -118,19 +119,13 @@ class Sinking:
         if new is None or not self._accepts(new, source):
             return None
         padded = [reshaped(x, (1,) * (rank - x.rank) + x.shape) for x in moved]
-        if not all(self._is_free(x, inverse(order)) for x in padded):
+        made = () if only_moves_ones(source.shape, order) else self._made  # for a mere reshape, nothing is to move
+        if not all(_is_free(x, inverse(order), made) for x in padded):
             return None
         inputs = [
             x if x.rank == 0 else self.transposed(it, inverse(order)) for x, it in zip(moved, padded, strict=True)
         ]
         return self.transposed(applied_like(node, new, [*inputs, *node.inputs[len(moved) :]]), after)
-
-    def _is_free(self, x: Value, order: Order) -> bool:
-        """Whether transposing it leaves no more transposes than there are."""
-        source, order = _merged(x, order)
-        is_weight = source.node and isinstance(source.node.op, Dequantize) and source.node.inputs[0].data is not None
-        is_there = source is not x or (source, order) in self._made
-        return bool(source.data is not None or is_weight or is_there or only_moves_ones(source.shape, order))
 
     def _reshaped(self, x: Value, shape: Shape) -> Value:
         """Axes that are split, or that are merged in the order in which they lie, can be so before the transpose."""
@@ -144,6 +139,13 @@ class Sinking:
             if Layout.dense(stored := [shape[axis] for axis in lying]).permuted(inverse(lying)) == layout:
                 return self.transposed(reshaped(source, tuple(stored)), inverse(lying))
         return reshaped(x, shape)
+
+
+def _is_free(x: Value, order: Order, made: Container[tuple[Value, Order]]) -> bool:
+    """Whether transposing it leaves no more transposes than there are."""
+    source, order = _merged(x, order)
+    is_weight = (*inputs_of(source, Dequantize), source)[0].data is not None
+    return is_weight or source is not x or (source, order) in made or only_moves_ones(source.shape, order)
 
 
 def _has_one_scale(x: Value) -> bool:

@@ -61,6 +61,9 @@ class IntegerAveragePool(Pool, register=False):
 def _bilinear(op: Resize, node: Quantized, x: Value, *placing: Value) -> Value | None:
     is_plain = op.mode == "linear" and not (placing or op.scales or op.antialias)
     is_image = x.rank == 4 and op.shape[::3] == x.shape[::3]
+    if x.rank == 4 and not is_image and op.shape[:2] == x.shape[:2]:  # so that rounding does not depend on the layout
+        y = _bilinear(op.permuted((0, 3, 1, 2)), node, x.transpose(0, 2, 3, 1), *placing)
+        return None if y is None else y.transpose(0, 3, 1, 2)
     if len(set(tflite_parameters(node, x))) != 1 or not (is_plain and is_image):
         return None
     if op.coordinates not in ("half_pixel", "align_corners", "asymmetric"):

@@ -46,11 +46,11 @@ def graph_and_feed(case):
 def test_examples(name):
     written = 0
     for case in cases(name):
-        graph, feed = graph_and_feed(case)
         if name == "tan":  # beside a pole, the last bit of a cosine decides
-            feed = {key: np.clip(x, -1.5, 1.5) for key, x in feed.items()}
-        if name == "rnn":  # weights this large make every rounding grow from step to step
-            feed = {key: x / 4 if x.dtype.kind == "f" else x for key, x in feed.items()}
+            case.arrays[0] = np.clip(case.arrays[0], -1.5, 1.5)
+        if name == "rnn":  # large weights make every rounding grow from step to step
+            case.arrays[1] = case.arrays[1] / 4
+        graph, feed = graph_and_feed(case)
         try:
             file = Written(graph)
         except opsmith.Error as error:

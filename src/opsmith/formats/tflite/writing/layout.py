@@ -15,6 +15,7 @@ from opsmith.ir.graph import Graph, Node, Origin, Value, originating
 from opsmith.ir.layout import Layout
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import INT32, Array
+from opsmith.ops.concat import Concat
 from opsmith.ops.gather import Gather
 from opsmith.ops.matmul import MatMul
 from opsmith.ops.quantized import Dequantize, FullyConnected, L2Normalize, TemperedSoftmax
@@ -146,29 +147,37 @@ def _shuffle(source: Value, layout: Layout, shape: dims.Shape) -> tuple[Value, b
 
 
 def _depth_to_space(source: Value, layout: Layout, shape: dims.Shape) -> tuple[Value, bool] | None:
-    for order, is_first in _TO_SPACE.items() if _moves_blocks(source, layout) else ():
+    for order, is_first in _TO_SPACE.items() if len(layout.shape) == 6 else ():
         batch, height, width, block, across, depth = (lying := layout.permuted(order)).shape
         result = (batch, height * block, width * block, depth)
         if block == across and shape == _as_given(result, is_first) and (picks := _picks(lying, 3)) is not None:
             x = _picked(reshaped(source, (batch, height, width, len(picks))), picks)
-            return builtin("DEPTH_TO_SPACE", [x], x.type.with_shape(result), block_size=dims.typical(block)), is_first
+            return _blocks_moved("DEPTH_TO_SPACE", x, result, dims.typical(block)), is_first
     return None
 
 
 def _space_to_depth(source: Value, layout: Layout, shape: dims.Shape) -> tuple[Value, bool] | None:
-    for order, is_first in _TO_DEPTH.items() if _moves_blocks(source, layout) else ():
+    for order, is_first in _TO_DEPTH.items() if len(layout.shape) == 6 else ():
         batch, height, block, width, across, depth = (lying := layout.permuted(order)).shape
         result, is_known = (batch, height, width, block * block * depth), not dims.symbols(block * depth)
         if block == across and is_known and lying == Layout.dense(lying.shape) and shape == _as_given(result, is_first):
             x = reshaped(source, (batch, height * block, width * block, depth))
-            y = builtin("SPACE_TO_DEPTH", [x], x.type.with_shape(result), block_size=dims.typical(block))
+            y = _blocks_moved("SPACE_TO_DEPTH", x, result, dims.typical(block))
             numbers = np.arange(dims.typical(result[3]), dtype=INT32).reshape(-1, dims.typical(depth))
             return _picked(y, (numbers.T if order[5] == 1 else numbers).ravel()), is_first
     return None
 
 
-def _moves_blocks(source: Value, layout: Layout) -> bool:
-    return len(layout.shape) == 6 and source.dtype.name in kernels.VERSIONS["DEPTH_TO_SPACE"]
+def _blocks_moved(kind: str, x: Value, shape: dims.Shape, block: int) -> Value:
+    """For a type that has no such kernel, the rows of the blocks are cut out and joined."""
+    if x.dtype.name in kernels.VERSIONS[kind]:
+        return builtin(kind, [x], x.type.with_shape(shape), block_size=block)
+    if kind == "DEPTH_TO_SPACE":
+        length = x.shape[3] // block
+        return reshaped(Concat(axis=2)(*(x[..., n * length : (n + 1) * length] for n in range(block))), shape)
+    rows = (reshaped(x[:, n::block], (*shape[:3], shape[3] // block)) for n in range(block))
+    y: Value = Concat(axis=3)(*rows)
+    return y
 
 
 def _as_given(shape: dims.Shape, is_first: bool) -> dims.Shape:

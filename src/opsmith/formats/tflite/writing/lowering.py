@@ -19,9 +19,12 @@ from opsmith.ir.graph import Earlier, Graph, Node, Origin, Results, Value, ances
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import BOOL, FLOAT32, INT32, INT64, DType, TensorType, is_float
 from opsmith.ops.bits import Bitwise
+from opsmith.ops.pool import AveragePool
 from opsmith.ops.quantized import Quantized, real
 from opsmith.ops.quantized.conversion import relabelled
+from opsmith.ops.resize import Resize
 from opsmith.passes.composition import composition
+from opsmith.passes.layouts import operator_of
 
 _DEEPEST = 48
 Attempt = Callable[[], Results]
@@ -104,7 +107,10 @@ class Lowering:
         own = [x.dtype for x in (*node.inputs[:1], *node.outputs, *node.inputs) if _is_activation(x)]
         if not own or set(own) - {INT8, UINT8, INT16}:
             return []
-        return [INT16] if INT16 in own else [INT8, UINT8] if own[0] == INT8 or self._prefers_int8 else [UINT8, INT8]
+        op = operator_of(node)
+        rounds_by_sign = isinstance(op, AveragePool) or (isinstance(op, Resize) and op.mode == "linear")
+        is_signed = own[0] == INT8 or (self._prefers_int8 and not rounds_by_sign)
+        return [INT16] if INT16 in own else [INT8, UINT8] if is_signed else [UINT8, INT8]
 
     def _in_integers(self, node: Node, dtype: DType, sizes: SizeTensors) -> Value:
         op = node.op

@@ -47,7 +47,9 @@ class Writer:
         nodes = [node for part in graph.nested() for node in part.nodes]
         with measures.measuring(graph.symbols.union(*(node.symbols for node in nodes))):
             results = self._lowering.spelt(graph, list(graph.inputs.values()), SizeTensors())
-        self._add(Graph(graph.inputs, dict(zip(graph.outputs, results, strict=True))), is_main=True)
+        graph = Graph(graph.inputs, dict(zip(graph.outputs, results, strict=True)))
+        spelling.spelt_nodes(_foreign(graph), self._spelling, "TFLite")  # so that one error lists them all
+        self._add(graph, is_main=True)
         content = self._file.content(list(source.inputs), list(source.outputs), source.metadata)
         reporting.warn_of_floats(self._written)
         reporting.warn_of_narrowing(self._lowering.narrowed)
@@ -109,6 +111,16 @@ class Writer:
             TargetNode("CALL_ONCE", [], [], {"init_subgraph": self._file.add_subgraph(first, {}, {})}),
             *reads,
         ], writes
+
+
+def _foreign(graph: Graph) -> Iterator[Node]:
+    """The nodes that are no builtin operators, at any depth."""
+    for node in graph.nodes:
+        if not isinstance(node.op, Builtin):
+            yield node
+            continue
+        for option in options_of(node).values():
+            yield from _foreign(option) if isinstance(option, Graph) else ()
 
 
 def _with_own_outputs(graph: Graph) -> Graph:

@@ -24,6 +24,7 @@ from opsmith.ops.logic import Where
 from opsmith.ops.nonzero import NonZero
 from opsmith.ops.pad import Pad
 from opsmith.ops.quantized import real
+from opsmith.ops.reduce import Max
 from opsmith.ops.scatter import Scatter, ScatterElements, ScatterND
 from opsmith.ops.sizes import Arange
 from opsmith.ops.suppression import NonMaxSuppression
@@ -140,8 +141,7 @@ def suppression(
     thresholds = Minimum()(above, 1), least[0] if least else constant(FLOAT32.type(-np.inf))
     places, picks, counts = cast(Arange(length=op.limit)(), INT32), [], []
     for image in range(images):
-        low, high = boxes[image, :, :2], boxes[image, :, 2:]
-        corners = Concat(axis=1)(low, Maximum()(low, high))  # it would turn a box that is inside out
+        corners = _with_areas(boxes[image])
         for label in range(classes):
             inputs = [corners, scores[image, label], call.sizes.scalar(op.limit), *thresholds]
             found, count = builtins("NON_MAX_SUPPRESSION_V4", inputs, [int_type(op.limit), int_type()])
@@ -150,3 +150,11 @@ def suppression(
     return [
         reshaped(Concat(axis=0)(*parts), type.shape) for parts, type in zip((picks, counts), call.types, strict=True)
     ]
+
+
+def _with_areas(boxes: Value) -> Value:
+    """LiteRT picks a box with no area again and again. So each is moved to a place of its own, beyond all others."""
+    numbers = cast(Arange(length=boxes.shape[0])(), FLOAT32)[:, None]
+    apart = (numbers * np.array([2, 0, 2, 0], FLOAT32) + np.array([2, 0, 3, 1], FLOAT32)) * (Max()(abs(boxes)) + 1)
+    sides = boxes[:, 2:] - boxes[:, :2]
+    return Where()((sides[:, :1] > 0) & (sides[:, :1] * sides[:, 1:] > 0), boxes, apart)
