@@ -33,9 +33,9 @@ pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="the models are in .
 def opened(name):
     path = SHARED / name
     inputs, outputs = cases.recording(path.with_suffix(".expected.npz"))
-    options = {"outputs": list(outputs)} if path.suffix == ".pb" else {}
+    shapes = {name: x.shape for name, x in inputs.items()}
+    options = {"inputs": shapes, "outputs": list(outputs)} if path.suffix == ".pb" else {}
     if path.suffix == ".caffemodel":
-        shapes = {name: x.shape for name, x in inputs.items()}
         path, options = path.with_suffix(".prototxt"), {"weights": path, "inputs": shapes}
     return opsmith.load(path, **options), inputs, outputs
 

@@ -97,6 +97,12 @@ def test_windows(rng):
     Written(graph).check({"x0": x})
 
 
+@pytest.mark.seeds(5)
+def test_transposes_of_more_axes_than_the_kernel_takes(rng):
+    x, order = normal(rng, *integers(rng, 2, 3, 8)), rng.permutation(8).tolist()
+    Written(graph_of(lambda x: x.transpose(order), x)).check({"x0": x})
+
+
 @pytest.mark.seeds(15)
 def test_resizing(rng):
     x, mode = normal(rng, 1, *integers(rng, 2, 6, 2), 2), pick(rng, ["nearest", "linear"])

@@ -58,6 +58,11 @@ def transpose(op: Transpose, call: Call, x: Value) -> Value:
     if 0 < len(runs) < x.rank:  # most runtimes and accelerators stop at four axes
         merged = reshaped(x, (dims.product(x.shape[axis] for axis in run) for run in sorted(runs)))
         return reshaped(transposed(merged, map(sorted(runs).index, runs)), call.type.shape)
+    if x.rank > kernels.MOST_AXES["TRANSPOSE"]:
+        # First the last axis that is out of place goes where it belongs. That joins it to those after it.
+        place = max(place for place, axis in enumerate(op.order) if place != axis)
+        first = [*(axis for axis in range(place + 1) if axis != op.order[place]), *op.order[place:]]
+        return transposed(transposed(x, first), map(first.index, op.order))
     return call.moved("TRANSPOSE", x, ints(op.order))
 
 
