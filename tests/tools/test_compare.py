@@ -282,7 +282,7 @@ def uneven():
     return model
 
 
-@pytest.mark.parametrize("suffix", [".osm"])
+@pytest.mark.parametrize("suffix", [".osm", ".onnx", ".tflite", ".armnn"])
 def test_quantized_model_keeps_its_layers_through_a_file(uneven, suffix, tmp_path):
     onnx.save(uneven, tmp_path / "float.onnx")
     graph = opsmith.load(tmp_path / "float.onnx")

@@ -11,14 +11,18 @@ from opsmith.ops.quantized import Dequantize, Quantize
 
 def conform(array: Array, wanted: TensorType) -> Array:
     """An array that has its own shape and type. Only its precision may change, or floats be quantized."""
-    same_shape = array.ndim == wanted.rank and all(
-        size == actual for size, actual in zip(wanted.shape, array.shape, strict=True) if isinstance(size, int)
-    )
+    same_shape = fits(array.shape, wanted)
     if same_shape and wanted.quantization and is_float(array.dtype):
         return quantize(array, wanted)
     if not same_shape or _family(array.dtype) != _family(wanted.dtype):
         raise Error(f"holds {TensorType.of(array)}, but the input is {wanted}")
     return cast(array, wanted.dtype)
+
+
+def fits(shape: tuple[int, ...], wanted: TensorType) -> bool:
+    return len(shape) == wanted.rank and all(
+        size == actual for size, actual in zip(wanted.shape, shape, strict=True) if isinstance(size, int)
+    )
 
 
 def quantize(array: Array, wanted: TensorType) -> Array:

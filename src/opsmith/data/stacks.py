@@ -14,6 +14,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from opsmith.data.fitting import fits
 from opsmith.ir.errors import Error
 from opsmith.ir.types import Array, DType, TensorType
 
@@ -82,12 +83,6 @@ def unstack(stacks: Mapping[str, Stack], types: Mapping[str, TensorType], count:
         streams.append(stack.pieces(count, shape) if isinstance(stack, StoredArray) else _pieces(stack, count, shape))
     for arrays in zip(*streams, strict=True):
         yield dict(zip(stacks, arrays, strict=True))
-
-
-def fits(shape: tuple[int, ...], wanted: TensorType) -> bool:
-    return len(shape) == wanted.rank and all(
-        size == actual for size, actual in zip(wanted.shape, shape, strict=True) if isinstance(size, int)
-    )
 
 
 def _cut(stack: Stack, wanted: TensorType, split_batches: bool) -> tuple[int, tuple[int, ...]]:

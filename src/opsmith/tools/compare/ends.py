@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from opsmith.data.stacks import fits
+from opsmith.data.fitting import fits
 from opsmith.ir import dims
 from opsmith.ir.errors import Error
 from opsmith.ir.types import Array, TensorType, is_float

@@ -132,6 +132,8 @@ def _share(output: Output) -> str:
 
 
 def _ratio(a: float, b: float, less: str, more: str) -> str:
-    if a == b or not a or not b:
-        return "the same" if a == b else ""
+    if math.isclose(a, b, rel_tol=0.005):
+        return "the same" if a == b else "about the same"
+    if not a or not b:
+        return ""
     return f"{a / b:.2f} times {less}" if b < a else f"{b / a:.2f} times {more}"
