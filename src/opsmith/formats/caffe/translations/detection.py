@@ -25,7 +25,7 @@ from opsmith.ops.suppression import NonMaxSuppression
 from opsmith.ops.views import Expand
 
 _MOST_DETECTIONS = 1 << 20
-_MOST_SHAPES = 1 << 12
+_MOST_SHAPES = 1 << 10
 _SAME_RATIO = 1e-6
 
 
