@@ -39,6 +39,7 @@ def test_integers(network, scheme):
         "Transpose",
     }
     assert source.model().ByteSize() / model.ByteSize() > 3.4
+    assert kinds(written(back))["QuantizeLinear"] == kinds(model)["QuantizeLinear"]
 
 
 def test_onnx_runtime_fuses_every_pair(network, tmp_path):

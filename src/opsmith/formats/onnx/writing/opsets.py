@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 
 from onnx import TensorProto, defs
 
@@ -50,7 +51,7 @@ def in_opset(node: TargetNode, opset: int) -> TargetNode:
     return dataclasses.replace(node, inputs=inputs, attributes=attributes)
 
 
-def formal(parameters: list[defs.OpSchema.FormalParameter], place: int) -> defs.OpSchema.FormalParameter:
+def formal(parameters: Sequence[defs.OpSchema.FormalParameter], place: int) -> defs.OpSchema.FormalParameter:
     """The last may stand for any number of operands."""
     return parameters[min(place, len(parameters) - 1)]
 

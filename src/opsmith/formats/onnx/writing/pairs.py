@@ -98,6 +98,11 @@ def repaired(graph: Graph) -> Graph:
     def rule(node: Node, _: object) -> Sequence[Value] | None:
         op, inputs = node.op, node.inputs
         if isinstance(op, QuantizeLinear):
+            # Transposes that have cancelled leave their pairs behind.
+            if inputs[0].node and inputs[0].node.op == DequantizeLinear(quantization=op.quantization):
+                steps = inputs[0].node.inputs
+                if steps[0].dtype == op.dtype:
+                    return steps
             source = _before_views(inputs[0]).node
             is_apart = source and source is not inputs[0].node and not isinstance(source.op, DequantizeLinear)
             if is_apart and op.quantization.axis is None and node.outputs[0].dtype.itemsize == 1:

@@ -29,5 +29,5 @@ def container(node: Node) -> list[TargetNode]:
         return spelt_as(node, "SequenceEmpty", dtype=names.code(op.result.element))  # type: ignore[attr-defined]
     if not node.inputs:
         return spelt_as(node, "Optional", type=type_proto(op.result).optional_type.elem_type)
-    settings = {name: getattr(op, name, None) for name in ("axis", "new_axis", "keepdims")}
+    settings: dict[str, Any] = {name: getattr(op, name, None) for name in ("axis", "new_axis", "keepdims")}
     return spelt_as(node, _NAMES[type(op)], *node.inputs, **settings)

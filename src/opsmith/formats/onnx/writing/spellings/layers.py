@@ -1,6 +1,7 @@
 """Norms, attention, Einsum and spectra."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from opsmith.formats.spelling import rewrites
 from opsmith.ir import dims
 from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Value
-from opsmith.ir.layout import inverse, replaced
+from opsmith.ir.layout import inverse
 from opsmith.ir.types import FLOAT64, normalize_axes
 from opsmith.ops.arithmetic import Minimum
 from opsmith.ops.attention import Attention
@@ -77,7 +78,7 @@ def attention(op: Attention, q: Value, k: Value, v: Value, mask: Value | None = 
         whole = (*(mask.shape[:-3] if dims.product(mask.shape[:-3]) == 1 else batch), mask.shape[-3], queries, keys)
         mask = mask if mask.shape == whole else Expand(shape=whole)(mask)
     inputs = [reshaped(x, (dims.product(x.shape[:-3]), *x.shape[-3:])) for x in (q, k, v, mask) if x is not None]
-    settings = {"scale": op.scale, "softcap": op.softcap or None, "is_causal": is_causal or None}
+    settings: dict[str, Any] = {"scale": op.scale, "softcap": op.softcap or None, "is_causal": is_causal or None}
     return standard("Attention", inputs, y.with_shape((dims.product(batch), *y.shape[-3:])), **settings)
 
 
@@ -104,7 +105,8 @@ def dft(op: Dft, x: Value) -> Value:
     if op.inverse and op.onesided:  # runtimes lack it, so the other half of the spectrum is mirrored in
         steps, length = Arange(length=op.length)(), scalar_size(op.length)
         missing = dims.maximum(op.length // 2 + 1 - x.shape[axis], 0)
-        x = Pad(pads=replaced((*[(0, 0)] * (x.rank - 1), (0, 2 - x.shape[-1])), axis, (0, missing)))(x)
+        added = {axis: missing, x.rank - 1: 2 - x.shape[-1]}
+        x = Pad(pads=tuple((0, added.get(other, 0)) for other in range(x.rank)))(x)
         signs = Where()((2 * steps > length)[:, None], np.array([1, -1], x.dtype), 1)
         whole = Gather(axis=axis)(x, Minimum()(steps, length - steps))
         whole = whole * reshaped(signs, (op.length, *[1] * (x.rank - 2 - axis), 2))

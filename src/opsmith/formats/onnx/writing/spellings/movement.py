@@ -93,7 +93,7 @@ def pad(node: Node) -> list[TargetNode]:
 
 def _is_within(size: dims.Dim, pads: tuple[dims.Dim, dims.Dim]) -> bool:
     """Runtimes mirror an axis only once. As in the file that it came from, a free one is taken to be long enough."""
-    return not any(isinstance(size - amount, int) and 0 != amount >= size for amount in pads)
+    return not any(amount != 0 and isinstance(room := size - amount, int) and room <= 0 for amount in pads)
 
 
 @spells("onnx", Gather)

@@ -10,6 +10,7 @@ from opsmith.formats.control import repeat
 from opsmith.formats.indexing import filled
 from opsmith.formats.onnx.writing.nodes import standard
 from opsmith.formats.spelling import rewrites
+from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Value, constant
@@ -58,7 +59,8 @@ def lstm(op: Lstm, x: Value, weight: Value, hidden: Value, cell: Value, *rest: V
     if op.cell_clip is None:
         states = [hidden, cell]
         return _layer("LSTM", op, op.activations, x, weight, states, lengths, None, peepholes, input_forget=op.coupled)
-    runs = [_looped(op, number, x, weight, hidden, cell, lengths, peepholes) for number in range(weight.shape[0])]  # type: ignore[arg-type]
+    count = 1 + (op.direction == "bidirectional")
+    runs = [_looped(op, number, x, weight, hidden, cell, lengths, peepholes) for number in range(count)]
     return [Concat(axis=-2)(*parts) if len(parts) > 1 else parts[0] for parts in zip(*runs, strict=True)]
 
 
@@ -75,7 +77,7 @@ def _layer(
     **settings: Any,
 ) -> list[Value]:
     (time, batch, directions, columns), units = x.shape, weight.shape[1]
-    if not isinstance(units, int) or not isinstance(directions, int):
+    if not all(isinstance(size, int) for size in (units, directions, columns)):
         raise UnsupportedError("a free count of units")
     source, matrix, bias = _projection(x)
     inner = [filled((directions, columns - (0 if inner_bias is None else units)), 0, x.dtype)]
@@ -88,7 +90,7 @@ def _layer(
         *(transposed(state, (1, 0, 2)) for state in states),
         *([] if peepholes is None else [peepholes]),
     ]
-    named = [_named(activation) for activation in activations] * directions
+    named = [_named(activation) for activation in activations] * dims.evaluate(directions, {})
     y, *finals = standard(
         kind,
         inputs,
@@ -118,7 +120,7 @@ def _projection(x: Value) -> tuple[Value, Value, Value]:
     operands = inputs_of(product, MatMul)
     if operands and product.shape == (*x.shape[:2], width) and operands[1].rank == 2 and bias.shape == (width,):
         return operands[0], operands[1], bias
-    identity = constant(np.eye(width, dtype=x.dtype))  # type: ignore[call-overload]
+    identity = constant(np.eye(dims.evaluate(width, {}), dtype=x.dtype))
     return reshaped(x, (*x.shape[:2], width)), identity, filled((width,), 0, x.dtype)
 
 

@@ -46,13 +46,14 @@ def resize(op: Resize, x: Value, *placement: Value) -> Value:
         raise UnsupportedError(f"{x.type}")
 
     whole = [new // old if old != 0 else 1 for old, new in zip(x.shape, op.shape, strict=True)]
-    stated = op.scales or (whole if all(isinstance(factor, int) for factor in whole) else ())
-    if stated and tuple(map(_scaled, x.shape, stated)) == op.shape:
+    stated = op.scales or [factor for factor in whole if isinstance(factor, int)]
+    operands: list[Value | None]
+    if len(stated) == x.rank and tuple(map(_scaled, x.shape, stated)) == op.shape:
         operands = [constant(np.array(stated, FLOAT32))]
     elif op.scales:
         raise UnsupportedError("scales that do not give its sizes")
     else:
-        operands = [None, vector(op.shape)]  # type: ignore[list-item]
+        operands = [None, vector(op.shape)]
     return standard(
         "Resize",
         [x, None, *operands],

@@ -83,7 +83,7 @@ def _pooling(op: Pool, x: Value) -> dict[str, Any] | None:
     axes = op.window_axes(x.shape, op.window)
     if (padding := _padding(axes)) is None:
         return None
-    if "pads" in padding and any(max(axis.before, axis.after) >= axis.taps for axis in axes):  # type: ignore[type-var]
+    if any(amount >= taps for amount, taps in zip(padding.get("pads", ()), op.window * 2, strict=False)):
         return None
     if all(axis.count(op.ceil_mode) == axis.count() for axis in axes):
         return _window(axes)
@@ -103,11 +103,12 @@ def _pool_of_padded(op: MaxPool | AveragePool, x: Value) -> Value:
     if isinstance(op, MaxPool):
         return bare(padded(x, pads, number(-math.inf if is_float(x.dtype) else np.iinfo(x.dtype).min, x)))
     wide = widened(x)
+    beyond: Sequence[tuple[dims.Dim, dims.Dim]]
     if op.count_include_pad:
         space = [a.before + a.size + dims.minimum(a.after, end) for a, end in zip(axes, ends, strict=True)]
         beyond = [(0, dims.maximum(end - a.after, 0)) for a, end in zip(axes, ends, strict=True)]
     else:
-        space, beyond = [axis.size for axis in axes], pads  # type: ignore[assignment]
+        space, beyond = [axis.size for axis in axes], pads
     return cast(bare(padded(wide, pads)) / bare(padded(filled((1, *space, 1), 1, wide.dtype), beyond)), x.dtype)
 
 
@@ -154,7 +155,7 @@ def overlap_add(op: OverlapAdd, x: Value) -> Value:
         vector((*image, *one)),
         vector(taps + one),
     ]
-    settings = {"strides": op.strides + one, "dilations": op.dilations + one}
+    settings: dict[str, Any] = {"strides": op.strides + one, "dilations": op.dilations + one}
     y = standard("Col2Im", inputs, TensorType(x.dtype, (batch, 1, *image, *one)), **settings)
     y, pads = reshaped(y, (batch, *image)), [(0, whole - size) for whole, size in zip(op.shape, image, strict=True)]
     return Pad(pads=((0, 0), *pads))(y) if any(after != 0 for _, after in pads) else y
