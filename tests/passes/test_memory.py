@@ -122,3 +122,9 @@ def test_the_tensors_alive_at_once_are_those_of_the_file():
     wide = builder.Concat(first, first, first, axis=0)
     builder.Add(builder.ReduceMax(builder.Softsign(wide)), first)
     assert summarize(load(builder), [CpuBackend()], 1).live_bytes == 400 + 1200 + 1200
+
+
+def test_a_size_that_is_negative_for_typical_inputs():
+    n = dims.symbol("n")
+    slots = plan_arena({0: Block(64 * n, 0, 1), 1: Block(6400 - 64 * n, 0, 1), 2: Block(640 - 64 * n, 1, 2)})
+    assert locate(slots, dims.evaluator({"n": 3}))[1] == 64 * (3 + 97 + 7)

@@ -32,7 +32,8 @@ class Slot:
 
 def plan_arena(blocks: Mapping[int, Block], guess: Callable[[Dim], int] = dims.typical) -> list[Slot]:
     """The lower of two packings. The slots come back from the bottom up."""
-    sizes = {number: aligned(guess(block.nbytes)) or ALIGNMENT for number, block in blocks.items()}
+    # A guess can be negative, as that of 100 - n is.
+    sizes = {number: aligned(max(guess(block.nbytes), 1)) for number, block in blocks.items()}
     alive: defaultdict[int, list[int]] = defaultdict(list)
     for number, block in blocks.items():
         for step in range(block.first, block.last + 1):
