@@ -1,0 +1,87 @@
+"""Files of format version 1, which every later release must open. Never change or regenerate them.
+
+Each NAME.npz holds `RUN:in:TENSOR` and `RUN:out:TENSOR` for the runs of one session. The outputs are those of LiteRT's
+reference kernels (quantized, stateful) or of ONNX Runtime, on the model that the file was converted from.
+`names.json` has each operator that such a file may name, with its attributes and the words that they may be.
+"""
+
+import dataclasses
+import json
+import typing
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import opsmith
+from opsmith.formats.osm.operators import INTERNAL
+from opsmith.ir import registry
+from opsmith.ir.containers import ContainerType
+from tests.formats.models import assert_matches, compiled
+from tests.formats.osm.support import SUFFIXES
+
+FOLDER = Path(__file__).with_name("version_1")
+MODELS = ["branches", "growing", "images", "lists", "operators", "quantized", "scan", "selection", "stateful"]
+
+
+def check(path, backend):
+    graph, runs = opsmith.load(path), defaultdict(dict)
+    with np.load(path.with_suffix(".npz")) as arrays:
+        for key, array in arrays.items():
+            run, side, name = key.split(":", 2)
+            runs[int(run), side][name] = array
+    lists = {name for name, x in graph.inputs.items() if isinstance(x.type, ContainerType)}
+    session = compiled(graph, backend).session()
+    for run in range(max(runs)[0] + 1):
+        results = session.run({name: list(it) if name in lists else it for name, it in runs[run, "in"].items()})
+        assert list(results) == list(runs[run, "out"])
+        for name, expected in runs[run, "out"].items():
+            assert_matches(results[name], expected, 1e-5, name)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("name", MODELS)
+def test_a_file_gives_what_it_gave(name, suffix):
+    check(FOLDER / f"{name}{suffix}", "ref")
+
+
+@pytest.mark.sampled(0.25)
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "lists"])
+def test_in_native_code(name):
+    check(FOLDER / f"{name}.osm", "cpu")
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_names_and_metadata(suffix):
+    graph = opsmith.load(FOLDER / f"images{suffix}", outputs=["pooled"])
+    assert graph.metadata == {"description": "Pools an image of any size.", "labels": "cat, dog", "author": "Zoë"}
+    assert str(graph.inputs["image"].type) == "float32[n, 2, h, w]"
+    assert {node.label for node in graph.nodes} == {"Conv 'conv'", "MaxPool 'pool'"}
+
+
+def storable():
+    return {**registry.built_in, **INTERNAL}
+
+
+def described(cls):
+    def words(annotation):
+        arguments = typing.get_args(annotation)
+        return (
+            set(arguments) if typing.get_origin(annotation) is typing.Literal else set().union(*map(words, arguments))
+        )
+
+    hints = typing.get_type_hints(cls)
+    return {field.name: sorted(words(hints[field.name])) for field in dataclasses.fields(cls)}
+
+
+def test_no_operator_or_attribute_is_renamed_or_removed():
+    for name, attributes in json.loads((FOLDER / "names.json").read_text()).items():
+        assert name in storable(), f"files name the operator {name!r}"
+        if (cls := storable()[name]).version > 1:
+            assert "upgraded" in vars(cls), f"{name!r} must upgrade the files of version 1"
+            continue
+        advice, today = f"raise the version of {name!r}, and write `upgraded`", described(cls)
+        assert all(key in today and set(words) <= set(today[key]) for key, words in attributes.items()), advice
+        new = [field for field in dataclasses.fields(cls) if field.name not in attributes]
+        assert all(field.default is not dataclasses.MISSING for field in new), advice
