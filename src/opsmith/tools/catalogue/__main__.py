@@ -7,8 +7,8 @@ from opsmith.files import writing
 from opsmith.tools.catalogue.generated import files
 
 if __name__ == "__main__":
-    for name, text in files().items():
-        if not Path(name).parent.is_dir():
-            sys.exit(f"there is no folder for {name}; run this in the root of opsmith's repository")
+    if not Path("src/opsmith/ops").is_dir():
+        sys.exit("run this in the root of opsmith's repository")
+    for name, text in files(Path()).items():
         with writing(Path(name)) as file:
             file.write(text.encode())

@@ -30,6 +30,15 @@ def sources(*, built_in_only: bool = False) -> Mapping[type[Operator], Sources]:
     return found
 
 
+def source_names() -> Sources:
+    """All that each format's reader has a built-in translation of."""
+    _import_translations()
+    names: Sources = defaultdict(list)
+    for format, name in sorted(registry.translations.maps[-1]):
+        names[format].append(name)
+    return names
+
+
 def _import_translations() -> None:
     for package in pkgutil.iter_modules(formats.__path__, f"{formats.__name__}."):
         if package.ispkg and importlib.util.find_spec(module := f"{package.name}.translations"):
