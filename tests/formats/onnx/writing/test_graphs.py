@@ -118,6 +118,15 @@ def test_a_branch_within_a_loop_that_grows_its_value():
     assert kinds(model)["Loop"] == 1
 
 
+def test_a_loop_that_never_runs_stacks_nothing_of_the_right_shape():
+    body, b = Builder(), Builder()
+    inputs = {"i": (TensorProto.INT64, ()), "go": (TensorProto.BOOL, ())}
+    b.input(floats(1, 2, 3), ("n",))
+    b.Loop(b.input(np.array(0)), None, body=subgraph(body, inputs, [body.Identity("go"), body.Neg("x0")]))
+    (stack,) = run(check_graph(load(b), b.feed | {"x1": np.array(2)}), b.feed).values()
+    assert stack.shape == (0, 3)
+
+
 def test_a_sequence(rng):
     b = Builder()
     parts = b.SplitToSequence(b.input(normal(rng, 5, 2), ("n", 2)))

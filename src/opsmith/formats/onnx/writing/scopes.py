@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from opsmith.formats.onnx.writing.nodes import Body, vector
 from opsmith.formats.onnx.writing.sizes import SizeNodes
 from opsmith.formats.spelling import TargetNode
+from opsmith.ir import dims
 from opsmith.ir.containers import ContainerType
 from opsmith.ir.control import Control, If, Loop
+from opsmith.ir.dims import Expr
 from opsmith.ir.graph import Graph, Node, Origin, Value
 from opsmith.ir.measures import Measure, measuring_outputs
 from opsmith.ir.types import BOOL, INT64, TensorType
@@ -129,6 +131,16 @@ class _Scope:
             graphs = {"body": self._iteration(op, inputs)}
             *results, _ = node.outputs
             self.nodes.append(TargetNode("Loop", operands, self._made(results), graphs, node.origins))
+            if op.first != 1 or not dims.is_nonnegative(op.limit - 1):
+                self._shape_stacks(op, results[op.carried :])
+
+    def _shape_stacks(self, op: Loop, stacks: Sequence[Value]) -> None:
+        """After no iteration at all, a runtime takes the free sizes of a stack to be 0."""
+        for y in stacks:
+            if any(isinstance(size, Expr) and size not in op.unknown for size in y.shape[1:]):
+                self.sizes.read(stack := self._values[y], op.unknown)
+                shape = self.sizes.vector(y.shape)
+                self.nodes.append(TargetNode("Reshape", [stack, shape], self._made([y]), {"allowzero": 1}))
 
     def _branch(self, op: If, graph: Graph, inputs: Sequence[Value]) -> Body:
         inner = _Scope(self._targets, self)
