@@ -36,14 +36,12 @@ def _overrides(_context: click.Context, _parameter: click.Parameter, texts: tupl
 @click.argument("target", metavar="OUT", type=options.FILE)
 @click.option("--scheme", type=click.Choice(SCHEMES), default=SCHEMES[0], show_default=True, help="What to store.")
 @samples
-@click.option(
-    "--calibration", type=click.Choice(METHODS), default=METHODS[0], show_default=True, help="How to choose ranges."
-)
+@click.option("--calibration", type=click.Choice(METHODS), help=f"How to choose ranges.  [default: {METHODS[0]}]")
 @click.option(
     "--percentile",
     metavar="P",
     type=options.number,
-    help="Calibrate by this percentile, in place of --calibration.  [default: 99.99]",
+    help="Implies --calibration percentile.  [default: 99.99]",
 )
 @click.option(
     "--override",
@@ -79,6 +77,7 @@ def quantize(
     target: Path,
     sampling: Sampling,
     reading: Reading,
+    calibration: str | None,
     percentile: float | None,
     full_integer: bool | None,
     layout: str | None,
@@ -94,7 +93,10 @@ def quantize(
     if full_integer is None:  # these formats are for processors that have only integers
         full_integer = target.suffix.lower() in (".tflite", ".armnn") and choices["scheme"] in INTEGER_SCHEMES
     if percentile is not None:
-        choices |= {"calibration": "percentile", "percentile": percentile}
+        if calibration not in (None, "percentile"):
+            raise click.UsageError(f"--percentile cannot go with --calibration {calibration}")
+        calibration, choices["percentile"] = "percentile", percentile
+    choices["calibration"] = calibration or METHODS[0]
     with status(f"Reading {source.name}"):
         graph = load(source, **reading)
     with located(str(source)):

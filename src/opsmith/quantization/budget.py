@@ -129,19 +129,22 @@ class Search:
             target = target if target > allowed / 1000 else 0
 
     def _fewest(self, order: Sequence[int], target: float, alone: Callable[[int, str], float]) -> Widths:
-        """The noisiest units as floats, until the target is met; then each as narrow again as that allows."""
+        """The noisiest units widened, until the target is met; then each as narrow again as that allows."""
 
         def meets(widths: Widths) -> bool:
             return self._noise(widths) <= target
 
-        count = bisect.bisect_left(range(len(order)), True, key=lambda n: meets(dict.fromkeys(order[:n], _FLOAT)))
-        widths = dict.fromkeys(order[:count], _FLOAT)
-        for rung in range(max(len(unit.ladder) for unit in self._units) - 1):
-            for number in progress([n for n in reversed(widths) if widths[n] == _FLOAT], "Narrowing"):
-                dtype = self._units[number].ladder[min(rung, len(self._units[number].ladder) - 1)]
-                if dtype != _FLOAT and alone(number, dtype) <= target and meets(widths | {number: dtype}):
-                    widths[number] = dtype
-        return {number: dtype for number, dtype in widths.items() if dtype != self._units[number].ladder[0]}
+        ladders = {number: self._units[number].ladder for number in order}
+        wide = {number: "int16" if "int16" in ladder else _FLOAT for number, ladder in ladders.items()}
+        widest = list((wide if meets(wide) else dict.fromkeys(order, _FLOAT)).items())
+        widths = dict(widest[: bisect.bisect_left(range(len(order)), True, key=lambda n: meets(dict(widest[:n])))])
+        for rung in range(max(map(len, ladders.values()), default=1) - 1):
+            for number in progress(list(reversed(widths)), "Narrowing"):
+                if rung < ladders[number].index(widths[number]):
+                    dtype = ladders[number][rung]
+                    if alone(number, dtype) <= target and meets(widths | {number: dtype}):
+                        widths[number] = dtype
+        return {number: dtype for number, dtype in widths.items() if dtype != ladders[number][0]}
 
     def _widened(self, widths: Widths) -> Plan:
         plan = self._plan

@@ -19,7 +19,7 @@ from opsmith.quantization.naming import Followed
 from opsmith.quantization.placement import Placement
 from opsmith.quantization.statistics import Statistics
 
-_STRENGTHS = (0.3, 0.5, 0.7, 0.85)  # how far to even out the tensor, rather than its readers' weights
+_STRENGTHS = (0.3, 0.5)  # how far to even out the tensor, rather than its readers' weights. More fits the samples only.
 _WORTHWHILE = 0.5  # of the noise before
 _FAINTEST = 0.1  # of the typical channel's part in the result: one that the samples leave quiet may yet be loud
 _WIDEST = 1e6

@@ -12,6 +12,7 @@ import numpy as np
 
 from opsmith.ir.graph import Node, Value
 from opsmith.ir.types import FLOAT32, unbroadcast
+from opsmith.ops.elementwise import Elementwise
 from opsmith.quantization import traits
 from opsmith.quantization.layers import Layer, layers_of
 from opsmith.quantization.naming import Followed
@@ -140,15 +141,18 @@ def _masked(graph: Followed, layers: dict[Node, Layer], observed: Collection[Val
     """What may hold huge numbers. It is told from the constants, since the samples may happen to mask nothing."""
     masks = set(observed)
     for node in graph.nodes:
-        constants = node.inputs[2:] if node in layers else node.inputs
-        masks.update(filter(_is_huge, constants) if node not in layers or not _is_finite(constants) else ())
-        if not masks.isdisjoint(node.inputs) and node.op.fixed_range is None:
+        if node in layers:  # a bias can be of any size, since the weight's steps make room for it
+            masks.update(node.outputs if any(_is_enormous(bias) for bias in node.inputs[2:]) else ())
+            continue
+        masks.update(filter(_is_huge, node.inputs))
+        passes_on = traits.role(node.op) == "keep" or (isinstance(node.op, Elementwise) and not node.op.fixed_range)
+        if passes_on and not masks.isdisjoint(node.inputs):
             masks.update(traits.computed_floats(node.outputs))
     return masks
 
 
-def _is_finite(values: Iterable[Value]) -> bool:
-    return all(value.data is None or abs(value.data).max(initial=0) < _ENORMOUS for value in values)
+def _is_enormous(value: Value) -> bool:
+    return value.data is not None and not abs(value.data).max(initial=0) < _ENORMOUS
 
 
 def _is_huge(value: Value) -> bool:
