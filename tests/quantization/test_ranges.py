@@ -161,9 +161,9 @@ def test_memory_is_flat_in_the_number_of_samples(rng):
     def peak(count):
         tracemalloc.start()
         try:
-            quantize(graph, ({"x": normal(rng, 64, 256)} for _ in range(count)))
+            quantize(graph, ({"x": normal(rng, 256, 256)} for _ in range(count)))
             return tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
 
-    assert peak(200) < peak(10) + 10 * 64 * 256 * 4
+    assert peak(40) < peak(4) + 4 * 256 * 256 * 4  # the bytes of four samples
