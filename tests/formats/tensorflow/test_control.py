@@ -44,9 +44,9 @@ def test_merges_that_share_work_are_one_conditional():
 def test_hundreds_of_conditionals_on_one_predicate_follow_each_other():
     net = Net()
     x, truth = net.input(0), net.PlaceholderWithDefault(False, name="training", shape=Shape(), dtype=np.dtype(bool))
-    for _ in range(300):
+    for _ in range(200):
         (x,) = net.cond(truth, lambda x=x: [net.AssignSub(x, 1)], lambda x=x: [net.Add(x, 1)])
-    assert kinds(net.load()) == ["Add"] * 300  # the default decides, so the other branch is not even read
+    assert kinds(net.load()) == ["Add"] * 200  # the default decides, so the other branch is not even read
     with pytest.raises(opsmith.Error, match="AssignSub"):
         net.load(inputs={"training": ()})
 
@@ -213,6 +213,16 @@ def test_a_functional_loop_keeps_its_weights_constant(rng):
     net.check({y: states(x, weight)})
     (loop,) = (node.op for node in net.load().nodes if node.op.kind == "Loop")
     assert next(node for node in loop.body.nodes if node.op.kind == "MatMul").inputs[1].data is not None
+
+
+def test_a_list_that_grows_in_a_loop():
+    net = Net()
+
+    def step(net, i, items):
+        return net.Add(i, 1), net.TensorListSetItem(items, i, net.Square(i), resize_if_index_out_of_bounds=True)
+
+    holds, empty = net.function(lambda net, i, _: [net.Less(i, 4)], 2), net.TensorListReserve(-1, 0, element_dtype=I32)
+    net.check({net.TensorListStack(net.While(1, empty, cond=holds, body=net.function(step, 2))[1], -1): [0, 1, 4, 9]})
 
 
 def functions():

@@ -4,6 +4,7 @@ How a list is best held shows only once the body is read. So a body is read agai
 """
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from opsmith.formats import control
 from opsmith.formats.building import reshaped
@@ -118,6 +119,8 @@ class _Loop:
             raise Error("a value that it carries changes between a tensor and a list")
         again, inner = self._holds(results), varying | set(measures.current().sizes)
         writes = [part for position, log in logs.items() for part in _write(log, opened(results[position]), inner)]
+        for position in logs:  # in TensorFlow 2, it is the write that says whether the list grows
+            self._lists[position] = replace(self._lists[position], grows=opened(results[position]).grows)
         following = {position: results[position] for position in carried}
         if self._forms.widen(following, inner):
             raise _Revised

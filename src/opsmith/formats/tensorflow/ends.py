@@ -90,7 +90,8 @@ class Ends:
         if isinstance(stated := _TYPE_ATTRIBUTES.get(key, _TYPE_ATTRIBUTES.get(operation.kind)), tuple):
             return operation.attribute(*stated)
         names = "dtype", "DstT", "output_types", "component_types", "Tout", "out_type", "Tparams", "element_dtype", "T"
-        found = _DTYPES.get(key) or next(filter(None, map(operation.attribute, names)), "float32")
+        types = (it for it in map(operation.attribute, names) if isinstance(it, str | tuple) and it)
+        found = _DTYPES.get(key) or next(types, "float32")
         return found[min(port, len(found) - 1)] if isinstance(found, tuple) else found
 
     def declared_shape(self, tensor: str) -> PartialShape:
@@ -164,7 +165,7 @@ def _results(node: Node) -> list[str]:
         count = len(RESULTS.get(kind, [name]))
     elif kind in ("Split", "SplitV", "Unpack"):
         count = node.content.attribute("num" if kind == "Unpack" else "num_split")
-    elif isinstance(types := node.content.attribute("Tout") or node.content.attribute("T"), tuple):
+    elif isinstance(types := node.content.attribute("Tout", node.content.attribute("T")), tuple):
         count = len(types)
     count = count if isinstance(count, int) and count <= 4096 else 1
     return [name, *(f"{name}:{port}" for port in range(1, count))]

@@ -36,6 +36,8 @@ _RESULTS = {
 }
 RESULTS = {kind: names.split() for kinds, names in _RESULTS.items() for kind in kinds.split()}
 
+_UNKNOWN_RESULT = 1 << 12  # an output that no node is expected to have
+
 _PORT = re.compile(r"(.*):([0-9]{1,9})", re.DOTALL)
 
 
@@ -128,9 +130,9 @@ class GraphFile:
                 return reference
             if result in (results := RESULTS.get(kinds[node], ())):
                 return _joined(node, results.index(result))
-            # Of other operators, only one with a single result can be followed. The rest get numbers that none has.
+            # Of other operators, only one with a single result can be followed. Asking for more is refused.
             is_first = not results and seen.setdefault(node, result) == result
-            return _joined(node, whole[1] if is_first else len(results) + _UNKNOWN_RESULT)
+            return _joined(node, whole[1] if is_first else _UNKNOWN_RESULT)
 
         returned = {entry.key: entry.value for entry in function.ret}
         if missing := [argument.name for argument in function.signature.output_arg if argument.name not in returned]:
@@ -138,9 +140,6 @@ class GraphFile:
         outputs = [tensor(returned[argument.name]) for argument in function.signature.output_arg]
         inputs = [argument.name for argument in function.signature.input_arg]
         return Body(_indexed(function.node_def, tensor, outputs), inputs, outputs)
-
-
-_UNKNOWN_RESULT = 16
 
 
 def split(tensor: str) -> tuple[str, int]:

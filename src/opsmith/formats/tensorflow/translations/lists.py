@@ -3,6 +3,8 @@
 An array's operators pass on a "flow", which only orders them. Here the flow is the list, and the handle is unused.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from opsmith.formats import shapes
@@ -77,15 +79,13 @@ def from_tensor(node: Source) -> Value:
 
 @translates("TensorListSetItem", takes_lists=True)
 def set_item(node: Source) -> Value:
-    items = _items(node, 0)
-    items = type(items)(items.parts, node.flag("resize_if_index_out_of_bounds"))
+    items = replace(_items(node, 0), grows=node.flag("resize_if_index_out_of_bounds"))
     return _with_item(items, node.input(1), node.input(2))
 
 
 @translates("TensorListScatterIntoExistingList", takes_lists=True)
 def scatter(node: Source) -> Value:
-    items = _items(node, 0)
-    return type(items)(items.parts, True).written(node.input(2), node.input(1)).bundled()
+    return replace(_items(node, 0), grows=True).written(node.input(2), node.input(1)).bundled()
 
 
 @translates("TensorListGetItem", takes_lists=True)
@@ -115,7 +115,7 @@ def push_back(node: Source) -> Value:
     items, item = _items(node, 0), _tensor(node.input(1))
     if isinstance(items, Even) and items.stack().shape[1:] == item.shape:
         return Even((Concat(axis=0)(items.stack(), item[None]),), items.grows).bundled()
-    items = type(items)(items.parts, True)
+    items = replace(items, grows=True)
     return _with_item(items, as_scalar(items.count), item)
 
 

@@ -7,7 +7,6 @@ from opsmith.formats.building import cast
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
-from opsmith.ir.layout import replaced
 from opsmith.ir.types import FLOAT32, Array
 
 
@@ -31,7 +30,7 @@ def dequantize(node: Source) -> Value:
         raise Error(f"it takes integers, not {x.type}")
     low, high = _range(node, int(axis != -1))
     if axis != -1:
-        low, high = (it.reshape(replaced((1,) * x.rank, x.type.axis(axis), -1)) for it in (low, high))
+        low, high = (it.reshape(-1, *[1] * (x.rank - 1 - x.type.axis(axis))) for it in (low, high))
     lowest, highest = float(np.iinfo(x.dtype).min), float(np.iinfo(x.dtype).max)
     with np.errstate(all="ignore"):
         if mode == "SCALED":
