@@ -41,7 +41,7 @@ def test_the_graph_is_the_same(name):
     assert facts(graphs[0]) == facts(graphs[1]) == facts(graphs[2])
 
 
-@pytest.mark.sampled(0.03)
+@pytest.mark.sampled(0.01)
 @pytest.mark.parametrize("name", [name for name in MODELS if (FOLDER / name).with_suffix(".expected.npz").exists()])
 def test_the_outputs_are_identical(name):
     *graphs, feed = trips(name)

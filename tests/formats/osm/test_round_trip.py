@@ -1,5 +1,6 @@
 """What is saved comes back, in either form, and the same graph gives the same bytes."""
 
+import importlib
 import math
 import os
 import struct
@@ -20,6 +21,7 @@ from tests.formats import models
 from tests.formats.onnx import test_control
 from tests.formats.osm.support import IMAGES, SAMPLES, SUFFIXES, content_of, facts, loaded, sample, stateful_model
 from tests.formats.tflite import models as tflite
+from tests.fuzz.campaign import FORMATS
 from tests.support import graph_of, normal
 
 
@@ -30,6 +32,27 @@ def test_both_forms_keep_everything(name):
     text = content_of(loaded(binary), ".json")
     assert facts(loaded(binary)) == facts(loaded(text)) == facts(graph)
     assert (content_of(loaded(text)), content_of(graph, ".json")) == (binary, text)
+
+
+@pytest.mark.sampled(0.4)
+@pytest.mark.parametrize("format", sorted(set(FORMATS) - {"osm", "json"}))
+def test_whatever_another_reader_makes_can_be_saved(format):
+    for content in importlib.import_module(f"tests.fuzz.seeds.{format}").seeds():
+        graph = loaded(content)
+        assert facts(loaded(content_of(graph))) == facts(graph)
+
+
+@pytest.mark.parametrize("scheme", ["qasymm_u8", "qsymm_s16", "bfloat16", "weights8", "weights4"])
+def test_whatever_the_quantizer_makes_can_be_saved(scheme, rng):
+    def network(x):
+        x = ops.relu(ops.conv(x, normal(rng, 16, 2, 2, 2), normal(rng, 16))).reshape(-1, 64)
+        return ops.softmax(x @ normal(rng, 64, 32) + normal(rng, 32))
+
+    source = graph_of(network, x := normal(rng, 2, 3, 3, 2), free={(0, 0): "n"})
+    source.metadata["labels"] = "cat"
+    graph = opsmith.quantize(source, [{"x0": x}], scheme=scheme, backends=["ref"], report=None)
+    assert facts(loaded(content_of(graph, ".json"))) == facts(graph) != facts(source)
+    assert graph.metadata["labels"] == "cat"
 
 
 def test_the_bytes_depend_on_neither_the_process_nor_the_path(tmp_path):

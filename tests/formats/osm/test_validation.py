@@ -154,6 +154,7 @@ def test_strides_stay_within_their_buffer(strides):
 
 def test_expressions_cannot_grow_without_bound():
     d = document("scan")
+    expression(d, kind="max", left=plus(d, "n", -1000), right=0)  # zero for the sizes that anyone would try
     for _ in range(60):
         square = expression(
             d, kind="polynomial", terms=[{"coefficient": 1, "factors": [size := -len(d["expressions"]), size]}]

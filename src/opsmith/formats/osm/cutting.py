@@ -86,11 +86,11 @@ class _Part:
             raise Error(f"a dimension cannot be called {min(taken)!r}, which the model measures")
         shapes = InputShapes({name: self._declared(x.type) for name, x in self.inputs.items()}, self._cuts.inputs)
         inputs = {}
-        for name, old in self.inputs.items():
+        for name, x in self.inputs.items():
             with located(f"input {name!r}"):
-                is_tensor = not isinstance(old.type, ContainerType)
-                type = shapes.type(name, old.dtype).with_quantization(old.type.quantization) if is_tensor else old.type
-            inputs[name] = copier.values[old] = Value(type, name)
+                is_tensor = not isinstance(x.type, ContainerType)
+                type = shapes.type(name, x.dtype).with_quantization(x.type.quantization) if is_tensor else x.type
+            inputs[name] = copier.values[x] = Value(type, name)
         pairs = [
             (name, old, new)
             for name, x in self.inputs.items()

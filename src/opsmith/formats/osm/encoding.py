@@ -21,6 +21,8 @@ Row = dict[str, Any]
 
 def encoded(graph: Graph) -> tuple[Row, Weights]:
     """The fields of a `Model`, apart from its buffers."""
+    if not graph.outputs:
+        raise Error("the graph has no outputs")
     checks.check_sizes(graph)  # so that what is written also opens
     if not isinstance(graph.metadata, Mapping) or not all(
         isinstance(it, str) for p in graph.metadata.items() for it in p

@@ -15,7 +15,7 @@ _FUNCTIONS = {"floor_divide": "//", "min": "min", "max": "max", "broadcast": "br
 _KINDS = {function: kind for kind, function in _FUNCTIONS.items()}
 # Each row can multiply the one before it by itself, and Python's integers would follow.
 _MOST_FACTORS = 64
-_MOST_BITS = 1024
+_MOST_DEGREE = 1024
 
 
 class ExpressionTable:
@@ -57,16 +57,22 @@ def _fitting(number: int) -> int:
 
 class Expressions:
     def __init__(self, records: Sequence[Record]) -> None:
-        self._records, self._dims = records, list[Dim]()
+        self._records, self._dims, self._degrees = records, list[Dim](), list[int]()
         for number, record in enumerate(records):
             with located(f"expression {number}"):
-                dim = dims.settled(self._expression(record))
-                if max(dims.typical(dim).bit_length(), dims.at_one(dim).bit_length()) > _MOST_BITS:
+                self._dims.append(dims.settled(self._expression(record)))
+                self._degrees.append(self._degree(record))
+                if self._degrees[-1] > _MOST_DEGREE:
                     raise Error("it is too large for a size")
-                self._dims.append(dim)
 
     def dim(self, size: int) -> Dim:
         return size if size >= 0 else at(self._dims, -1 - size, "expression")
+
+    def _degree(self, record: Record) -> int:
+        """How many symbols it multiplies, at most."""
+        products = [term.factors.tolist() for term in record.terms] if record.kind == "polynomial" else []
+        products += [[record.left], [record.right]] if record.kind in _FUNCTIONS else []
+        return max([1, *(sum(self._degrees[-1 - size] for size in sizes if size < 0) for sizes in products)])
 
     def _expression(self, record: Record) -> Dim:
         if record.kind == "ticket":

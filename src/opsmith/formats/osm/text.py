@@ -21,7 +21,7 @@ from opsmith.ir.errors import Error
 _FORMAT = "opsmith"
 _CHUNK_BYTES = 3 << 20  # base64 takes three at a time
 _STRING_OR_COMMENT = re.compile(r'(?s)"(?:[^"\\]++|\\.)*+"?|(?://|#)[^\r\n]*|/\*.*?(?:\*/|\Z)')
-_INTEGERS = {"i32": np.int32, "u32": np.uint32, "i64": np.int64}
+_INTEGERS: dict[str, Any] = {"i32": np.int32, "u32": np.uint32, "i64": np.int64}
 _NAN_BITS = 0x7FF8 << 48
 
 
@@ -54,7 +54,8 @@ def _plain(value: Any, kind: str) -> Any:
     if kind == "str":
         return value.encode(errors="backslashreplace").decode()  # as the binary form has it
     if kind == "f32":
-        return float(str(np.float32(value))) if np.float32(float(str(np.float32(value)))) == value else value
+        short = float(str(np.float32(value)))
+        return short if np.float32(short) == value else value
     if kind == "f64" and not math.isfinite(value):
         (bits,) = struct.unpack("<Q", struct.pack("<d", value))
         return f"{bits:#018x}" if math.isnan(value) and bits != _NAN_BITS else str(value)
@@ -158,5 +159,5 @@ def _absent(kind: str, default: Any) -> Any:
 
 def _expect(holds: bool, expected: str, value: Any, place: str) -> None:
     if not holds:
-        came = {dict: "an object", list: "a list"}.get(type(value)) or json.dumps(value)
+        came = "an object" if isinstance(value, dict) else "a list" if isinstance(value, list) else json.dumps(value)
         raise Error(f"{place} must be {expected}, not {came:.60}")
