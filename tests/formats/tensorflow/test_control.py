@@ -215,14 +215,16 @@ def test_a_functional_loop_keeps_its_weights_constant(rng):
     assert next(node for node in loop.body.nodes if node.op.kind == "MatMul").inputs[1].data is not None
 
 
-def test_a_list_that_grows_in_a_loop():
+@pytest.mark.parametrize(("appends", "expected"), [(False, [0, 1, 4, 9]), (True, [1, 4, 9])])
+def test_a_list_that_grows_in_a_loop(appends, expected):
     net = Net()
 
     def step(net, i, items):
-        return net.Add(i, 1), net.TensorListSetItem(items, i, net.Square(i), resize_if_index_out_of_bounds=True)
+        at = net.TensorListLength(items) if appends else i
+        return net.Add(i, 1), net.TensorListSetItem(items, at, net.Square(i), resize_if_index_out_of_bounds=True)
 
     holds, empty = net.function(lambda net, i, _: [net.Less(i, 4)], 2), net.TensorListReserve(-1, 0, element_dtype=I32)
-    net.check({net.TensorListStack(net.While(1, empty, cond=holds, body=net.function(step, 2))[1], -1): [0, 1, 4, 9]})
+    net.check({net.TensorListStack(net.While(1, empty, cond=holds, body=net.function(step, 2))[1], -1): expected})
 
 
 def functions():

@@ -119,8 +119,10 @@ class _Loop:
             raise Error("a value that it carries changes between a tensor and a list")
         again, inner = self._holds(results), varying | set(measures.current().sizes)
         writes = [part for position, log in logs.items() for part in _write(log, opened(results[position]), inner)]
-        for position in logs:  # in TensorFlow 2, it is the write that says whether the list grows
-            self._lists[position] = replace(self._lists[position], grows=opened(results[position]).grows)
+        for position, log in logs.items():  # in TensorFlow 2, it is the write that says whether the list grows
+            if opened(results[position]).grows and not log.grows:
+                self._lists[position] = replace(self._lists[position], grows=True)
+                raise _Revised
         following = {position: results[position] for position in carried}
         if self._forms.widen(following, inner):
             raise _Revised
