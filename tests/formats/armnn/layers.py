@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opsmith.formats.armnn import schema
 from tests.formats.armnn.models import Network, held, info, normal, single, steps, vectors
 
 NEW = (1, 1, 1)
@@ -46,7 +47,8 @@ def lstm(activation=4, width=3, clips=(0, 0), **parts):
     out = [(2, 9 if parts.get("coupled") else 12), (2, width), (2, 3), (2, width)]
     return single(
         "Lstm", normal(2, 2), normal(2, width), normal(2, 3, seed=1), out=out, activation=activation,
-        cell_clip=clips[0], projection_clip=clips[1], weights={name: held(it) for name, it in weights.items()}, **settings,
+        cell_clip=clips[0], projection_clip=clips[1],
+        weights={name: held(it) for name, it in weights.items()}, **settings,
     )  # fmt: skip
 
 
@@ -85,7 +87,7 @@ def with_constant(kind, x, array, **fields):
 
 def filled():
     network = Network()
-    network.Addition(ROWS, network.Fill(network.constant(np.int32([3, 4])), value=2, out=info((3, 4))))
+    network.Addition(ROWS, network.Fill(network.constant(np.int32([3, 4])), value=1.5, out=info((3, 4))))
     return network
 
 
@@ -97,10 +99,12 @@ def origins(axis, *starts):
 OLD = {
     **{
         f"Activation {function}": lambda function=function: single("Activation", ROWS, function=function, a=0.7, b=-0.4)
-        for function in ["Sigmoid", "TanH", "Linear", "ReLu", "BoundedReLu", "LeakyReLu", "Abs", "Square", "Elu", "HardSwish"]
+        for function in [name for name in schema.ENUMS["Activation"] if name not in ("SoftReLu", "Sqrt", "Gelu")]
     },
     "Activation Sqrt": lambda: single("Activation", abs(ROWS), function="Sqrt"),
-    "Activation uint8": lambda: single("Activation", BYTES, function="TanH", a=1, b=1, out=info(IMAGE.shape, "uint8", 0.01, 99)),
+    "Activation uint8": lambda: single(
+        "Activation", BYTES, function="TanH", a=1, b=1, out=info(IMAGE.shape, "uint8", 0.01, 99)
+    ),
     **{
         kind: lambda kind=kind: single(kind, ROWS, normal(1, 4))
         for kind in ["Addition", "Subtraction", "Multiplication", "Division", "Maximum", "Minimum", "Prelu"]
@@ -124,7 +128,9 @@ OLD = {
     "Convolution2d": lambda: single(
         "Convolution2d", IMAGE, out=(1, 4, 3, 3), layout="NHWC", dilation_y=2, **PATH, **weighted(normal(3, 3, 2, 4), 3)
     ),
-    "Convolution2d NCHW": lambda: single("Convolution2d", IMAGE, out=(1, 3, 7, 2), **PATH, weight=held(normal(3, 5, 3, 2))),
+    "Convolution2d NCHW": lambda: single(
+        "Convolution2d", IMAGE, out=(1, 3, 7, 2), **PATH, weight=held(normal(3, 5, 3, 2))
+    ),
     "Convolution2d float16": lambda: single(
         "Convolution2d", IMAGE.astype("f2"), out=(1, 3, 9, 3), **PATH, weight=held(normal(3, 5, 1, 1).astype("f2"))
     ),
@@ -148,8 +154,13 @@ OLD = {
     ),
     "FullyConnected": lambda: single("FullyConnected", normal(2, 1, 2, 3), out=(2, 4), **weighted(normal(6, 4), 4)),
     "FullyConnected uint8": lambda: single(
-        "FullyConnected", (steps(np.uint8, 2, 6), 0.031, 120), out=(2, 4), is_transposed=True, has_bias=True,
-        weight=held(steps(np.uint8, 4, 6), 0.003, 131), bias=held(steps(np.int32, 4, reach=3000), 0.031 * 0.003),
+        "FullyConnected",
+        (steps(np.uint8, 2, 6), 0.031, 120),
+        out=(2, 4),
+        is_transposed=True,
+        has_bias=True,
+        weight=held(steps(np.uint8, 4, 6), 0.003, 131),
+        bias=held(steps(np.int32, 4, reach=3000), 0.031 * 0.003),
     ),
     **{
         f"Pooling2d {function} {padding}": lambda function=function, padding=padding: pool(function, padding=padding)
@@ -158,7 +169,9 @@ OLD = {
     },
     "Pooling2d Ceiling": lambda: pool("Average", rounding="Ceiling", out=(1, 6, 4, 4)),
     "Pooling2d NCHW uint8": lambda: pool("Max", BYTES, layout="NCHW", out=(1, 5, 7, 2)),
-    "Pooling2d global": lambda: single("Pooling2d", IMAGE, out=(1, 1, 1, 4), function="Average", window_x=6, window_y=5),
+    "Pooling2d global": lambda: single(
+        "Pooling2d", IMAGE, out=(1, 1, 1, 4), function="Average", window_x=6, window_y=5
+    ),
     "Pooling2d on padding": lambda: pool("Max", top=4, right=3, out=(1, 8, 4, 4)),
     **{
         f"Resize {method} {placing}": lambda method=method, placing=placing: single(
@@ -184,7 +197,10 @@ OLD = {
             "InstanceNormalization": {"gamma": 1.5, "beta": 0.3, "epsilon": 0.1},
             "Normalization": {"size": 3, "alpha": 0.3, "beta": 0.75, "k": 2},
             "BatchNormalization": {"epsilon": 0.1}
-            | {name: held(abs(normal(channels, seed=n))) for n, name in enumerate(("mean", "variance", "beta", "gamma"))},
+            | {
+                name: held(abs(normal(channels, seed=n)))
+                for n, name in enumerate(("mean", "variance", "beta", "gamma"))
+            },
         }.items()
     },
     "L2Normalization of rows": lambda: single("L2Normalization", ROWS, layout="NHWC"),
@@ -202,7 +218,13 @@ OLD = {
     ),
     "Slice": lambda: single("Slice", IMAGE, begin=[0, 1, 2, 0], size=[1, 3, 4, 2], out=(1, 3, 4, 2)),
     "StridedSlice": lambda: single(
-        "StridedSlice", IMAGE, begin=[0, 3, -1, 1], end=[1, 4, 0, 0], strides=[1, 1, -2, 1], shrink_mask=2, end_mask=8,
+        "StridedSlice",
+        IMAGE,
+        begin=[0, 3, -1, 1],
+        end=[1, 4, 0, 0],
+        strides=[1, 1, -2, 1],
+        shrink_mask=2,
+        end_mask=8,
         out=(1, 3, 3),
     ),
     "Stack": lambda: single("Stack", ROWS, normal(3, 4, seed=1), axis=1, count=2, shape=[3, 4], out=(3, 2, 4)),
@@ -216,7 +238,6 @@ OLD = {
     "DepthToSpace": lambda: single("DepthToSpace", normal(1, 2, 3, 8), block=2, out=(1, 4, 6, 2)),
     "DepthToSpace NCHW": lambda: single("DepthToSpace", normal(1, 8, 2, 3), block=2, layout="NCHW", out=(1, 2, 4, 6)),
     "Gather": lambda: with_constant("Gather", ROWS, np.int32([[2, 0], [1, 1]]), out=(2, 2, 4)),
-    "Fill": filled,
     "Rank": lambda: single("Rank", IMAGE, out=info((1,), "int32", dimensionality=2)),
     "DetectionPostProcess": lambda: detection(regular=False),
     "DetectionPostProcess regular": lambda: detection(regular=True),
@@ -225,7 +246,7 @@ OLD = {
     "Lstm projected": lambda: lstm(3, 2, holes=True, norms=True, projected=True, clips=(0, 0.8)),
     "QLstm": q_lstm,
     "QLstm projected": lambda: q_lstm(2, coupled=True, holes=True, projected=True),
-}  # fmt: skip
+}
 
 
 def new(kind, *inputs, **fields):
@@ -280,26 +301,45 @@ STEPS = {"stride_x": 2, "stride_y": 1, "stride_z": 1, "front": 1, "right": 1}
 # Those that it does not, each with its result by NumPy.
 LATER = {
     **{
-        f"ElementwiseUnary {name}": lambda name=name, f=f: (new("ElementwiseUnary", POSITIVE, function=name), f(POSITIVE))
+        f"ElementwiseUnary {name}": lambda name=name, f=f: (
+            new("ElementwiseUnary", POSITIVE, function=name),
+            f(POSITIVE),
+        )
         for name, f in {
-            "Abs": np.abs, "Rsqrt": lambda x: x**-0.5, "Sqrt": np.sqrt, "Exp": np.exp, "Neg": np.negative, "Log": np.log,
-            "Sin": np.sin, "Ceil": np.ceil,
+            "Abs": np.abs,
+            "Rsqrt": lambda x: x**-0.5,
+            "Sqrt": np.sqrt,
+            "Exp": np.exp,
+            "Neg": np.negative,
+            "Log": np.log,
+            "Sin": np.sin,
+            "Ceil": np.ceil,
         }.items()
     },
     **{
         f"ElementwiseBinary {name}": lambda name=name, f=f: (
-            new("ElementwiseBinary", POSITIVE, normal(1, 4), function=name), f(POSITIVE, normal(1, 4))
+            new("ElementwiseBinary", POSITIVE, normal(1, 4), function=name),
+            f(POSITIVE, normal(1, 4)),
         )
         for name, f in {
-            "Add": np.add, "Div": np.divide, "Maximum": np.maximum, "Minimum": np.minimum, "Mul": np.multiply,
-            "Sub": np.subtract, "SqDiff": lambda a, b: (a - b) ** 2, "Power": np.power, "FloorDiv": np.floor_divide,
+            "Add": np.add,
+            "Div": np.divide,
+            "Maximum": np.maximum,
+            "Minimum": np.minimum,
+            "Mul": np.multiply,
+            "Sub": np.subtract,
+            "SqDiff": lambda a, b: (a - b) ** 2,
+            "Power": np.power,
+            "FloorDiv": np.floor_divide,
         }.items()
     },
     "ElementwiseBinary FloorDiv int32": lambda: (
-        new("ElementwiseBinary", np.int32([7, -7, 6]), np.int32([2, 2, -3]), function="FloorDiv"), np.int32([3, -4, -2])
+        new("ElementwiseBinary", np.int32([7, -7, 6]), np.int32([2, 2, -3]), function="FloorDiv"),
+        np.int32([3, -4, -2]),
     ),
     "Activation Gelu": lambda: (
-        new("Activation", np.float32([-1, 0, 2]), function="Gelu"), np.float32([-0.15865525, 0, 1.95449974])
+        new("Activation", np.float32([-1, 0, 2]), function="Gelu"),
+        np.float32([-0.15865525, 0, 1.95449974]),
     ),
     "Activation SoftReLu": lambda: (new("Activation", ROWS, function="SoftReLu"), np.log1p(np.exp(ROWS))),
     "Pooling2d L2": lambda: (
@@ -307,6 +347,7 @@ LATER = {
         np.sqrt(windows(IMAGE**2, 2, 3).mean((-2, -1))),
     ),
     "Cast to int32": lambda: (new("Cast", np.float32([1.7, -1.7]), out=info((2,), "int32")), np.int32([1, -1])),
+    "Fill": lambda: (filled(), ROWS + 1.5),  # release 20.08 reads every value as 1
     "LogicalNot": lambda: (new("ElementwiseUnary", TRUTHS[0], function="LogicalNot"), ~TRUTHS[0]),
     "LogicalAnd": lambda: (new("LogicalBinary", *TRUTHS, function="LogicalAnd"), TRUTHS[0] & TRUTHS[1]),
     "LogicalOr": lambda: (new("LogicalBinary", *TRUTHS, function="LogicalOr"), TRUTHS[0] | TRUTHS[1]),
@@ -319,10 +360,14 @@ LATER = {
     "Cast quantized": lambda: (new("Cast", BYTES, out=info(IMAGE.shape)), BYTES[0].astype("f4")),
     "Shape": lambda: (new("Shape", IMAGE, out=info((4,), "int32")), np.int32(IMAGE.shape)),
     "Softmax axis": lambda: (new("Softmax", ROWS, beta=1, axis=0), np.exp(ROWS) / np.exp(ROWS).sum(0)),
-    "ArgMinMax int64": lambda: (new("ArgMinMax", ROWS, function="Max", axis=1, out=info((3,), "int64")), ROWS.argmax(1)),
+    "ArgMinMax int64": lambda: (
+        new("ArgMinMax", ROWS, function="Max", axis=1, out=info((3,), "int64")),
+        ROWS.argmax(1),
+    ),
     **{
         f"Pad {mode}": lambda mode=mode: (
-            new("Pad", ROWS, pads=[1, 0, 2, 3], mode=mode, out=(4, 9)), np.pad(ROWS, [(1, 0), (2, 3)], mode.lower())
+            new("Pad", ROWS, pads=[1, 0, 2, 3], mode=mode, out=(4, 9)),
+            np.pad(ROWS, [(1, 0), (2, 3)], mode.lower()),
         )
         for mode in ("Reflect", "Symmetric")
     },
@@ -340,7 +385,13 @@ LATER = {
     ),
     "DepthwiseConvolution2d from inputs": lambda: (
         with_weights(
-            "DepthwiseConvolution2d", IMAGE, normal(1, 2, 3, 8), normal(8), stride_x=1, stride_y=1, layout="NHWC",
+            "DepthwiseConvolution2d",
+            IMAGE,
+            normal(1, 2, 3, 8),
+            normal(8),
+            stride_x=1,
+            stride_y=1,
+            layout="NHWC",
             out=(1, 4, 4, 8),
         ),
         np.einsum("nhwcyx,yxc->nhwc", windows(IMAGE.repeat(2, -1), 2, 3), normal(1, 2, 3, 8)[0]) + normal(8),
@@ -351,8 +402,15 @@ LATER = {
     ),
     "Pooling3d": lambda: (
         new(
-            "Pooling3d", np.moveaxis(VOLUME, -1, 1), function="Average", window_z=2, window_y=3, window_x=2,
-            layout="NCDHW", out=(1, 2, 3, 2, 3), **STEPS,
+            "Pooling3d",
+            np.moveaxis(VOLUME, -1, 1),
+            function="Average",
+            window_z=2,
+            window_y=3,
+            window_x=2,
+            layout="NCDHW",
+            out=(1, 2, 3, 2, 3),
+            **STEPS,
         ),
         np.moveaxis(windows(PADDED, 2, 3, 2)[:, :, :, ::2].mean((-3, -2, -1)), -1, 1),
     ),
@@ -368,4 +426,4 @@ LATER = {
         new("BatchMatMul", SQUARE, normal(2, 3, 2), adjoint_x=True, out=(2, 3, 2)),
         np.linalg.inv(SQUARE) * np.linalg.det(SQUARE)[:, None, None] @ normal(2, 3, 2),
     ),
-}  # fmt: skip
+}

@@ -118,7 +118,7 @@ def emptied():
         (lambda: single("Floor", (BYTES[0], -1.0, 0)), "input '0'.*scale must be finite and above zero"),
         (lambda: single("Convolution2d", IMAGE, stride_x=1, stride_y=1), "its weight is missing"),
         (lambda: single("Convolution2d", IMAGE, weight=held(normal(1, 5, 1, 1))), "strides .* must be from 1"),
-        (lambda: single("Pad", ROWS, pads=[0, 2**31, 0, 2**31]), "tensor_bytes"),
+        (lambda: single("Pad", ROWS, pads=[0, 2**31, 0, 2**31], out=info([], dimensionality=0)), "tensor_bytes"),
         (lambda: single("Transpose", ROWS, order=[0, 0]), "no order of 2 axes"),
         (lambda: single("Lstm", ROWS, ROWS, ROWS), "its Wo is missing"),
         (lambda: single("Floor", ROWS).content()[:-40], "truncated or damaged"),

@@ -33,7 +33,11 @@ def resized(mode, coordinates, shape=(2, 9, 4, 4), **attributes):
 OLD = {
     **{
         name: (getattr(ops, name), ROWS)
-        for name in ["relu", "sigmoid", "hard_swish", "hard_sigmoid", "leaky_relu", "elu", "tanh", "abs", "neg", "exp", "floor", "ceil"]
+        for names in (
+            ("relu", "sigmoid", "hard_swish", "hard_sigmoid", "leaky_relu", "elu", "tanh"),
+            ("abs", "neg", "exp", "floor", "ceil"),
+        )
+        for name in names
     },
     **{name: (getattr(ops, name), POSITIVE) for name in ("sqrt", "rsqrt", "reciprocal")},
     **{
@@ -52,9 +56,18 @@ OLD = {
     "conv of a line": (lambda x: ops.conv(x, normal(3, 2, 4), strides=(2,), pads=((1, 0),)), LINE),
     "conv in groups": (lambda x: ops.conv(x, normal(6, 2, 3, 2), normal(6), groups=2, **PATH), IMAGE),
     "depthwise": (lambda x: ops.conv(x, normal(8, 2, 3, 1), normal(8), groups=4, **PATH), IMAGE),
-    "conv after a pad": (lambda x: ops.conv(ops.pad(x, 2.0, pads=((0, 0), (1, 2), (0, 0), (0, 0))), normal(3, 2, 3, 4), **PATH), IMAGE),
-    "transposed conv": (lambda x: ops.conv_transpose(x, normal(3, 3, 3, 4), normal(3), output_padding=(0, 1), **PATH), IMAGE),
-    "transposed conv of one": (lambda x: ops.conv_transpose(x, normal(3, 3, 3, 4), output_padding=(0, 1), **PATH), IMAGE[:1]),
+    "conv after a pad": (
+        lambda x: ops.conv(ops.pad(x, 2.0, pads=((0, 0), (1, 2), (0, 0), (0, 0))), normal(3, 2, 3, 4), **PATH),
+        IMAGE,
+    ),
+    "transposed conv": (
+        lambda x: ops.conv_transpose(x, normal(3, 3, 3, 4), normal(3), output_padding=(0, 1), **PATH),
+        IMAGE,
+    ),
+    "transposed conv of one": (
+        lambda x: ops.conv_transpose(x, normal(3, 3, 3, 4), output_padding=(0, 1), **PATH),
+        IMAGE[:1],
+    ),
     "transposed conv in groups": (lambda x: ops.conv_transpose(x, normal(4, 3, 2, 2), groups=2, strides=(2, 3)), IMAGE),
     "dense": (lambda x: x @ normal(4, 3) + normal(3), LINE),
     "dense by a vector": (lambda x: x @ normal(4), ROWS),
@@ -71,7 +84,9 @@ OLD = {
     "resize cubic": resized("cubic", "half_pixel"),
     "softmax": (lambda x: ops.softmax(x, axis=1), IMAGE),
     "log softmax": (ops.log_softmax, LINE),
-    **{name: (lambda x, name=name: getattr(ops, name)(x, axes=(0, 2)), IMAGE) for name in ("mean", "sum", "max", "min")},
+    **{
+        name: (lambda x, name=name: getattr(ops, name)(x, axes=(0, 2)), IMAGE) for name in ("mean", "sum", "max", "min")
+    },
     "mean of all": (ops.mean, normal(2, 2, 3, 2, 2)),
     "argmax": (lambda x: ops.argmax(x, axis=1).astype("int32"), LINE),
     "norms": (lambda x: ops.batch_norm(ops.standardize(x), *abs(normal(4, 4))), LINE),
@@ -87,7 +102,7 @@ OLD = {
     "lstm": recurrent(ops.lstm, 4, cell_clip=0.5),
     "gru": recurrent(ops.gru, 3, normal(2, 3)),
     "gru with its reset after": recurrent(ops.gru, 3, normal(2, 3), reset_after=True),
-}  # fmt: skip
+}
 NEW = {
     **{name: (getattr(ops, name), POSITIVE) for name in ("log", "sin", "cos", "gelu", "softplus", "prod")},
     "pow of tensors": (ops.pow, POSITIVE, normal(4)),
@@ -238,6 +253,7 @@ def test_the_same_graph_gives_the_same_bytes(path):
         (graph_of(ops.relu, ROWS, free={(0, 0): "batch"}), None, r"needs fixed sizes.*'x0'.*--shape x0=1,4"),
         (graph_of(lambda x: ops.erf(ops.cumsum(x)), ROWS), None, r"at these nodes:\n  CumSum: .*\n  Erf: "),
         (graph_of(ops.relu, ROWS.astype("f8")), None, "Relu with float64"),
+        (graph_of(lambda x: ops.elu(x, alpha=1e40), ROWS), None, "Elu with a number past float32"),
         (graph_of(ops.relu, normal(0, 3)), None, "Relu with an empty tensor"),
         (graph_of(lambda x: x, normal(*[1] * 6)), None, "cannot express the input 'x0'"),
         (graph_of(ops.relu, ROWS), "newest", "layout must be 'old' or 'new'"),

@@ -86,9 +86,9 @@ class Reader:
             self._branches[name] = self._behind(node, position)
 
     def _behind(self, node: Node, position: int) -> Branches:
-        sides = [side for name in node.inputs for side in self._branches.get(name, {}).items()]
+        sides = dict.fromkeys(side for name in node.inputs for side in self._branches.get(name, {}).items())
         if node.origin.kind == "Switch" and len(node.inputs) > 1:
-            return {**dict(sides), self._values[node.inputs[1]]: bool(position)}
+            return {**dict(sides.keys()), self._values[node.inputs[1]]: bool(position)}
         return {truth: side for truth, side in sides if (truth, not side) not in sides}
 
     def _translated(self, node: Node, wanted: list[int]) -> dict[int, Value] | None:

@@ -89,8 +89,8 @@ def _box(node: Source, starts: Array, lengths: Array) -> Value:
 def strided_slice(node: Source) -> Value:
     settings = node.settings
     masks = slicing.Masks(*(node.attribute(f"{name}_mask") for name in slicing.Masks._fields))
-    entries = (it.tolist() for it in (settings.begin, settings.end, settings.strides))
-    return slicing.strided_slice(node.input(0), *entries, masks=masks)
+    starts, ends, steps = (it.tolist() for it in (settings.begin, settings.end, settings.strides))
+    return slicing.strided_slice(node.input(0), starts, ends, steps, masks)
 
 
 @means("Stack")

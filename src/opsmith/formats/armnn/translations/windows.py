@@ -54,7 +54,7 @@ def pool(node: Source) -> Value:
     axes, settings = "yx" if node.kind == "Pooling2d" else "zyx", node.settings
     x, window = node.image(len(axes) + 2), tuple(node.attribute(f"window_{axis}") for axis in axes)
     is_global = not any(node.attribute(f"stride_{axis}") for axis in axes)
-    fields = _window(node, axes, least_stride=int(is_global)) | {
+    fields: dict[str, Any] = _window(node, axes, least_stride=int(is_global)) | {
         "window": window,
         "ceil_mode": settings.rounding == "Ceiling",
     }

@@ -136,7 +136,7 @@ class _File:
 
     def _info(self, x: Value) -> dict[str, Any]:
         type, own = x.type, x.type.quantization
-        info = {"shape": _stored_shape(type), "type": _TYPE_NAMES[self._stored_dtype(type).name]}
+        info: dict[str, Any] = {"shape": _stored_shape(type), "type": _TYPE_NAMES[self._stored_dtype(type).name]}
         if not self._is_old:
             info["is_constant"] = x.data is not None
         if own and own.axis is not None:

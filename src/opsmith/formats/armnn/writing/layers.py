@@ -99,6 +99,8 @@ class Layers:
                 raise UnsupportedError(f"more than {schema.MOST_AXES} axes")
         if self.is_old and kind in _MOVES and not is_number(result) and (kind, result.dtype.kind) != ("Reshape", "i"):
             raise UnsupportedError(result.dtype.name)
+        if any(isinstance(it, float) and LARGEST < abs(it) < math.inf for it in fields.values()):
+            raise UnsupportedError("a number past float32")
         computed = [result, *(x.type for x in inputs if x.data is None)]
         if any(it.quantization and (it.quantization.axis is not None or it.dtype.itemsize > 2) for it in computed):
             raise UnsupportedError("a computed tensor with many scales, or of more than 16 bits")
@@ -155,7 +157,7 @@ class Layers:
             return y
         if (low, high) == (own.zero_point, limits.max):
             return self.activated(y, "ReLu")
-        return self.activated(y, "BoundedReLu", *(own.scale * (end - own.zero_point) for end in (high, low)))
+        return self.activated(y, "BoundedReLu", own.scale * (high - own.zero_point), own.scale * (low - own.zero_point))
 
     def relabelled(self, x: Value, quantization: Quantization | None) -> Value:
         """The same integers under another quantization. Plain ones are written with a scale of 1."""

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,13 +39,14 @@ def transpose(layers: Layers, op: Transpose, y: TensorType, x: Value) -> Value:
 @spells(Slice, takes="integers")
 def slice_(layers: Layers, op: Slice, y: TensorType, x: Value) -> Value:
     axis = x.type.axis(op.axis)
-    picks = range(sizes(x)[axis])[slice(op.start, op.stop, op.step)]
+    ends: Any = op.start, op.stop, op.step
+    picks = range(sizes(x)[axis])[slice(*ends)]
     if op.step == 1:
         return layers.converted(part(layers, x, axis, picks.start, len(picks)), y)
     x = layers.around(x, axis)
-    ends = {"begin": (0, picks.start, 0), "end": (x.shape[0], picks.stop, x.shape[2]), "strides": (1, op.step, 1)}
+    fields = {"begin": (0, picks.start, 0), "end": (x.shape[0], picks.stop, x.shape[2]), "strides": (1, op.step, 1)}
     picked = x.type.with_shape(replaced(x.shape, 1, len(picks)))
-    result = layers.add("StridedSlice", [x], picked, end_mask=2 * (picks.stop < 0), **ends)
+    result = layers.add("StridedSlice", [x], picked, end_mask=2 * (picks.stop < 0), **fields)
     return layers.converted(layers.reshaped(result, y.shape), y)
 
 

@@ -3,18 +3,15 @@
 Arm NN's own LSTM layers hold the input's weights, which a graph has already multiplied by, and it has no other kind.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from opsmith.formats.rearranging import stacked
 from opsmith.formats.slicing import split_into
 from opsmith.ir.graph import Node, Value
-from opsmith.ops.activations import Clip, Relu, Sigmoid, Tanh
+from opsmith.ops import cells
 from opsmith.ops.recurrent import Gru, Lstm, Rnn
 
 _MOST_STEPS = 1024
-_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
-    "sigmoid": Sigmoid(), "tanh": Tanh(), "relu": Relu(), "affine": lambda x: x
-}  # fmt: skip
 
 
 def unrolled(node: Node) -> Sequence[Value] | None:
@@ -24,13 +21,13 @@ def unrolled(node: Node) -> Sequence[Value] | None:
     given = dict(zip((it.name for it in op.input_parameters()), node.inputs, strict=False))
     x, lengths = given["x"], given.get("lengths")
     steps, _, directions, _ = x.type.sized({})
-    if not 0 < steps <= _MOST_STEPS or not {*_activations(op)} <= _FUNCTIONS.keys():
+    if not 0 < steps <= _MOST_STEPS:
         return None
     if lengths is not None and (lengths.data is None or (lengths.data != steps).any()):
         return None
     results = []
     for direction in range(directions):
-        constants = {name: given[name][direction] for name in ("weight", "bias", "peepholes") if name in given}
+        constants = {name: it[direction] for name, it in given.items() if name in ("weight", "bias", "peepholes")}
         states, hiddens = [given[name][:, direction] for name in ("hidden", "cell") if name in given], {}
         for time in range(steps)[:: -1 if direction or op.direction == "reverse" else 1]:
             states = _stepped(op, x[time, :, direction], states, constants)
@@ -39,16 +36,12 @@ def unrolled(node: Node) -> Sequence[Value] | None:
     return [stacked(parts, -2) for parts in zip(*results, strict=True)]
 
 
-def _activations(op: Rnn | Lstm | Gru) -> Sequence[str]:
-    return [op.activation] if isinstance(op, Rnn) else op.activations
-
-
 def _stepped(op: Rnn | Lstm | Gru, x: Value, states: Sequence[Value], constants: dict[str, Value]) -> list[Value]:
-    hidden, weight, functions = states[0], constants["weight"], [_FUNCTIONS[name] for name in _activations(op)]
-    units = hidden.shape[1]
+    hidden, weight, units = states[0], constants["weight"], states[0].shape[1]
+    functions = (op.activation,) if isinstance(op, Rnn) else op.activations
 
     def activated(which: int, y: Value) -> Value:
-        return functions[which](_clipped(y, op.clip))
+        return cells.activated(functions[which], y, op.clip)
 
     def parts(y: Value) -> list[Value]:
         return split_into(y, y.rank - 1, [units] * (y.type.sized({})[-1] // hidden.type.sized({})[1]))
@@ -68,9 +61,5 @@ def _stepped(op: Rnn | Lstm | Gru, x: Value, states: Sequence[Value], constants:
 
     admitted = gate(0, states[1])
     kept = 1 - admitted if op.coupled else gate(2, states[1])
-    cell = _clipped(kept * states[1] + admitted * activated(1, sums[3]), op.cell_clip)
-    return [gate(1, cell) * functions[2](cell), cell]
-
-
-def _clipped(x: Value, bound: float | None) -> Value:
-    return x if bound is None else Clip(low=-bound, high=bound)(x)
+    cell = cells.activated("affine", kept * states[1] + admitted * activated(1, sums[3]), op.cell_clip)
+    return [gate(1, cell) * cells.activated(op.activations[2], cell), cell]
