@@ -86,7 +86,7 @@ def with_constant(kind, x, array, **fields):
 
 
 def filled():
-    network = Network()
+    network = Network(NEW)
     network.Addition(ROWS, network.Fill(network.constant(np.int32([3, 4])), value=1.5, out=info((3, 4))))
     return network
 
