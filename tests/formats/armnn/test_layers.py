@@ -9,7 +9,7 @@ from tests.formats.armnn import layers
 from tests.formats.armnn.models import Network, assert_same, held, info, load, normal, run, steps
 
 # Arm NN rounds every gate of a QLstm to int16, and even every term of its sums.
-STEPS = {"QLstm": 8, "QLstm projected": 8}
+STEPS = {"QLstm": 1, "QLstm projected": 1}
 # What release 23.08 lacks, or misreads.
 TOO_NEW = ("ScatterNd", "ElementwiseBinary FloorDiv", "Activation Gelu", "Activation SoftReLu")
 
