@@ -103,6 +103,12 @@ def test_transposes_of_more_axes_than_the_kernel_takes(rng):
     Written(graph_of(lambda x: x.transpose(order), x)).check({"x0": x})
 
 
+@pytest.mark.seeds(5)
+def test_broadcasting_over_more_axes_than_the_kernels_take(rng):
+    a, b = (normal(rng, *integers(rng, 1, 2, 7)) for _ in range(2))
+    Written(graph_of(lambda a, b: ops.where(a < b, a * b, a), a, b)).check({"x0": a, "x1": b})
+
+
 @pytest.mark.seeds(15)
 def test_resizing(rng):
     x, mode = normal(rng, 1, *integers(rng, 2, 6, 2), 2), pick(rng, ["nearest", "linear"])

@@ -1,12 +1,13 @@
 """Turns every node into builtin operators, by its spelling or else by the nearest thing that has one."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 import opsmith.formats.tflite.writing.spellings  # noqa: F401 (importing registers them)
-from opsmith.formats.building import cast
+from opsmith.formats.building import cast, reshaped
 from opsmith.formats.tflite.writing import calls
 from opsmith.formats.tflite.writing.builtins import Builtin, stored_weights
 from opsmith.formats.tflite.writing.integers import INT8, INT16, UINT8, per_tensor, requantized, retyped
@@ -19,14 +20,17 @@ from opsmith.ir.graph import Earlier, Graph, Node, Origin, Results, Value, ances
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import BOOL, FLOAT32, INT32, INT64, DType, TensorType, is_float
 from opsmith.ops.bits import Bitwise
+from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.pool import AveragePool
 from opsmith.ops.quantized import Quantized, real
 from opsmith.ops.quantized.conversion import relabelled
 from opsmith.ops.resize import Resize
+from opsmith.ops.views import Expand
 from opsmith.passes.composition import composition
-from opsmith.passes.layouts import operator_of
+from opsmith.passes.layouts import applied_like, operator_of
 
 _DEEPEST = 48
+_USUAL_AXES = 4  # every kernel takes so many
 Attempt = Callable[[], Results]
 
 
@@ -91,12 +95,14 @@ class Lowering:
                 yield from (partial(self._in_integers, node, dtype, sizes) for dtype in self._integer_types(node))
             if is_table(node):
                 yield partial(looked_up, op, *node.inputs)
+            yield partial(_with_fewer_axes, node)
             yield partial(through_floats, node)
             return
         if op.view and node.inputs[0].data is None and (weights := stored_weights(node.inputs[0])) is not None:
             yield partial(_moved_weights, node, weights)
         if spelling := calls.spelling_of(op):
             yield partial(spelling, op, call, *node.inputs)
+            yield partial(_with_fewer_axes, node)
             if not isinstance(op, Bitwise):
                 yield partial(self._in_32_bits, spelling, node, sizes)
         if op.compose:
@@ -150,6 +156,20 @@ def _usual(dtype: DType) -> DType:
 
 def _is_activation(x: Value) -> bool:
     return x.data is None and x.type.quantization is not None
+
+
+def _with_fewer_axes(node: Node) -> Value:
+    """For an element-wise node: neighbouring axes that broadcast alike become one, or else all do, once repeated."""
+    op, y, inputs = operator_of(node), node.outputs[0], node.inputs
+    if not isinstance(op, Elementwise) or y.rank <= _USUAL_AXES or getattr(y.type.quantization, "axis", None):
+        raise UnsupportedError("")
+    shapes = [(1,) * (y.rank - x.rank) + x.shape for x in inputs]
+    axes = (axis for axis in range(y.rank) if y.shape[axis] != 1)
+    runs = [list(run) for _, run in itertools.groupby(axes, lambda axis: [shape[axis] == 1 for shape in shapes])]
+    if len(runs) > _USUAL_AXES:
+        inputs, shapes, runs = tuple(map(Expand(shape=y.shape), inputs)), [y.shape] * len(inputs), [[*range(y.rank)]]
+    merged = ([dims.product(shape[axis] for axis in run) for run in runs] for shape in shapes)
+    return reshaped(applied_like(node, op, list(map(reshaped, inputs, merged))), y.shape)
 
 
 def _moved_weights(node: Node, weights: Value) -> Value:

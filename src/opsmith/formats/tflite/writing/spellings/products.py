@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opsmith.formats.building import reshaped
+from opsmith.formats.indexing import filled
 from opsmith.formats.tflite.writing import integers, kernels
 from opsmith.formats.tflite.writing.builtins import Option, builtin, made_by, stored_weights
 from opsmith.formats.tflite.writing.calls import Call, spells
@@ -52,6 +53,8 @@ def _ends(b: Value) -> Sequence[tuple[object, ...]]:
 @spells(MatMul, quantized=True)
 def matmul(op: MatMul, call: Call, a: Value, b: Value) -> Value:
     given, shape = b.type.quantization, call.type.shape
+    if a.shape[-1] == 0 and not call.type.quantization:  # XNNPACK stops at an empty sum
+        return filled(shape, 0, a.dtype)
     if not (is_float(a.dtype) or call.type.quantization):
         return _summed(a, b, call)
     # FULLY_CONNECTED rounds otherwise, so it is not used where BATCH_MATMUL gives the very integers.
