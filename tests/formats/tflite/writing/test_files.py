@@ -78,6 +78,31 @@ def test_a_quantized_table_is_not_widened_as_a_whole(rng):
     assert "DEQUANTIZE" not in Written(builder.build()).check({"ids": np.array([3, -1, 49])}).kinds
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_weights_with_a_zero_point_for_each_channel(rng, dtype):
+    builder, x = opsmith.GraphBuilder(), normal(rng, 1, 5, 5, 4)
+    quantization = opsmith.Quantization(rng.uniform(0.1, 1, 8), rng.integers(1, 99, 8), axis=0)
+    weight = builder.constant(rng.integers(0, 127, (8, 3, 3, 4), dtype), quantization=quantization)
+    builder.output("y", ops.conv(builder.input("x", "float32", x.shape), weight))
+    assert Written(builder.build()).check({"x": x}).kinds == ["DEQUANTIZE", "CONV_2D"]
+
+
+def test_a_reshaped_tensor_is_not_overwritten_while_it_is_needed(rng):
+    def function(x):
+        y = ops.exp(x) * 2
+        return ops.sum(y.reshape(3, 4) + 1) * y
+
+    x = normal(rng, 4, 3)
+    Written(graph_of(function, x)).check({"x0": x})
+
+
+@pytest.mark.parametrize("joined", [lambda x, gate: x * gate * 0.5, lambda x, gate: gate * (0.5 * x)])
+def test_an_exported_gelu_is_one_operator(rng, joined):
+    x = normal(rng, 3, 5)
+    graph = graph_of(lambda x: joined(x, ops.erf(x / 2**0.5) + 1), x)
+    assert Written(graph).check({"x0": x}).kinds == ["GELU"]
+
+
 @pytest.mark.seeds(40)
 def test_windows(rng):
     rank, kind = pick(rng, [1, 2, 2, 2, 3]), pick(rng, ["conv", "conv_transpose", "max_pool", "average_pool"])

@@ -1,11 +1,14 @@
 """Quantized graphs keep TFLite's rules, and give our integers."""
 
 import numpy as np
+import onnx
 import pytest
+from onnxruntime import quantization
 
 import opsmith
 from opsmith import Quantization, ops
 from opsmith.ops.quantized import FullyConnected
+from tests.formats.onnx.test_quantized_models import Samples, network
 from tests.formats.tflite.models import uniform
 from tests.formats.tflite.writing.files import Written
 
@@ -181,6 +184,20 @@ def test_floats_in_an_integer_model_are_reported(rng):
     assert written.kinds == ["ADD", "DEQUANTIZE", "SIN", "QUANTIZE"]
     (warning,) = written.warnings
     assert "not integer-only" in warning and "Sin" in warning and "Add" not in warning
+
+
+@pytest.mark.sampled(0.25)
+@pytest.mark.parametrize("format", [quantization.QuantFormat.QDQ, quantization.QuantFormat.QOperator])
+@pytest.mark.parametrize("activations", [quantization.QuantType.QInt8, quantization.QuantType.QUInt8])
+def test_a_network_that_onnx_runtime_quantized(tmp_path, format, activations):
+    builder, path = network(), tmp_path / "quantized.onnx"
+    options = {"quant_format": format, "activation_type": activations, "per_channel": True}
+    quantization.quantize_static(onnx.shape_inference.infer_shapes(builder.model()), path, Samples(), **options)
+    graph = opsmith.load(path)
+    written, expected = Written(graph), opsmith.compile(graph, backends=["ref"])(*builder.feed.values())
+    assert not written.warnings and len(written.float_tensors) == 2 and written.counts["TRANSPOSE"] == 1
+    (actual,) = written.run(builder.feed).values()
+    np.testing.assert_allclose(actual, expected, atol=2.01 / 255)  # its own step, and one that the layers before add
 
 
 @pytest.mark.parametrize(

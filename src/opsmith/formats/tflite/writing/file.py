@@ -1,6 +1,7 @@
 """Lays graphs of builtin operators out as the tables of a file."""
 
 import hashlib
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -106,7 +107,7 @@ class ModelFile:
         if x.dtype.name not in schema.ENUMS["Type"] or (x.dtype.name == "int4" and x.data is None):
             raise Error(f"TFLite has no tensors of {x.dtype.name}, such as {name!r}")
         shape = [max(self._default(size), 0) for size in x.shape]
-        if max([dims.product(shape), *shape]) > _MOST_ELEMENTS:
+        if max([math.prod(shape), *shape]) > _MOST_ELEMENTS:
             raise Error(f"the tensor {name!r}, {x.type}, is too large for TFLite")
         tensor = {"shape": shape, "type": "resource" if is_handle else x.dtype.name, "name": name, "has_rank": True}
         if any(map(dims.symbols, x.shape)):

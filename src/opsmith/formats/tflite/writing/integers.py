@@ -106,7 +106,7 @@ def weights(x: Value, weight: Value) -> Value:
     if weight.data is None:
         raise UnsupportedError("computed weights with a zero point")
     steps = weight.data.astype(INT64) - given.arrays(weight.rank)[1]
-    if abs(steps).max(initial=0) > np.iinfo(INT8).max:
+    if not np.array_equal(steps, steps.astype(INT8)):
         raise UnsupportedError("weights that are not symmetric in 8 bits")
     return labelled(steps.astype(INT8), Quantization(given.scales, 0, given.axis), weight.name)
 

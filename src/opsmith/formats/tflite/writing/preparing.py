@@ -1,5 +1,7 @@
 """Rewrites a graph towards TFLite's habits while its nodes are still opsmith's own."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,11 +12,12 @@ from opsmith.formats.tflite.writing.integers import UINT8, labelled
 from opsmith.ir.graph import Graph, Node, Value
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32
-from opsmith.ops.activations import Clip
-from opsmith.ops.arithmetic import Cast, Maximum, Minimum, Mul
+from opsmith.ops.activations import Clip, Gelu
+from opsmith.ops.arithmetic import Add, Cast, Maximum, Minimum, Mul
 from opsmith.ops.concat import Concat
 from opsmith.ops.conv import Conv, ConvTranspose
 from opsmith.ops.elementwise import Elementwise
+from opsmith.ops.functions import Erf
 from opsmith.ops.gather import Resample
 from opsmith.ops.matmul import MatMul
 from opsmith.ops.pad import Pad
@@ -26,7 +29,7 @@ from opsmith.ops.views import Reshape
 from opsmith.passes.composition import expand
 from opsmith.passes.constants import fold_constants, folded
 from opsmith.passes.halves import widen_halves
-from opsmith.passes.matching import inputs_of
+from opsmith.passes.matching import inputs_of, number_in, scaling
 from opsmith.passes.rewriting import rewrite
 
 _PRODUCTS = (Conv, ConvTranspose, MatMul, Affine, FullyConnected)
@@ -37,7 +40,7 @@ def prepared(graph: Graph) -> Graph:
     graph = _with_labelled_ends(rewrite(_with_labelled_ends(graph), lambda node, _: _relabelled(node)))
     graph = rewrite(graph, lambda node, _: _with_plain_filters(node))
     graph = expand(widen_halves(rewrite(graph, lambda node, _: _opened(node))), _is_kept)
-    return rewrite(graph, lambda node, _: folded_labelled(node))
+    return rewrite(rewrite(graph, lambda node, _: folded_labelled(node)), lambda node, _: _gelu(node))
 
 
 def needs_int8(graph: Graph) -> bool:
@@ -90,6 +93,23 @@ def _with_plain_filters(node: Node) -> Value | None:
         return None
     y: Value = node.op(x, *fold_constants(Graph({}, {"": weight})).outputs.values(), *bias)
     return y
+
+
+def _gelu(node: Node) -> Value | None:
+    """Exporters write it as x * (1 + erf(x / sqrt(2))), with a half somewhere. TFLite has GELU, but no erf."""
+    for factor, gate in itertools.permutations(node.inputs) if type(node.op) is Mul else ():
+        for term, one in itertools.permutations(inputs_of(gate, Add), 2):
+            scaled = next((scaling(it.node) for it in inputs_of(term, Erf) if it.node), None)
+            if not (scaled and number_in(one) == 1 and math.isclose(scaled[1], math.sqrt(0.5), rel_tol=1e-6)):
+                continue
+            x, gain = (factor, 1) if factor is scaled[0] else (factor.node and scaling(factor.node)) or (None, 0)
+            if x is scaled[0] and x.type == node.outputs[0].type:
+                y: Value = Gelu()(x)
+                return y if gain == 0.5 else y * (2 * gain)
+    halved = scaling(node)
+    doubled = halved and halved[0].node and scaling(halved[0].node)
+    is_undone = halved and doubled and (halved[1], doubled[1]) == (0.5, 2) and inputs_of(doubled[0], Gelu)
+    return doubled[0] if doubled and is_undone else None
 
 
 def _opened(node: Node) -> Value | None:

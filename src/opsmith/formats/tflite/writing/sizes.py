@@ -23,6 +23,7 @@ class SizeTensors:
         self.known: dict[Dim, Value] = {}
         self._seen: dict[Dim, tuple[Value, int]] = {}
         self._shapes: dict[Value, Value] = {}
+        self._vectors: dict[tuple[Dim, ...], Value] = {}
 
     def see(self, values: Iterable[Value]) -> None:
         """Their sizes can be read off them from now on."""
@@ -31,8 +32,10 @@ class SizeTensors:
     def vector(self, sizes: Sequence[Dim]) -> Value:
         if not any(isinstance(size, Expr) for size in sizes):
             return ints([max(min(dims.typical(size), _LARGEST), -_LARGEST) for size in sizes])
-        parts = list(map(self.one, sizes))
-        return parts[0] if len(parts) == 1 else builtin("CONCATENATION", parts, int_type(len(parts)), axis=0)
+        parts, key = list(map(self.one, sizes)), tuple(sizes)
+        if len(parts) > 1 and key not in self._vectors:
+            self._vectors[key] = builtin("CONCATENATION", parts, int_type(len(parts)), axis=0)
+        return self._vectors.get(key, parts[0])
 
     def one(self, size: Dim) -> Value:
         """As a vector of one element."""

@@ -12,6 +12,7 @@ from opsmith.formats.tflite.writing.file import ModelFile
 from opsmith.formats.tflite.writing.integers import labelled
 from opsmith.formats.tflite.writing.layout import laid_out, with_channels_last
 from opsmith.formats.tflite.writing.lowering import Lowering
+from opsmith.formats.tflite.writing.overwriting import with_copies
 from opsmith.formats.tflite.writing.preparing import needs_int8, prepared
 from opsmith.formats.tflite.writing.sizes import SizeTensors
 from opsmith.formats.tflite.writing.spellings.movement import reshape_of
@@ -70,6 +71,7 @@ class Writer:
         if is_main and (count := len(self._source.state)):
             reads, writes = self._variables([x for _, x in inputs[-count:]], [y for _, y in outputs[-count:]])
             targets, inputs, outputs = [*reads, *targets, *writes], inputs[:-count], outputs[:-count]
+        targets = list(with_copies(targets, (y for _, y in outputs)))
         self._written += targets
         return self._file.add_subgraph(targets, dict(inputs), dict(outputs))
 

@@ -38,7 +38,7 @@ _FUNCTIONS: dict[type[Operator], str] = {
     arithmetic.Abs: "ABS", functions.Exp: "EXP", functions.Log: "LOG", functions.Rsqrt: "RSQRT",
     activations.HardSwish: "HARD_SWISH",
 }  # fmt: skip
-_RANGES = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1", (0, 1): "RELU_0_TO_1"}
+_RANGES = {(0.0, math.inf): "RELU", (0.0, 6.0): "RELU6", (-1.0, 1.0): "RELU_N1_TO_1", (0.0, 1.0): "RELU_0_TO_1"}
 _FEWEST_PACKED = 64  # fewer quantized weights are stored as their real values
 
 
@@ -215,7 +215,7 @@ def dequantize(op: Dequantize, call: Call, x: Value) -> Value:
     has_kernel = x.dtype in (INT8, UINT8) or (x.dtype == INT16 and given.axis is None and not given.zero_point)
     if x.data is not None and (not has_kernel or x.data.size < _FEWEST_PACKED):
         return constant(integers.reals(x), x.name)
-    if has_kernel and (given.axis is None or (x.data is not None and x.dtype == INT8 and not any(given.zero_points))):
+    if has_kernel and (given.axis is None or x.data is not None):
         return call.computed("DEQUANTIZE", x)
     return op.compose(x)
 

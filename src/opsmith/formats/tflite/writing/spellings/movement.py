@@ -89,7 +89,7 @@ def slice_(op: Slice, call: Call, x: Value) -> Value:
     if isinstance(x.shape[axis], int) and not op.symbols:
         start, count = op.bounds(x.shape[axis])
         end = dims.typical(start + count * op.step)
-        start, stop = (0, 0) if count == 0 else (start, None if end < 0 else min(end, x.shape[axis]))
+        start, stop = (0, 0) if count == 0 else (start, None if end < 0 else dims.minimum(end, x.shape[axis]))
     every, others = 2**x.rank - 1, 2**x.rank - 1 - 2**axis
     bounds = [call.sizes.vector(replaced((0,) * x.rank, axis, bound or 0)) for bound in (start, stop)]
     steps = ints(replaced((1,) * x.rank, axis, max(min(op.step, 2**30), -(2**30))))

@@ -27,13 +27,13 @@ def rnn(op: Rnn, call: Call, x: Value, weight: Value, hidden: Value, lengths: Va
 
 @spells(Lstm)
 def lstm(op: Lstm, call: Call, x: Value, weight: Value, hidden: Value, cell: Value, *optional: Value) -> Results:
-    lengths, peepholes, *_ = *optional, None, None
+    """Lengths and peepholes may follow."""
 
     def step(direction: int, x: Value, h: Value, c: Value) -> Sequence[Value]:
-        holes = [] if peepholes is None else _split(peepholes[direction], 3)
+        holes = _split(optional[1][direction], 3) if len(optional) > 1 else []
         return op.next_states(_split(x + h @ weight[direction], 4), holes, c)
 
-    return _layer(op, call, step, x, [hidden, cell], lengths)
+    return _layer(op, call, step, x, [hidden, cell], *optional[:1])
 
 
 @spells(Gru)

@@ -8,7 +8,7 @@ from opsmith.formats.tflite.writing.calls import Call, spells
 from opsmith.formats.tflite.writing.integers import INT16, UINT8, per_tensor
 from opsmith.ir import dims
 from opsmith.ir.errors import UnsupportedError
-from opsmith.ir.graph import Results, Value
+from opsmith.ir.graph import Results, Value, constant
 from opsmith.ir.layout import inverse
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import BOOL, INT32, INT64, TensorType, is_float
@@ -88,7 +88,7 @@ def _moving_last(x: Value, axis: int) -> list[int]:
 @spells(TopK)
 def top_k(op: TopK, call: Call, x: Value) -> Results:
     def flipped(x: Value) -> Value:
-        return x if op.largest else -x if is_float(x.dtype) else ~np.zeros((), x.dtype) - x
+        return x if op.largest else -x if is_float(x.dtype) else constant(~np.zeros((), x.dtype)) - x
 
     if x.dtype == BOOL:
         raise UnsupportedError("element type bool")

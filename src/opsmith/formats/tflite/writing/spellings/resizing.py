@@ -85,7 +85,7 @@ def resample(op: Resample, call: Call, x: Value, *tables: Value) -> Value:
     for axis, positions, weights in itertools.zip_longest(axes, tables[: len(axes)], tables[len(axes) :]):
         places = cast(Minimum()(Maximum()(positions, 0), x.shape[axis] - 1), INT32)
         type = x.type.with_shape(replaced(x.shape, axis, places.shape[1]))
-        taps = [builtin("GATHER", [x, places[tap]], type, axis=axis) for tap in range(places.shape[0])]
+        taps = [builtin("GATHER", [x, places[tap]], type, axis=axis) for tap in range(dims.typical(places.shape[0]))]
         if weights is not None:
             taps = [tap * weights[n, :, *[None] * (x.rank - 1 - axis)] for n, tap in enumerate(taps)]
         x = functools.reduce(operator.add, taps)
