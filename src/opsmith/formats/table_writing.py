@@ -55,7 +55,7 @@ class _Packer:
         known = described(description)
         if unknown := given.keys() - {name for _, name, _, _ in known}:
             raise KeyError(f"{sorted(unknown)} are not among the fields {description!r}")
-        slots, structs = [], []
+        slots, structs = list[Any](), list[Any]()
         for slot, name, kind, default in reversed(known):  # the file grows from its end
             if (value := given.get(name)) is None:
                 continue

@@ -12,6 +12,7 @@ from opsmith.formats.onnx.operands import with_rank
 from opsmith.formats.onnx.translations.quantization import (
     dequantize_linear,
     dynamic_quantize_linear,
+    folded,
     product,
     product_scale,
     quantize_linear,
@@ -83,9 +84,14 @@ def gemm(node: SourceNode) -> Value:
         transposed(with_rank(node, position, 2, 2), (1, 0) if node.attribute(f"trans{name}", 0) else (0, 1))
         for position, name in ((0, "A"), (3, "B"))
     )
-    total = product(a, node.optional(2), b, node.optional(5), shaped(node, 6, 0, 1, 2))
+    bias, scale = shaped(node, 6, 0, 1, 2), node.optional(7)
+    if scale is not None and node.attribute("alpha", 1.0) == 1:
+        y = folded(node, lambda a, b, *term: plus(a @ b, *term) if term else a @ b, a, b, 1, bias, scale, node.input(8))
+        if y is not None:
+            return y
+    total = product(a, node.optional(2), b, node.optional(5), bias)
     factor = product_scale(a, node.input(1) * node.attribute("alpha", 1.0), b, node.input(4))
-    if (scale := node.optional(7)) is None:
+    if scale is None:
         return total.astype(FLOAT32) * factor
     return requantized(total, factor, scale, node.input(8))
 

@@ -4,6 +4,7 @@ To the reader, an ONNX integer tensor stays plain. Scales that come at run time,
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ from opsmith.ops.conv import Conv
 from opsmith.ops.functions import Round
 from opsmith.ops.integer_products import IntegerMatMul
 from opsmith.ops.logic import Equal, Where
+from opsmith.ops.matmul import MatMul
 from opsmith.ops.quantized import quantized, real, reinterpreted
 from opsmith.ops.quantized.products import integer_conv
 from opsmith.ops.reduce import Max, Min
@@ -102,6 +104,8 @@ def matmul_integer(node: SourceNode) -> Value:
 @translates("onnx", "QLinearMatMul")
 def qlinear_matmul(node: SourceNode) -> Value:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = map(node.input, range(8))
+    if b.rank == 2 and (y := folded(node, MatMul(), a, b, 1, None, scale, zero)) is not None:
+        return y
     total = product(a, a_zero, b, b_zero)
     return requantized(total, product_scale(a, a_scale, b, b_scale), scale, zero)
 
@@ -113,10 +117,44 @@ def conv_integer(node: SourceNode) -> Value:
 
 @translates("onnx", "QLinearConv")
 def qlinear_conv(node: SourceNode) -> Value:
-    _, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero = map(node.input, range(8))
+    x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero = map(node.input, range(8))
+
+    def in_floats(*inputs: Value) -> Value:
+        return as_results(conv(dataclasses.replace(node, inputs=inputs)))[0]
+
+    if (y := folded(node, in_floats, x, weight, 0, node.optional(8), scale, zero)) is not None:
+        return y
     total = _convolution(node, x_zero, weight, weight_zero, node.optional(8))
     factor = scalar(x_scale, "the input's scale") * _beside(weight_scale, total, 1, "weight's scale")
     return requantized(total, factor, scale, zero)
+
+
+def folded(
+    node: SourceNode,
+    function: Callable[..., Value],
+    x: Value,
+    weight: Value,
+    axis: int,
+    bias: Value | None,
+    scale: Value,
+    zero: Value,
+) -> Value | None:
+    """A QLinear product as a quantized node, which other formats have too, if its parameters are constants.
+
+    Those of `x` are inputs 1 and 2, and those of the weight, perhaps along `axis`, are inputs 4 and 5.
+    """
+    given = _stated(x.type, node.input(1), node.optional(2), None)
+    weights = _stated(weight.type, node.input(4), node.optional(5), axis)
+    output = _stated(TensorType(zero.dtype, ()), scale, zero, None)
+    if not (given and weights and output) or {it.dtype.name for it in (x, weight, zero)} - {"int8", "uint8"}:
+        return None
+    inputs = [reinterpreted(x, given), reinterpreted(weight, weights)]
+    if bias is not None:
+        steps = constant(FLOAT32.type(given.scale) * np.array(weights.scales, FLOAT32))
+        if bias.type != TensorType("int32", weight.shape[axis:][:1]) or not (own := _stated(bias.type, steps, None, 0)):
+            return None
+        inputs.append(reinterpreted(bias, own))
+    return reinterpreted(quantized(function(*map(real, inputs)), zero.dtype, output, "onnx"), None)
 
 
 def product(a: Value, a_zero: Value | None, b: Value, b_zero: Value | None, bias: Value | None = None) -> Value:
@@ -173,13 +211,17 @@ def requantized(total: Value, factor: Value, scale: Value, zero: Value) -> Value
 
 def _static(node: SourceNode, x: TensorType) -> Quantization | None:
     """That of the node's integer tensor, if a type can say it. Whatever is wrong is for the general way to report."""
-    scale, zero = node.input(1), node.optional(2)
     axis, block = node.attribute("axis", 1), node.attribute("block_size", 0)
+    return None if block else _stated(x, node.input(1), node.optional(2), axis)
+
+
+def _stated(x: TensorType, scale: Value, zero: Value | None, axis: int | None) -> Quantization | None:
     zeros = np.zeros((), x.dtype) if zero is None else zero.data
-    if scale.data is None or zeros is None or block or (scale.dtype, zeros.dtype) != (FLOAT32, x.dtype):
+    if scale.data is None or zeros is None or (scale.dtype, zeros.dtype) != (FLOAT32, x.dtype):
         return None
     try:
-        quantization = Quantization(scale.data, zeros, x.axis(axis) if max(scale.data.size, zeros.size) > 1 else None)
+        along = x.axis(axis) if axis is not None and max(scale.data.size, zeros.size) > 1 else None
+        quantization = Quantization(scale.data, zeros, along)
         return x.with_quantization(quantization).quantization
     except Error:
         return None

@@ -57,7 +57,6 @@ _MOVING = {
     "MAXIMUM MINIMUM": "float32 int32 int64 uint8 int8:2 int16:4",
     "BROADCAST_TO": "float32:2 int32:2 int64:2 bool:2 uint8:2 int8:3 int16:3",
     "GATHER": "float32 int32 int64 uint8 int8:2 bool:3 int16:4",
-    "GATHER_ND": "float32 int32 int64 uint8 int8 int16:3 bool:5",
     "DEPTH_TO_SPACE SPACE_TO_DEPTH": "float32 int32 int64 uint8 int8:2",
     "RESIZE_NEAREST_NEIGHBOR": "float32 uint8 int8:2 int16:4",
     "SELECT_V2": "float32 int32 int64 bool uint8 int8 int16",
