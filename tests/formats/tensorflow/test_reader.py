@@ -225,6 +225,20 @@ def test_a_plug_in_claims_an_operator(rng, monkeypatch):
     net.check({net.Scale(net.input(x), by=2.0, T=F32, _output_shapes=[Shape([3])]): x * 2})
 
 
+def test_a_plug_in_gets_plain_attributes(monkeypatch):
+    seen = {}
+
+    def translation(node):
+        seen.update({name: node.attribute(name) for name in node.attributes})
+        return node.input(0)
+
+    monkeypatch.setitem(registry.translations, ("tensorflow", "Mine"), translation)
+    net, unknown = Net(), {"shape": {"unknown_rank": True}}
+    net.Mine(net.input(1.0), mode="a", taps=[1, 2], dtype=I32, shape=Shape([None, 3]), other=unknown, N=1)
+    net.load()
+    assert seen == {"mode": "a", "taps": (1, 2), "dtype": "int32", "shape": (-1, 3)}
+
+
 def test_the_docs_list_every_operator():
     load(TEXT.encode())
     page = (Path(__file__).parents[3] / "docs/tensorflow.md").read_text(encoding="utf-8")

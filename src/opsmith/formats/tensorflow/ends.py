@@ -7,8 +7,7 @@ import numpy as np
 
 from opsmith.formats.tensorflow.file import RESULTS, Node, Producers, constant_of, split
 from opsmith.formats.tensorflow.flow import role
-from opsmith.formats.tensorflow.nodes import partial_shape
-from opsmith.formats.tensorflow.tensors import PartialShape
+from opsmith.formats.tensorflow.tensors import PartialShape, partial_shape
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from opsmith.formats.building import channels_first, channels_last
 from opsmith.formats.tensorflow import tensors
@@ -41,7 +41,7 @@ class Source(SourceNode):
         return tensors.dtype(self.setting(name, str, default))
 
     def shape(self, name: str) -> tensors.PartialShape:
-        return partial_shape(self.attribute(name, None))
+        return tensors.partial_shape(self.attribute(name, None))
 
     def ranked(self, position: int, *ranks: int) -> Value:
         value = self.input(position)
@@ -68,14 +68,6 @@ class Source(SourceNode):
     def channels_last(self, entries: Sequence[T]) -> list[T]:
         """Something that is given for each axis, in the order of `image`."""
         return [*entries[:1], *entries[2:], *entries[1:2]] if self.is_channels_first else list(entries)
-
-
-def partial_shape(attribute: Any) -> tensors.PartialShape:
-    if attribute is None or (
-        isinstance(attribute, tuple) and all(size is None or (type(size) is int and size >= 0) for size in attribute)
-    ):
-        return attribute
-    raise Error(f"{attribute!r} is not a shape")
 
 
 F = TypeVar("F", bound=Callable[[Source], Results])

@@ -135,7 +135,7 @@ class Scope:
     def _source(self, node: Node, inputs: Sequence[Value | None], wanted: Collection[int]) -> Source:
         operation = node.content
         names = (name for name in operation.attribute_names if not _UNIMPORTANT.fullmatch(name) or name == "Truncate")
-        attributes = {name: self._bound(operation.attribute(name)) for name in names}
+        attributes = {name: self._bound(it) for name in names if (it := operation.attribute(name)) is not None}
         version = self.reading.file.version
         return Source(operation.kind, version, attributes, inputs, len(node.outputs), wanted=wanted)
 

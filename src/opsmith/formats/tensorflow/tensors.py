@@ -32,8 +32,16 @@ def dtype(name: object) -> DType:
     return element_type(name)
 
 
-def shape(message: Message) -> PartialShape:
-    return None if message.unknown_rank else tuple(None if dim.size < 0 else dim.size for dim in message.dim)
+def shape(message: Message) -> tuple[int, ...] | None:
+    return None if message.unknown_rank else tuple(dim.size for dim in message.dim)
+
+
+def partial_shape(attribute: object) -> PartialShape:
+    if attribute is None:
+        return None
+    if not isinstance(attribute, tuple) or not all(type(size) is int for size in attribute):
+        raise Error(f"{attribute!r} is not a shape")
+    return tuple(None if size < 0 else size for size in attribute)
 
 
 def array(message: Message) -> Array:
