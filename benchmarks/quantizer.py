@@ -29,7 +29,7 @@ from benchmarks.engines import OURS, Arrays, Run, prepare_onnxruntime
 
 CALIBRATION_SAMPLES, TEST_SAMPLES = 32, 32
 IMAGENET = (np.array((0.485, 0.456, 0.406)) * 255, np.array((0.229, 0.224, 0.225)) * 255)
-# Each set has photographs of its own, with faces in both.
+# Each set has photographs of its own.
 CALIBRATION_PHOTOS = ("camera", "coffee", "china", "rocket", "immunohistochemistry", "brick")
 TEST_PHOTOS = ("astronaut", "chelsea", "flower", "stereo_motorcycle")
 
@@ -89,7 +89,6 @@ _imagenet_crops = partial(crops, networks.INPUT, (networks.SIZE, networks.SIZE),
 SUBJECTS = {
     "resnet18": Subject(partial(networks.export, "resnet18"), _imagenet_crops),
     "minilm": Subject(published.MODELS["minilm"].path, sentences, is_transformer=True),
-    "ultraface": _shared("ultraface_rfb_320.onnx", "input", (240, 320), (127, 128)),
     "yunet": _shared("yunet_n_320.onnx", "input", (320, 320), (0, 1)),
     "fastestdet": _shared("fastestdet.onnx", "input.1", (352, 352), (0, 255)),
 }
@@ -187,7 +186,7 @@ def compare(name: str, threads: int, rounds: int) -> None:
 
     small = opsmith.quantize(path, given, report=None, threads=threads)
     with tempfile.TemporaryDirectory() as folder:
-        opsmith.save(small, file := Path(folder) / "small.osm")
+        opsmith.save(small, file := Path(folder) / "small.onnx")
         row(OURS, opsmith.compile(small, backends=["cpu"], threads=threads).run, file.stat().st_size)
     for method in peer_methods(subject.is_transformer):
         file = peer_file(name, method, given)

@@ -122,6 +122,8 @@ def test_a_model_of_other_floats(dtype, rng):
     small, _ = quantize(graph, samples)
     assert small.outputs["y"].dtype == dtype and "int8" in {value.dtype.name for value in small.constants()}
     assert snr(graph, small, samples) > 35
+    with pytest.warns(opsmith.QuantizationWarning, match="'x', 'y' cannot be integer"):
+        quantize(graph, samples, integer_io=True)
 
 
 def test_weights_beyond_float16_stay_as_they_are(rng):

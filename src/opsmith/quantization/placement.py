@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from opsmith.ir.graph import Node, Value
-from opsmith.ir.types import FLOAT32, unbroadcast
+from opsmith.ir.types import FLOAT32, is_float, unbroadcast
 from opsmith.ops.elementwise import Elementwise
 from opsmith.quantization import traits
 from opsmith.quantization.layers import Layer, layers_of
@@ -70,6 +70,8 @@ class Placement:
             own = [*given, *traits.computed_floats(node.outputs)]
             if node in self.layers:
                 able[node] = []
+                continue
+            if _changes_float_type(node):  # as at the ends of a float16 model
                 continue
             regions.join(own)
             role, is_table = traits.role(node.op), full_integer and bool(traits.weights(node))
@@ -131,6 +133,11 @@ class Placement:
 
     def _is_kept(self, value: Value) -> bool:
         return value.node is not None and value in self.made and traits.role(value.node.op) == "keep"
+
+
+def _changes_float_type(node: Node) -> bool:
+    dtypes = {value.dtype for value in (*node.inputs, *node.outputs)}
+    return len(dtypes) > 1 and all(map(is_float, dtypes))
 
 
 def _has_fixed_range(value: Value) -> bool:

@@ -16,7 +16,7 @@ from opsmith.quantization.placement import Placement, is_mask
 from opsmith.quantization.preparing import prepared
 from opsmith.quantization.ranges import Ranges
 from opsmith.quantization.running import Runner
-from opsmith.quantization.schemes import Range
+from opsmith.quantization.schemes import Encoding, Range
 from opsmith.quantization.statistics import Statistics
 
 
@@ -39,7 +39,7 @@ def planned(source: Graph, options: Options, runner: Runner | None) -> tuple[Pla
     if unused := [name for name in options.overrides if graph.tensors[name] not in placement.tensors]:
         raise Error(f"the override for {unused[0]!r} has no effect, since it stays float; ask for a full-integer model")
     ranges = Ranges(placement, statistics if runner else None, overrides, options.calibration, options.percentile)
-    encodings = {}
+    encodings: dict[Value, Encoding] = {}
     for group in placement.groups():
         encodings |= dict.fromkeys(group, ranges.encoding(group, options.grid))
     means = {value: statistics[value].means for value in biased if value in statistics}
@@ -52,7 +52,7 @@ def _equalized(graph: Followed, options: Options, runner: Runner | None) -> Foll
     found = links(graph, Placement(graph, full_integer=False) if may_multiply else None)
     read = [node.inputs[0] for link in found if options.per_channel or not link.maker for node in link.readers]
     read += [link.values[0] for link in found if options.per_channel]
-    statistics = runner.observed(graph, read, "Equalizing", histograms=False) if runner else {}
+    statistics = runner.observed(graph, read, "Equalizing", histograms=False, most=runner.affordable) if runner else {}
     return equalized(graph, found, statistics, options.per_channel, rounds_tensors=options.grid is not None)
 
 

@@ -13,11 +13,12 @@ from opsmith.data.samples import Samples, SampleSource
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph, Node
 from opsmith.ir.types import FLOAT64, is_float
+from opsmith.ops.arithmetic import Cast
 from opsmith.ops.quantized import Dequantize, Quantize
 from opsmith.quantization import traits
 from opsmith.quantization.budget import Search
 from opsmith.quantization.building import Plan, built, stored_weights
-from opsmith.quantization.loss import decibels
+from opsmith.quantization.loss import Loss, decibels
 from opsmith.quantization.options import Options
 from opsmith.quantization.planning import planned
 from opsmith.quantization.preparing import refuse_quantized
@@ -70,7 +71,7 @@ def quantize(
     result, found = _quantized(source, options, runner)
     if report:
         report(found)
-    for complaint in _complaints(found, options):
+    for complaint in (*_complaints(found, options), *_float_ends(result, options)):
         warnings.warn(complaint, QuantizationWarning, stacklevel=2)
     return result
 
@@ -78,10 +79,14 @@ def quantize(
 def _quantized(source: Graph, options: Options, runner: Runner | None) -> tuple[Graph, Report]:
     plan, ranges = planned(source, options, runner)
     result = built(plan, source)
-    losses, widened = runner.losses(result) if runner else {}, {}
-    if runner and options.budget is not None and any(loss.snr < options.budget for loss in losses.values()):
-        result, losses, widened = Search(plan, ranges, runner).meeting(options.budget)
-    count = (runner.samples.count or 0) if runner else 0
+    losses: dict[str, Loss] = {}
+    widened: dict[str, str] = {}
+    count = 0
+    if runner:
+        most = runner.affordable if options.budget is None else None
+        losses, count = runner.losses(result, most), len(runner.chosen(most))
+        if options.budget is not None and any(loss.snr < options.budget for loss in losses.values()):
+            result, losses, widened = Search(plan, ranges, runner).meeting(options.budget)
     sizes = constant_bytes(source), constant_bytes(result)
     floats = _float_nodes(result) if options.grid else ()
     return result, Report(options.scheme, count, losses, _weight_snr(plan), *sizes, widened, floats)
@@ -93,7 +98,7 @@ def _float_nodes(graph: Graph) -> tuple[str, ...]:
     def is_float_work(node: Node) -> bool:
         makers = [x.node and x.node.op for x in node.inputs[:2]]
         is_summed = traits.role(node.op) == "product" and all(isinstance(op, Dequantize) for op in makers)
-        is_conversion = isinstance(node.op, Quantize) or node.op.view
+        is_conversion = isinstance(node.op, Quantize | Cast) or node.op.view
         return not (is_summed or is_conversion) and any(is_float(x.dtype) for x in node.inputs)
 
     return tuple(dict.fromkeys(node.label for node in graph.nodes if is_float_work(node)))
@@ -108,6 +113,12 @@ def _weight_snr(plan: Plan) -> float:
             if stored is not weight and (signal := np.square(exact).sum(dtype=FLOAT64)):
                 worst = max(worst, np.square(real_values(stored) - exact).sum(dtype=FLOAT64) / signal)
     return decibels(worst)
+
+
+def _float_ends(graph: Graph, options: Options) -> list[str]:
+    ends = (graph.inputs | graph.outputs) if options.integer_io else {}
+    names = ", ".join(repr(name) for name, value in ends.items() if is_float(value.dtype))
+    return [f"{names} cannot be integer: masks, and floats other than float32, stay as they are"] if names else []
 
 
 def _complaints(report: Report, options: Options) -> list[str]:

@@ -15,13 +15,13 @@ RUINED = 10.0  # dB
 
 
 class QuantizationWarning(UserWarning):
-    """A quantized model's answers cannot be trusted."""
+    """A quantized model's answers cannot be trusted, or it is not all that was asked for."""
 
 
 @dataclass(frozen=True)
 class Report:
     scheme: str
-    samples: int
+    samples: int  # that the loss was measured on
     outputs: Mapping[str, Loss]  # on the samples; empty if there were none
     weight_snr: float  # that of the layer whose weights lost most, in dB
     bytes_before: int  # of all constants

@@ -9,6 +9,7 @@ from opsmith.api.compiling import compile
 from opsmith.backends.interface import Backend
 from opsmith.data.progress import progress
 from opsmith.data.samples import Samples
+from opsmith.ir import dims
 from opsmith.ir.errors import located
 from opsmith.ir.graph import Graph, Value
 from opsmith.ir.names import Names
@@ -19,6 +20,9 @@ from opsmith.quantization.naming import with_state
 from opsmith.quantization.statistics import Statistics
 from opsmith.runtime.model import Model
 from opsmith.runtime.signature import Signature
+
+# What needs no more than a fair share of the samples takes those that this many operations pay for, or a few.
+_OPERATIONS, _FEW = 2e11, 32
 
 
 @dataclass
@@ -45,7 +49,24 @@ class Runner:
     def reference(self) -> Model:
         return self.compiled(self.source)
 
-    def observed(self, graph: Graph, values: Iterable[Value], label: str, histograms: bool) -> dict[Value, Statistics]:
+    @cached_property
+    def affordable(self) -> int:
+        costs = (node.flops for node in self.source.nodes)
+        cost = sum(dims.evaluate(it, self.sizes) for it in costs if dims.symbols(it) <= self.sizes.keys())
+        return max(_FEW, int(_OPERATIONS / max(cost, 1)))
+
+    @cached_property
+    def _count(self) -> int:
+        return sum(1 for _ in progress(self.samples, "Reading the samples", self.samples.count))
+
+    def chosen(self, most: int | None) -> range:
+        """The numbers of at most so many samples: evenly spread, or with state the first."""
+        most = most or self._count
+        return range(min(most, self._count)) if self.source.state else range(0, self._count, -(-self._count // most))
+
+    def observed(
+        self, graph: Graph, values: Iterable[Value], label: str, histograms: bool, most: int | None = None
+    ) -> dict[Value, Statistics]:
         """Of these tensors of a stateless graph."""
         names = Names(graph.outputs)
         wanted = {names.unique("observed"): value for value in dict.fromkeys(values)}
@@ -56,7 +77,7 @@ class Runner:
                 found[value].add(value.data)
         if computed:
             with self.compiled(with_state(graph, self.source, computed)) as model:
-                for outputs in progress(self.outputs(model), label, self.samples.count):
+                for outputs in progress(self.outputs(model, most), label, len(self.chosen(most))):
                     for name, value in computed.items():
                         found[value].add(outputs[name])
         return found
@@ -65,10 +86,8 @@ class Runner:
         self, model: Model, most: int | None = None, extra: Mapping[str, Array] | None = None
     ) -> Iterator[dict[str, Array]]:
         """Real values for real values, on at most so many samples, evenly spread."""
-        session, step = model.session(), 1
-        if most and not self.source.state:
-            step = -(-(self.samples.count or most) // most)
-        for place, sample in itertools.islice(self.samples.placed(), 0, most and most * step, step):
+        session, chosen = model.session(), self.chosen(most)
+        for place, sample in itertools.islice(self.samples.placed(), 0, chosen.stop, chosen.step):
             inputs = dict(sample) | dict(extra or {})
             for name, type in model.inputs.items():
                 if type.quantization:
@@ -82,11 +101,11 @@ class Runner:
                     outputs[name] = Dequantize(quantization=type.quantization).reference(outputs[name])
             yield outputs
 
-    def losses(self, graph: Graph) -> dict[str, Loss]:
-        """At each output, over all the samples."""
+    def losses(self, graph: Graph, most: int | None = None) -> dict[str, Loss]:
+        """At each output."""
         with self.compiled(graph) as model:
-            pairs = zip(self.outputs(self.reference), self.outputs(model), strict=True)
-            return Tally(progress(pairs, "Measuring", self.samples.count)).losses()
+            pairs = zip(self.outputs(self.reference, most), self.outputs(model, most), strict=True)
+            return Tally(progress(pairs, "Measuring", len(self.chosen(most)))).losses()
 
 
 def _channels(value: Value) -> int:

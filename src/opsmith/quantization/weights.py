@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from opsmith.ir.graph import Value, constant
-from opsmith.ir.layout import replaced
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, FLOAT64, Array, element_type
 from opsmith.ops.arithmetic import Cast
@@ -96,9 +95,7 @@ def corrected_bias(layer: Layer, weight: Value, means: Array | None, sizes: Mapp
     if means is None or layer.biased_op is None or not sizes.keys() >= node.symbols or not np.isfinite(means).all():
         return layer.bias
     shape = layer.x.type.sized(sizes)
-    shape = replaced(shape, 0, 1) if len(shape) > 1 else shape
-    if layer.weight.ndim == 2:  # all rows are alike
-        shape = shape[-1:]
+    shape = (1, *(shape[-1:] if layer.weight.ndim == 2 else shape[1:]))  # all rows, and all images, are alike
     error = real_values(weight) - layer.own_layout(layer.weight)
     op = node.op.sized(sizes) if node.op.symbols else node.op
     biases = [np.zeros(len(layer.weight), FLOAT32) for _ in node.inputs[2:]]
