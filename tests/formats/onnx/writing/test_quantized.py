@@ -78,10 +78,10 @@ def test_wide_integers_are_moved_exactly_and_converted_by_arithmetic():
     assert model.graph.input[0].doc_string == "scale 0.25, zero point 5"
 
 
-def test_linear_operators_of_integers_stay_so(rng):
+def test_linear_operators_of_integers_become_pairs(rng):
     b, scale, zero = Builder(), np.float32(0.02), np.uint8(120)
     x = b.input(rng.integers(0, 256, (1, 3, 5, 5), np.uint8))
     weight, scales = rng.integers(-60, 60, (4, 3, 2, 2), np.int8), floats(0.01, 0.02, 0.003, 0.01)
     y = b.QLinearConv(x, scale, zero, weight, scales, np.zeros(4, np.int8), scale, zero, np.int32([9, -700, 0, 3]))
     b.QLinearMatMul(y, scale, zero, weight.reshape(4, 12), np.float32(0.01), np.int8(0), scale, zero)
-    assert kinds(check_graph(load(b), b.feed)) == {"QLinearConv": 1, "QLinearMatMul": 1}
+    assert kinds(check_graph(load(b), b.feed)) == {"DequantizeLinear": 5, "Conv": 1, "MatMul": 1, "QuantizeLinear": 2}

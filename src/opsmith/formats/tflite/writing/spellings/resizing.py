@@ -53,11 +53,10 @@ def resize(op: Resize, call: Call, x: Value, *placing: Value) -> Value:
 def _places_alike(op: Resize, name: str, axis: int, old: Dim) -> bool:
     new, scales = op.shape[axis], op.scales[axis : axis + 1]
     if isinstance(old, int) and isinstance(new, int):
-        ramp = np.arange(old, dtype=FLOAT32)
-        ours = op.replace(shape=(new,), scales=scales).reference(ramp)
+        ours = _read(op.replace(shape=(new,), scales=scales), old)
         if op.mode == "nearest":
             return np.array_equal(ours, _nearest(name, old, new))
-        return np.allclose(ours, Resize(shape=(new,), mode="linear", coordinates=name).reference(ramp), 1e-6, 1e-6)  # type: ignore[arg-type]
+        return np.allclose(ours, _read(op.replace(shape=(new,), scales=(), coordinates=name), old), 1e-6, 1e-6)
     factor = dims.typical(new) // dims.typical(old)
     is_whole = factor > 0 and new == factor * old and scales in ((), (factor,))
     if op.mode == "linear":
@@ -66,6 +65,12 @@ def _places_alike(op: Resize, name: str, axis: int, old: Dim) -> bool:
     # With a whole factor, every cell's samples lie alike, so a short line shows them all.
     short = op.replace(shape=replaced(op.shape, axis, 4 * factor))
     return is_whole and "align_corners" not in (name, op.coordinates) and _places_alike(short, name, axis, 4)
+
+
+def _read(op: Resize, old: int) -> Array:
+    """Where on a line each of its samples lies."""
+    with np.errstate(all="ignore"):
+        return op.reference(np.arange(old, dtype=FLOAT32))
 
 
 def _nearest(name: str, old: int, new: int) -> Array:
