@@ -16,7 +16,7 @@ import opsmith
 from opsmith import ops
 from opsmith.ir import dims
 from opsmith.ir.graph import Graph, constant
-from opsmith.ir.types import STORABLE, element_type
+from opsmith.ir.types import STORABLE, bit_width, element_type
 from tests.formats import models
 from tests.formats.onnx import test_control
 from tests.formats.osm.support import IMAGES, SAMPLES, SUFFIXES, content_of, facts, loaded, sample, stateful_model
@@ -69,8 +69,8 @@ def test_the_bytes_depend_on_neither_the_process_nor_the_path(tmp_path):
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_every_element_type_keeps_every_bit(suffix, rng):
     def random(dtype):
-        most = 2 if dtype.name == "bool" else 256
-        return rng.integers(most, size=(3, 40 * dtype.itemsize), dtype=np.uint8).view(dtype)
+        most = 2 if dtype.name == "bool" else 1 << min(bit_width(dtype), 8)
+        return rng.integers(most, size=(3, 41 * dtype.itemsize), dtype=np.uint8).view(dtype)
 
     arrays = {name: random(element_type(name)) for name in STORABLE}
     arrays |= {"odd": np.float32([np.nan, -np.nan, np.inf, -0.0]), "scalar": np.float64(2), "empty": np.empty((2, 0))}

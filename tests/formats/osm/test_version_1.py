@@ -5,6 +5,7 @@ reference kernels (quantized, stateful) or of ONNX Runtime, on the model that th
 `names.json` has each operator that such a file may name, with its attributes and the words that they may be.
 """
 
+import base64
 import dataclasses
 import json
 import typing
@@ -19,7 +20,7 @@ from opsmith.formats.osm.operators import INTERNAL
 from opsmith.ir import registry
 from opsmith.ir.containers import ContainerType
 from tests.formats.models import assert_matches, compiled
-from tests.formats.osm.support import SUFFIXES
+from tests.formats.osm.support import SUFFIXES, content_of, from_document, loaded
 
 FOLDER = Path(__file__).with_name("version_1")
 MODELS = ["branches", "growing", "images", "lists", "operators", "quantized", "scan", "selection", "stateful"]
@@ -58,6 +59,22 @@ def test_names_and_metadata(suffix):
     assert graph.metadata == {"description": "Pools an image of any size.", "labels": "cat, dog", "author": "Zoë"}
     assert str(graph.inputs["image"].type) == "float32[n, 2, h, w]"
     assert {node.label for node in graph.nodes} == {"Conv 'conv'", "MaxPool 'pool'"}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "strides", "numbers"),
+    [
+        ("int4", [], [[1, -2, 3], [-8, 7, 0]]),
+        ("uint4", [1, 2], [[1, 3, 7], [14, 8, 0]]),
+        ("uint2", [4, 2], [[1, 2, 3], [3, 0, 3]]),
+    ],
+)
+def test_narrow_elements_are_packed_from_the_low_bits(dtype, strides, numbers):
+    graph = {"outputs": [{"name": "y", "value": 0}], "values": [{"type": 0, "buffer": 0, "strides": strides}]}
+    document = {"format": "opsmith", "version": 1, "graphs": [graph], "types": [{"dtype": dtype, "shape": [2, 3]}]}
+    read = from_document(document | {"buffers": [base64.b64encode(b"\xe1\x83\x07").decode()]})
+    for it in read, loaded(content_of(read)):
+        assert it.outputs["y"].data.astype(int).tolist() == numbers
 
 
 def storable():

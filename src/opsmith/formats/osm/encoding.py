@@ -160,5 +160,6 @@ class _Encoder:
         return self._listed("types", type, row)
 
     def _quantization(self, it: Quantization) -> int:
-        row = {"scales": list(it.scales), "zero_points": list(it.zero_points), "axis": it.axis}
+        zeros = it.zero_points if len(set(it.zero_points)) > 1 else it.zero_points[:1]
+        row = {"scales": list(it.scales), "zero_points": list(zeros), "axis": it.axis}
         return self._listed("quantizations", it, lambda: row)
