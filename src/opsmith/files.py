@@ -11,6 +11,14 @@ from typing import BinaryIO
 
 from opsmith.ir.errors import Error
 
+_HEAD_BYTES = 1 << 16  # a text format may begin with a long comment
+
+
+def head(path: Path) -> bytes:
+    """Enough of a file's start to tell its format."""
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
 
 @contextmanager
 def reading(path: Path) -> Iterator[bytes]:
@@ -31,7 +39,7 @@ def reading(path: Path) -> Iterator[bytes]:
 def writing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path`, with its permissions, only once it is whole."""
     target = Path(os.path.realpath(path))  # Write through a link, not over it.
-    unfinished = target.with_name(f".{os.urandom(8).hex()}.part")
+    unfinished = target.parent / f".{os.urandom(8).hex()}.part"
     try:
         old = target.stat().st_mode if target.exists() else None
         if old is not None and not stat.S_ISREG(old):

@@ -52,7 +52,15 @@ def test_content_tells_the_format_and_the_path_names_the_graph(tmp_path, monkeyp
         (b"\x89HDF\r\n\x1a\n\0\0", "an HDF5 file, such as a Keras model; load it in Keras"),
         (archive("weights.npy"), "a NumPy archive"),
         (pickle.dumps({"weight": 1}), "a Python pickle"),
-        (b"Entry not found", "text"),
+        (b"Entry not found", "the text of a server's error"),
+        (b"404: Not Found", "the text of a server's error"),
+        (b"<h1>Bad gateway</h1> at node: 3", "a web page"),
+        ("<!-- a --><!-- b --><html><style>layer {}</style>".encode("utf-16"), "a web page"),
+        (b"\xef\xbb\xbf\r\n", "an empty file"),
+        (bytes(600), "a file that begins with zeros"),
+        (b'\x08\x23\0\0\0\0\0\0{"weight":', "a safetensors file"),
+        (b"\x14\0\0\0ORTM\0\0", "a model in ONNX Runtime's own format"),
+        (b"import os\nif node: pass", "text of another kind, which begins with 'import os"),
         (b"\x00\x01\x02", r"a file that begins with b'\x00\x01\x02'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -86,9 +94,11 @@ def test_a_pytorch_checkpoint_is_named_and_not_unpickled(tmp_path, zipped):
 
 
 def test_a_saved_model_folder(tmp_path):
-    (tmp_path / "saved_model.pb").touch()
-    with pytest.raises(opsmith.Error, match=r"a TensorFlow SavedModel folder; .*from_saved_model"):
-        opsmith.load(tmp_path)
+    (tmp_path / "1").mkdir()
+    (tmp_path / "1" / "saved_model.pb").touch()
+    for folder in tmp_path, tmp_path / "1":
+        with pytest.raises(opsmith.Error, match=r"a TensorFlow SavedModel.*from_saved_model"):
+            opsmith.load(folder)
 
 
 def test_a_truncated_file(tmp_path, builder):

@@ -7,12 +7,11 @@ import stat
 from pathlib import Path
 from typing import Any, Protocol, cast
 
+from opsmith import files
 from opsmith.formats import lookalikes
 from opsmith.formats.cuts import Cuts
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph
-
-_HEAD_BYTES = 1 << 16  # a text format may begin with a long comment
 
 
 class Format(Protocol):
@@ -50,8 +49,7 @@ def identify(path: Path) -> Format:
     """The format of a file, by its content."""
     mode = path.stat().st_mode
     if stat.S_ISREG(mode):
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
+        head = files.head(path)
         for format in every_format():
             if format.recognises(head):
                 return format

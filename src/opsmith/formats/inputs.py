@@ -26,7 +26,8 @@ class InputShapes:
     def type(self, name: str, dtype: DType) -> TensorType:
         own, given = self._declared.get(name), self._given.get(name)
         if own is None and given is None:
-            raise Error(f"the file gives it no shape; give one, as in inputs={{{name!r}: (1, 3, 224, 224)}}")
+            examples = f"inputs={{{name!r}: (1, 3, 224, 224)}} or --shape NAME=1,3,224,224"
+            raise Error(f"the file gives it no shape; give one, as in {examples}")
         shape = []
         for axis in range(len(own or given or ())):
             size = given[axis] if given else None

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+from opsmith import files
 from opsmith.ir.errors import Error
 
 Message = Any  # the classes are made at run time
@@ -26,7 +27,6 @@ _SCALARS = {
     **{"bool": "BOOL", "str": "STRING", "bytes": "BYTES"},
 }
 _DEEPEST = 100  # as the binary parser has it
-_SAMPLE_BYTES = 1 << 16
 _LONGEST_COMPLAINT = 160
 # The text parser forgets what it skips, so each message has a field in which that is put: a name, then any text.
 _SKIPPED, _SKIPPED_NUMBER = "skipped_", (1 << 29) - 1
@@ -34,10 +34,11 @@ _SKIPPED, _SKIPPED_NUMBER = "skipped_", (1 << 29) - 1
 _MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _TOKEN = re.compile(
-    r"""\#.* | "(?:[^"\n\\]++|\\.)*+"? | '(?:[^'\n\\]++|\\.)*+'?
-    | (?P<name>\w++)(?=(?:\s|\#.*+)*+[:{<]) | \w++ | (?P<opens>[{<]) | (?P<closes>[}>])""",
+    r"""\#.* | (?P<slashes>//.*) | "(?:[^"\n\\]++|\\.)*+"? | '(?:[^'\n\\]++|\\.)*+'?
+    | (?P<name>\w++)(?=(?:\s|\#.*+|//.*+)*+[:{<]) | \w++ | (?P<opens>[{<]) | (?P<closes>[}>])""",
     re.VERBOSE,
 )
+_FIRST_FIELD = re.compile(r"(?:\s|#.*+|//.*+)*+\w++\s*+[:{<#]")
 _SHORT_BLOCK = re.compile(r"\s*+:?\s*+\{((?:[^{}]|\{[^{}]{0,500}+\}){0,2000}+)\}")
 
 
@@ -53,9 +54,8 @@ class Schema:
     def load(self, name: str, path: Path) -> Message:
         """The message in a file, whether that is text or binary."""
         with path.open("rb") as file:
-            head = file.read(_SAMPLE_BYTES)
-            if as_text(head) is not None:
-                return self.from_text(name, _decoded(head + file.read()))
+            if as_text(files.head(path)) is not None:
+                return self.from_text(name, _decoded(file.read()))
             # The parser copies what it keeps, so mapping the file saves a copy of the weights.
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped, memoryview(mapped) as content:
                 return self.from_binary(name, content)
@@ -152,7 +152,9 @@ def as_text(head: bytes) -> str | None:
 
 
 def top_names(text: str) -> Iterator[str]:
-    """The names of the outermost fields of some text, which may be cut short."""
+    """The names of the outermost fields of some text, which may be cut short. Text of another kind has none."""
+    if not _FIRST_FIELD.match(text):
+        return
     depth = 0
     for token in _TOKEN.finditer(text):
         depth += bool(token["opens"]) - bool(token["closes"])
@@ -196,7 +198,10 @@ def _decoded(content: bytes) -> str:
 
 
 def _with_skipped_names(text: str, root: Any) -> str:
-    """`text`, with the name of each unknown field put before it as a value. Its nesting is bounded on the way."""
+    """`text`, with the name of each unknown field put before it as a value. Its nesting is bounded on the way.
+
+    Comments after `//` are taken out, since the library knows only `#`.
+    """
     within = [root]  # descriptors, or None inside an unknown field
     named = [None]  # at each depth, the message type of the last field
 
@@ -216,6 +221,6 @@ def _with_skipped_names(text: str, root: Any) -> str:
         elif token["closes"] and len(within) > 1:
             within.pop()
             named.pop()
-        return token[0]
+        return "" if token["slashes"] else token[0]
 
     return _TOKEN.sub(marked, text)

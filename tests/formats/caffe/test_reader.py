@@ -72,7 +72,7 @@ def test_raw_half_precision_weights():
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_text_as_windows_saves_it(tmp_path, encoding):
     path = small().save(tmp_path)
-    path.write_text("# für { alle\n" + small().text().replace("  ", "\t"), encoding, newline="\r\n")
+    path.write_text("// it's {\n# für { alle\n" + small().text().replace("  ", "\t"), encoding, newline="\r\n")
     assert_gives(opsmith.load(path), X, conv=CONVOLVED.clip(0))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from opsmith import files
 from opsmith.formats import limits, lookalikes
 from opsmith.formats.caffe import kinds
 from opsmith.formats.caffe.schema import OLD_KINDS, SCHEMA, unknown_fields
@@ -17,7 +18,6 @@ from opsmith.ir.errors import Error, UnsupportedError, located
 from opsmith.ir.graph import Origin
 from opsmith.ir.types import FLOAT32, Array, TensorType
 
-_HEAD_BYTES = 1 << 16
 _MOST_AXES = 32  # as in Caffe
 _RAW_TYPES = {"DOUBLE": "<f8", "FLOAT": "<f4", "FLOAT16": "<f2"}
 
@@ -42,7 +42,7 @@ class Layer:
 
 class NetFile:
     def __init__(self, path: Path, weights: Path | None) -> None:
-        kind = kinds.kind_of(_head(path))
+        kind = kinds.kind_of(files.head(path))
         if kind not in (kinds.TEXT, kinds.BINARY):
             raise Error(f"expected a model, but got {kind}")
         self.path, self.is_text = path, kind == kinds.TEXT
@@ -99,11 +99,6 @@ def array(blob: Message) -> Array:
         return numbers.astype(FLOAT32, copy=False).reshape(shape)
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(_HEAD_BYTES)
-
-
 def _layers(net: Message) -> list[Layer]:
     limits.check_nodes(len(net.layer) + len(net.layers))
     old = [Layer(it.name, OLD_KINDS.get(kind := member(it, "type"), kind), it, it.blobs) for it in net.layers]
@@ -115,7 +110,7 @@ def _weighted(path: Path) -> list[Layer]:
         try:
             if not path.is_file():
                 raise Error("it is not a file" if path.exists() else "there is no such file")
-            if (kind := kinds.kind_of(head := _head(path))) not in (kinds.TEXT, kinds.BINARY):
+            if (kind := kinds.kind_of(head := files.head(path))) not in (kinds.TEXT, kinds.BINARY):
                 raise Error(f"expected a .caffemodel, but got {kind or _other(head)}")
             net = SCHEMA.load("Weights", path)
         except OSError as error:

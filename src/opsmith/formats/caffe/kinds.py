@@ -19,8 +19,7 @@ _BEFORE_LAYERS = {3, 4, 5, 6, 7, 8}
 def kind_of(head: bytes) -> str | None:
     """`TEXT`, `BINARY`, words for another of Caffe's files, or None."""
     if (text := as_text(head)) is not None:
-        starts_with_field = re.match(r"(?:\s|#.*+)*+\w+\s*[:{<#]", text)
-        names = set(top_names(text)) if starts_with_field else set()
+        names = set(top_names(text))
         return TEXT if names & _NET_NAMES else _SOLVER if names & _SOLVER_NAMES else None
     match list(leading_fields(head)):
         case [(1, int()), (2, int()), (3, int()), (4, int()), (5 | 8, bytes()), *_]:

@@ -15,7 +15,9 @@ _SAVED_MODEL = b"\x08\x01\x12"  # how TensorFlow's begins. ONNX's first version 
 
 def recognises(head: bytes) -> bool:
     """ONNX has no magic number, but a model's first field is its IR version, a small integer."""
-    return len(head) > 1 and head[0] == 0x08 and 0 < head[1] < 0x80 and not head.startswith(_SAVED_MODEL)
+    starts_with_version = len(head) > 2 and head[0] == 0x08 and 0 < head[1] < 0x80
+    # Another field follows it. A safetensors file begins with a length, whose first byte may be the same.
+    return starts_with_version and head[2] >= 0x08 and not head.startswith(_SAVED_MODEL)
 
 
 def read(path: Path, cuts: Cuts) -> Graph:
