@@ -176,6 +176,8 @@ def test_list(command):
     assert entries["mine"]["attributes"] == [{"name": "epsilon", "type": "float", "default": "1e-06"}]
     assert entries["mine"]["backends"]["cpu"] == ["float32"]
     assert entries["matmul"]["backends"]["cpu"] == list(NUMBERS)
-    assert entries["sum"]["sources"] == {"onnx": ["ReduceSum"], "tflite": ["SUM"]}
-    assert entries["logical_and"]["sources"] == {"onnx": ["And"], "tflite": ["LOGICAL_AND"]}
+    for name, expected in ("sum", ["ReduceSum", "SUM", "Sum"]), ("logical_and", ["And", "LOGICAL_AND", "LogicalAnd"]):
+        assert [entries[name]["sources"][format] for format in ("onnx", "tflite", "tensorflow")] == [
+            [it] for it in expected
+        ]
     assert "softmax(x)" in command("op list").output

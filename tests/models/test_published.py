@@ -20,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings(
     "ignore:::torch", "ignore:::transformers", "ignore::DeprecationWarning", "ignore::FutureWarning"
 )
 
+SLOW = pytest.mark.sampled(0)  # to export or compile, so only with --whole
 SIZES = {
     "minilm": [(1, 16), (3, 45), (1, 512), (1, 1)],
     "vit": [(1,), (2,)],
@@ -60,13 +61,14 @@ def text(repository, tokens):
     return Tokenizer.from_file(str(store.from_hub(repository, "tokenizer.json"))).decode(tokens.tolist())
 
 
-@pytest.mark.parametrize("name", SIZES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[SLOW] * (name in ("vit", "piper"))) for name in SIZES])
 def test_matches_onnx_runtime_at_every_size(name):
     run = both(MODELS[name].path())
     for sizes in SIZES[name]:
         run(MODELS[name].inputs(*sizes))
 
 
+@SLOW
 def test_whispers_encoder_is_about_as_close_to_the_exact_answer_as_onnx_runtime_is():
     path, inputs = MODELS["whisper_encoder"].path(), MODELS["whisper_encoder"].inputs(2)
     model, (exact,) = opsmith.compile(path, backends=["cpu"]), exports.exact_whisper_encoding(inputs).values()
@@ -78,7 +80,14 @@ def test_whispers_encoder_is_about_as_close_to_the_exact_answer_as_onnx_runtime_
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("minilm", 6), ("vit", 12), ("distilgpt2", 6), ("whisper_encoder", 4), ("whisper_decoder", 8)]
+    ("name", "count"),
+    [
+        ("minilm", 6),
+        pytest.param("vit", 12, marks=SLOW),
+        ("distilgpt2", 6),
+        ("whisper_encoder", 4),
+        ("whisper_decoder", 8),
+    ],
 )
 def test_every_attention_runs_fused(name, count):
     found = kinds(CpuBackend().optimize(opsmith.load(MODELS[name].path())))
