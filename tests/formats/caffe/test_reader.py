@@ -1,5 +1,7 @@
 """Files, weights and wiring."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -107,6 +109,7 @@ def training():
     net.Dropout("conv", tops=["conv"])
     net.Split("conv", name="conv_0_split", tops=["conv_0_split_0", "conv_0_split_1"])
     net.Power(net.layer("SoftmaxWithLoss", "conv_0_split_0", "class", extra="loss_weight: 2"), "scale: 2")
+    net.Python("conv_0_split_0", "class", 'module: "mine" layer: "Focal"', extra="loss_weight: 1")
     net.layer("Accuracy", "conv_0_split_1", "class", extra="accuracy_param { top_k: 2 }")
     return net
 
@@ -190,13 +193,14 @@ def test_missing_weights(tmp_path):
     [
         (single("Bias", X, BIAS).message().SerializeToString(), "'conv': .* has no weights for it"),
         (small(normal(2, 5, 1, 1)).message().SerializeToString(), r"\[2, 5, 1, 1\], but it needs .* belong to this"),
+        (small(normal(1, 2, 3, 1)).message().SerializeToString(), r"\[1, 2, 3, 1\], but it needs"),
         (small().message().SerializeToString()[:-9], "its weights, .*truncated"),
         (small().text().encode(), "the wrong way round"),
         (b"version https://git-lfs.github.com/spec/v1\n", "its weights, .*Git LFS pointer"),
         (b"\x89HDF\r\n\x1a\n\0", "HDF5 file; load it in Caffe"),
         (b"", "an empty file"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_wrong_weights(weights, complaint):
     with pytest.raises(opsmith.Error, match=complaint):
@@ -260,6 +264,24 @@ def test_a_forks_own_field_number_is_refused(field, number):
     net.layer[0].MergeFromString(field)
     with pytest.raises(opsmith.Error, match=f"field {number}, which only the .prototxt"):
         load(net.SerializeToString())
+
+
+@pytest.mark.parametrize(("mode", "rounded"), [("CEIL", 3), ("FLOOR", 2)])
+def test_rounding_that_forks_store_the_other_way_is_warned_of_where_it_matters(mode, rounded):
+    net = single("Pooling", X, f"kernel_size: 2 stride: 2 round_mode: {mode}", name="y")
+    alone = net.message().SerializeToString()
+    with pytest.warns(UserWarning, match="the pooling of 'y' may have the wrong size"):
+        graph = load(alone)
+    assert graph.outputs["y"].shape == (1, 3, 2, rounded)
+    assert not graph.is_self_contained
+    with pytest.warns(UserWarning, match="ceil_mode"):
+        load(alone, inputs={"x0": (1, 3, 4, "width")})
+    with warnings.catch_warnings(action="error"):
+        load(net)
+        load(alone, inputs={"x0": (1, 3, 4, 6)})
+        load(single("Pooling", X, "kernel_size: 2 stride: 2").message().SerializeToString())
+        steps_by_one = single("Pooling", X, f"kernel_size: 2 round_mode: {mode}").message().SerializeToString()
+        load(steps_by_one, inputs={"x0": (1, 3, 4, "width")})
 
 
 def test_a_users_layer_gets_its_parameters_and_weights(monkeypatch):

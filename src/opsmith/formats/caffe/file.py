@@ -54,6 +54,7 @@ class NetFile:
         if self.is_text and (unknown := unknown_fields(self.net)):
             raise UnsupportedError(f"a network has no field {listed(unknown)}; is it misspelt, or outside its layer?")
         self.layers = _layers(self.net)
+        self.doubtful_pools: list[str] = []  # the layers whose size depends on which Caffe saved the file
         beside = path.with_suffix(".caffemodel")
         self.weights = beside if weights is None and self.is_text and beside != path and beside.exists() else weights
 

@@ -56,7 +56,7 @@ class Network:
             return
         # A blob that nothing has written yet is an error only if it is needed, since the caller may feed it.
         bottoms = tuple(self._current.get(name, name) for name in layer.message.bottom)
-        if _JUDGES.fullmatch(layer.kind):
+        if _is_judge(layer):
             self._judged.append(bottoms)
             self._verdicts.update(tops)
         elif not self._verdicts.isdisjoint(bottoms):  # such as a sum of losses
@@ -119,6 +119,11 @@ class Network:
 def _is_source(layer: Layer) -> bool:
     """Whether it stands for an input. Data layers, those in Python too, read what is not in the model."""
     return not layer.message.bottom and (layer.kind in ("Input", "Python") or layer.kind.endswith("Data"))
+
+
+def _is_judge(layer: Layer) -> bool:
+    """A loss or a measure of accuracy. Only its weight tells that a layer in Python is a loss."""
+    return bool(_JUDGES.fullmatch(layer.kind)) or (layer.kind == "Python" and any(layer.message.loss_weight))
 
 
 def _is_inserted_split(layer: Layer) -> bool:

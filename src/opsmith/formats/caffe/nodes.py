@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
@@ -50,14 +50,14 @@ class Source(SourceNode):
         """In this shape, of which one size may be free or -1. Old files give every weight four axes."""
         if not self.layer.blobs:
             raise Error(self.file.lacks_weights())
-        mismatch = f"; does {self.file.weights} belong to this model?" if self.file.weights else ""
+        mismatch = f"; does {self.file.weights} belong to this model, at this input size?" if self.file.weights else ""
         if position >= len(self.layer.blobs):
             raise Error(f"it needs {position + 1} blobs of weights, but has {len(self.layer.blobs)}{mismatch}")
         weight = array(self.layer.blobs[position])
         known = [size for size in shape if isinstance(size, int) and size != -1]
         rest = weight.size // max(math.prod(known), 1)
         sizes = [size if size in known else rest for size in shape]
-        if [size for size in sizes if size != 1] != [size for size in weight.shape if size != 1]:
+        if not _fits(weight.shape, sizes):
             needed = dims.show(shape).replace("-1", "?")
             raise Error(f"its weights {position} have shape {list(weight.shape)}, but it needs {needed}{mismatch}")
         return weight.reshape(cast(list[int], sizes))
@@ -108,6 +108,13 @@ def attributes(layer: Layer, *, is_text: bool) -> dict[str, Any]:
         return found | dict(_fields(given[own]))
     # In a binary file, another layer's parameters may be this one's, under a number that some fork gave them.
     return found if is_text else found | dict.fromkeys(_spelt(str(PARAMETERS[name][0])) for name in given)
+
+
+def _fits(stored: Sequence[int], needed: Sequence[Dim]) -> bool:
+    """Axes of 1 may be added or left out, but not moved: a window of 1 by 7 is not one of 7 by 1."""
+    if len(stored) == len(needed):
+        return list(stored) == list(needed)
+    return [size for size in stored if size != 1] == [size for size in needed if size != 1]
 
 
 def _fields(message: Message) -> Iterator[tuple[str, Any]]:

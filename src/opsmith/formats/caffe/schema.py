@@ -131,9 +131,10 @@ OLD_KINDS = {word.rpartition("=")[2].upper(): word.partition("=")[0] for word in
 _MESSAGES = {
     "Net": "1:name:- 2:layers:[OldLayer] 3:input:[str] 4:input_dim:[i32] 5:force_backward:- 6:state:State "
     "7:debug_info:- 8:input_shape:[Shape] 100:layer:[Layer]",
-    "Layer": "1:name:str 2:type:str 3:bottom:[str] 4:top:[str] 5:loss_weight:- 6:param:[Sharing] 7:blobs:[Blob] "
-    "8:include:[Rule] 9:exclude:[Rule] 10:phase:Phase 11:propagate_down:- 100:transform_param:Transform "
-    "101:loss_param:- 9002:engine:- " + " ".join(f"{new}:{name}:{name}" for name, (new, *_) in PARAMETERS.items()),
+    "Layer": "1:name:str 2:type:str 3:bottom:[str] 4:top:[str] 5:loss_weight:[f32] 6:param:[Sharing] "
+    "7:blobs:[Blob] 8:include:[Rule] 9:exclude:[Rule] 10:phase:Phase 11:propagate_down:- "
+    "100:transform_param:Transform 101:loss_param:- 9002:engine:- "
+    + " ".join(f"{new}:{name}:{name}" for name, (new, *_) in PARAMETERS.items()),
     "OldLayer": "1:layer:Nothing 2:bottom:[str] 3:top:[str] 4:name:str 5:type:OldType 6:blobs:[Blob] 7:blobs_lr:- "
     "8:weight_decay:- 32:include:[Rule] 33:exclude:[Rule] 35:loss_weight:- 36:transform_param:Transform "
     "42:loss_param:- 1001:param:- 1002:blob_share_mode:- "

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from opsmith.formats.caffe.nodes import Source, means
 from opsmith.ir import conditions, dims
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value
-from opsmith.ir.types import FLOAT32, INT64
+from opsmith.ir.types import FLOAT32, INT64, Shape
 from opsmith.ops.concat import Concat
 from opsmith.ops.conv import Conv, ConvTranspose
 from opsmith.ops.pad import Pad
@@ -53,6 +54,10 @@ def pooling(node: Source) -> Results:
         _per_axis(node, "kernel", 1)
         return _pooled_whole(x, method)
     window = _per_axis(node, "kernel")
+    if "round_mode" in node.attributes and not node.file.is_text:
+        up, down = (_pooled_shape(x, window, strides, pads, way) for way in (True, False))
+        if up != down:
+            node.file.doubtful_pools.append(node.layer.name)
     return _pooled(x, method, window, strides, pads, rounds_up and rounding == "CEIL", has_mask=node.output_count > 1)
 
 
@@ -123,6 +128,15 @@ def _method(node: Source) -> str:
 
 def _pooled_whole(x: Value, method: str) -> Value:
     return (Max if method == "MAX" else Mean)(axes=tuple(range(2, x.rank)), keepdims=True)(x)
+
+
+def _pooled_shape(
+    x: Value, window: Sequence[int], strides: Sequence[int], pads: Sequence[int], rounds_up: bool
+) -> Shape | None:
+    """None if it has no result. What it would require of free sizes is forgotten."""
+    with conditions.collecting(), suppress(Error):
+        return _pooled(x, "MAX", window, strides, pads, rounds_up)[0].shape
+    return None
 
 
 def _pooled(
