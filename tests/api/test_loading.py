@@ -101,6 +101,18 @@ def test_a_saved_model_folder(tmp_path):
             opsmith.load(folder)
 
 
+def test_a_newer_version_that_may_still_be_read_is_warned_of(tmp_path, builder):
+    model = builder.model()
+    model.ir_version = 99
+    text = b"""node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+        node { name: "a" op: "Relu" input: "x" } versions { min_consumer: 99 }"""
+    for content, name in (model.SerializeToString(), "a"), (text, "x"):
+        (tmp_path / "model").write_bytes(content)
+        with pytest.warns(UserWarning, match="version 99.* the newest known") as caught:
+            assert not opsmith.load(tmp_path / "model", inputs={name: (2, 3)}).is_self_contained
+        assert caught[0].filename == __file__
+
+
 def test_a_truncated_file(tmp_path, builder):
     (tmp_path / "model.onnx").write_bytes(builder.model().SerializeToString()[:50])
     with pytest.raises(opsmith.Error, match=r"model\.onnx: .* 50 bytes are truncated"):

@@ -21,12 +21,12 @@ def recognises(head: bytes) -> bool:
 
 
 def read(path: Path, cuts: Cuts) -> Graph:
-    from opsmith.formats.onnx.file import NEWEST_OPSET, ModelFile, parse
+    from opsmith.formats.onnx.file import ModelFile, parse
     from opsmith.formats.onnx.reader import Reader
 
     file = ModelFile(parse(path), path)
     graph = Reader(file, cuts).graph()
-    graph.is_self_contained = not file.tensors.has_external_data and file.opsets.get("", 0) <= NEWEST_OPSET
+    graph.is_self_contained = not file.tensors.has_external_data and not file.is_newer
     return graph
 
 

@@ -23,6 +23,10 @@ class ModelFile:
         self.opsets = opsets_of(model)
         if self.opsets.get("", 0) > NEWEST_OPSET:
             warnings.warn(f"{path}: opset {self.opsets['']} is read as {NEWEST_OPSET}, the newest known", stacklevel=4)
+        elif model.ir_version > onnx.IR_VERSION:
+            message = f"{path}: its IR version {model.ir_version} is read as {onnx.IR_VERSION}, the newest known"
+            warnings.warn(message, stacklevel=4)
+        self.is_newer = self.opsets.get("", 0) > NEWEST_OPSET or model.ir_version > onnx.IR_VERSION
         self.body = Body.of_graph(model.graph)
         described = {"description": model.doc_string} if model.doc_string else {}
         pairs = [*described.items(), *((it.key, it.value) for it in model.metadata_props)]

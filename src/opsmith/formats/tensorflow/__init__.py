@@ -29,6 +29,7 @@ def read(path: Path, cuts: Cuts) -> Graph:
     from opsmith.formats.tensorflow.file import GraphFile
     from opsmith.formats.tensorflow.reader import Reader
 
-    graph = Reader(GraphFile(path), cuts).graph()
-    graph.is_self_contained = True
+    file = GraphFile(path)
+    graph = Reader(file, cuts).graph()
+    graph.is_self_contained = not file.is_newer  # its warning must come at every start
     return graph

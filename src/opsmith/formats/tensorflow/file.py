@@ -5,6 +5,7 @@ A tensor is called `node` if it is a node's first output, and otherwise `node:1`
 
 import functools
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from opsmith.formats.tensorflow import tensors
 from opsmith.formats.tensorflow.schema import SCHEMA
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Origin
+
+_NEWEST_CONSUMER = 12  # what TensorFlow asks of the reader of a graph with functions
 
 # In a function, a tensor is `node:result:number`. These operators have several results, of one tensor each.
 _RESULTS = {
@@ -108,6 +111,10 @@ class GraphFile:
     def __init__(self, path: Path) -> None:
         self.path, self._graph = path, SCHEMA.load("GraphDef", path)
         self.version: int = self._graph.versions.producer or self._graph.version
+        self.is_newer: bool = (asked := self._graph.versions.min_consumer) > _NEWEST_CONSUMER
+        if self.is_newer:
+            message = f"{path}: it asks for a reader of version {asked}, and {_NEWEST_CONSUMER} is the newest known"
+            warnings.warn(message, stacklevel=4)
         self._functions = {function.signature.name: function for function in self._graph.library.function}
         limits.check_nodes(len(self._graph.node))
 
