@@ -12,6 +12,7 @@ import opsmith
 from opsmith import Quantization, TensorType, ops
 from opsmith.ir.graph import Graph, Value, constant
 from opsmith.ops.quantized import FullyConnected, L2Normalize, SquaredDifference, TemperedSoftmax, real, reinterpreted
+from tests.formats.tflite.writing.files import Written
 from tests.support import TARGETS, integers, native, pick
 
 ROUNDING = "litert"
@@ -115,6 +116,9 @@ def check(seed, kind, function, tensors, quantization, options=None, dtype=None)
     expected = peer(one_operator(kind, tensors, Tensor(np.empty(y.shape, dtype), quantization, False), options), arrays)
     for model in (opsmith.compile(graph, backends=["ref"]), native(graph, TARGETS[seed % len(TARGETS)], threads=1)):
         np.testing.assert_array_equal(model(*arrays), expected, strict=True)
+    written = Written(graph)
+    assert not written.warnings
+    np.testing.assert_array_equal(peer(written.content, arrays), expected, strict=True)
 
 
 def fused(rng, name, **fields):

@@ -5,6 +5,7 @@ from typing import Any
 
 from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Value
+from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import TensorType
 
 # Element types, each with its version unless that is 1. A `q` marks quantized ones.
@@ -12,7 +13,7 @@ _COMPUTING = {
     "ADD": "float32 int32 int64:4 quint8 qint8:2 qint16:3",
     "SUB": "float32 int32 int64:4 quint8 qint8:2 qint16:5",
     "MUL": "float32 int32 int64:5 quint8 qint8:2 qint16:4",
-    "DIV": "float32 int32 quint8",
+    "DIV": "float32 int32 quint8 qint16",
     "SQUARED_DIFFERENCE": "float32 int32 qint8:2",
     "FLOOR_DIV": "int32",
     "FLOOR_MOD": "float32 int32 int64",
@@ -20,11 +21,12 @@ _COMPUTING = {
     "ABS": "float32 int32:5 qint8:2 qint16:3",
     "SIGN": "float32 int32:2",
     "POW": "float32 int32",
-    "ATAN2 CEIL COS ELU FLOOR ROUND SIN SQRT CONV_3D NON_MAX_SUPPRESSION_V4": "float32",
-    "EXP LOG": "float32 qint8:2 qint16:2",
+    "ATAN2 CEIL COS ELU FLOOR ROUND SIN CONV_3D NON_MAX_SUPPRESSION_V4": "float32",
+    "EXP LOG SQRT": "float32 qint8:2 qint16:2",
     "RSQRT": "float32 qint8:2 qint16:3",
     "GELU": "float32 quint8:2 qint8:2",
-    "HARD_SWISH PRELU RELU_0_TO_1 RELU_N1_TO_1": "float32 quint8 qint8",
+    "PRELU": "float32 quint8 qint8 qint16",
+    "HARD_SWISH RELU_0_TO_1 RELU_N1_TO_1": "float32 quint8 qint8",
     "LEAKY_RELU": "float32 quint8 qint8 qint16:2",
     "RELU": "float32 quint8:2 qint8:2 qint16:3",
     "RELU6 LOGISTIC TANH SOFTMAX MEAN AVERAGE_POOL_2D MAX_POOL_2D": "float32 quint8 qint8:2 qint16:3",
@@ -70,6 +72,7 @@ _MOST_AXES = {
     "EQUAL NOT_EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL LOGICAL_AND LOGICAL_OR": 4,
     "ATAN2 BITWISE_XOR FLOOR_DIV FLOOR_MOD POW PRELU RIGHT_SHIFT SQUARED_DIFFERENCE L2_NORMALIZATION": 4,
 }
+WIDE_SOFTMAX = Quantization(2**-16, -(2**15))  # the int16 that SOFTMAX can make of 8 bits
 _DECIDING_INPUT = {"TRANSPOSE_CONV": 2, "SELECT_V2": 1}  # whose type picks the kernel, if not the first
 _FIVE_AXES = {"TRANSPOSE": 4, "STRIDED_SLICE": 4, "PAD": 4, "PADV2": 4, "SUB": 3, "DIV": 2, "MAXIMUM": 3, "MINIMUM": 3}
 
@@ -98,7 +101,7 @@ def check(kind: str, inputs: Sequence[Value], outputs: Sequence[TensorType]) -> 
         raise UnsupportedError(f"more than {MOST_AXES[kind]} axes")
     if kind in MOVES or kind == "DEQUANTIZE":
         return
-    for type in (x, *outputs):
+    for type in (x,) if kind == "SOFTMAX" and outputs[0].quantization == WIDE_SOFTMAX else (x, *outputs):
         if type.quantization and type.quantization.axis is not None:
             raise UnsupportedError("scales along an axis")
         if type.quantization and type.dtype.itemsize == 2 and type.quantization.zero_point:

@@ -24,6 +24,7 @@ from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.pool import AveragePool
 from opsmith.ops.quantized import Quantized, real
 from opsmith.ops.quantized.conversion import relabelled
+from opsmith.ops.quantized.operations import Identity
 from opsmith.ops.resize import Resize
 from opsmith.ops.views import Expand
 from opsmith.passes.composition import composition
@@ -124,7 +125,8 @@ class Lowering:
         inputs = list(map(relabelled, node.inputs, op.inputs))
         for x in filter(_is_activation, (*inputs, *node.outputs)):
             per_tensor(x)
-        inputs = [requantized(x, retyped(x.type, dtype)) if _is_activation(x) else x for x in inputs]
+        if not isinstance(op.op, Identity):  # which goes straight to its output's type
+            inputs = [requantized(x, retyped(x.type, dtype)) if _is_activation(x) else x for x in inputs]
         wanted = node.outputs[0].type
         call = calls.Call([retyped(wanted, dtype)], sizes, self.spelt, not op.scales_in_floats)
         (y,) = as_results(calls.in_integers[type(op.op)](op.op, call, *inputs))

@@ -16,10 +16,10 @@ _NO_ARITHMETIC = {"QUANTIZE", "DEQUANTIZE", "RESHAPE", "TRANSPOSE", "SHAPE", "IF
 
 
 def warn_of_floats(targets: Sequence[TargetNode]) -> None:
-    """If some operators compute in integers and others in floats."""
-    working = [target for target in targets if target.kind not in _NO_ARITHMETIC and target.inputs and target.outputs]
-    if not any(target.outputs[0].type.quantization for target in working):
+    """If some operators give quantized tensors, and others compute in floats."""
+    if not any(y.type.quantization for target in targets for y in target.outputs if target.kind not in kernels.MOVES):
         return
+    working = [target for target in targets if target.kind not in _NO_ARITHMETIC and target.inputs and target.outputs]
     floats = [it for it in working if is_float(kernels.deciding(it.kind, it.inputs).dtype) and it.origins]
     _warn("the model is not integer-only, since these nodes compute in floats", floats)
 

@@ -29,14 +29,14 @@ from opsmith.passes.matching import number_in
 
 _PLAIN: dict[type[Operator], str] = {
     arithmetic.Neg: "NEG", arithmetic.Sign: "SIGN", functions.Ceil: "CEIL", Floor: "FLOOR", Round: "ROUND",
-    functions.Sqrt: "SQRT", trigonometry.Cos: "COS", trigonometry.Sin: "SIN", logic.Less: "LESS",
+    trigonometry.Cos: "COS", trigonometry.Sin: "SIN", logic.Less: "LESS",
     logic.LessOrEqual: "LESS_EQUAL", logic.Greater: "GREATER", logic.GreaterOrEqual: "GREATER_EQUAL",
     logic.LogicalAnd: "LOGICAL_AND", logic.LogicalOr: "LOGICAL_OR", logic.LogicalXor: "NOT_EQUAL",
     logic.LogicalNot: "LOGICAL_NOT", Where: "SELECT_V2", bits.BitwiseXor: "BITWISE_XOR",
 }  # fmt: skip
 _FUNCTIONS: dict[type[Operator], str] = {
     arithmetic.Abs: "ABS", functions.Exp: "EXP", functions.Log: "LOG", functions.Rsqrt: "RSQRT",
-    activations.HardSwish: "HARD_SWISH",
+    functions.Sqrt: "SQRT", activations.HardSwish: "HARD_SWISH",
 }  # fmt: skip
 _RANGES = {(0.0, math.inf): "RELU", (0.0, 6.0): "RELU6", (-1.0, 1.0): "RELU_N1_TO_1", (0.0, 1.0): "RELU_0_TO_1"}
 _FEWEST_PACKED = 64  # fewer quantized weights are stored as their real values
@@ -61,7 +61,7 @@ def function(op: Operator, call: Call, x: Value) -> Value:
         given, wanted = per_tensor(x), per_tensor(call.type)
         if given.scale >= 128 * wanted.scale:
             raise UnsupportedError("an output that is far finer than its input")
-    if kind == "RSQRT" and x.type.quantization and per_tensor(x).zero_point > np.iinfo(x.dtype).min:
+    if kind.endswith("SQRT") and x.type.quantization and per_tensor(x).zero_point > np.iinfo(x.dtype).min:
         x = clamped(x, 0, math.inf)  # LiteRT stops at a negative value
     return call.computed(kind, x)
 
@@ -138,6 +138,8 @@ def sum_(op: Operator, call: Call, a: Value, b: Value) -> Value:
 
 @spells(Mul, PRelu, quantized=True)
 def product(op: Operator, call: Call, a: Value, b: Value) -> Value:
+    if isinstance(op, PRelu) and (a.dtype, b.dtype) == (INT16, INT8) and b.data is not None and per_tensor(b):
+        return call.computed("PRELU", a, b)
     if output := call.type.quantization:
         tolerances = [output.scale / 2 / (integers.reach(x) or 1) for x in (b, a)]
         a, b = map(integers.operand, (a, b), [call.type.dtype] * 2, tolerances)
@@ -145,7 +147,7 @@ def product(op: Operator, call: Call, a: Value, b: Value) -> Value:
             raise UnsupportedError("a zero point in 16 bits")
     if isinstance(op, Mul):
         return call.computed("MUL", a, b)
-    if output and a.dtype == INT16:  # no kernel has that; of these two terms, one is zero
+    if output and a.dtype == INT16:  # its kernel has 8-bit slopes; of these two terms, one is zero
         leak = call.computed("MUL", clamped(a, -math.inf, 0), b)
         return call.computed("ADD", call.computed("RELU", a), leak, power_of_two_scales=False)
     if output or (a.dtype == FLOAT32 and a.rank <= 4 and a.shape == call.type.shape):
@@ -157,7 +159,7 @@ def product(op: Operator, call: Call, a: Value, b: Value) -> Value:
 def quotient(op: Div, call: Call, a: Value, b: Value) -> Value:
     if not call.type.quantization:
         return unless_by_zero(lambda divisor: call.computed("DIV", a, divisor), b)
-    if b.data is not None and not (b.type.quantization and call.rounds_as_tflite and a.dtype == b.dtype == UINT8):
+    if b.data is not None and not (b.type.quantization and call.rounds_as_tflite and a.dtype == b.dtype):
         with np.errstate(divide="ignore"):
             return product(Mul(), call, a, constant(1 / integers.reals(b)))
     if not call.rounds_as_tflite or a.dtype != b.dtype:

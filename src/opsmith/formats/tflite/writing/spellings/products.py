@@ -33,6 +33,9 @@ def weighted(x: Value, weight: Value, bias: Value | None, type: TensorType) -> t
 def fully_connected(op: object, call: Call, x: Value, weight: Value, bias: Value | None = None) -> Value:
     if not all(isinstance(size, int) and size for size in weight.shape):
         raise UnsupportedError("weights whose sizes are free or zero")
+    given = weight.type.quantization
+    if given and x.dtype == weight.dtype == INT16 and given.axis is None and not given.zero_point:  # no other layer can
+        return call.computed("FULLY_CONNECTED", x, weight, integers.bias_for(x, weight, bias), keep_dims=x.rank != 2)
     weight, bias, options = weighted(x, weight, bias, call.type)
     return call.computed("FULLY_CONNECTED", x, weight, bias, keep_dims=x.rank != 2, **options)
 
