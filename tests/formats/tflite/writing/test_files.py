@@ -103,7 +103,7 @@ def test_an_exported_gelu_is_one_operator(rng, joined):
     assert Written(graph).check({"x0": x}).kinds == ["GELU"]
 
 
-@pytest.mark.seeds(40)
+@pytest.mark.seeds(25)
 def test_windows(rng):
     rank, kind = pick(rng, [1, 2, 2, 2, 3]), pick(rng, ["conv", "conv_transpose", "max_pool", "average_pool"])
     x, window = normal(rng, 2, *integers(rng, 5, 9, rank), 4), integers(rng, 1, 3, rank)

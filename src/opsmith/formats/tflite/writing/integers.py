@@ -61,6 +61,12 @@ def unshifted(x: Value) -> Value:
     return source if is_shift else x
 
 
+def unwidened(x: Value) -> Value:
+    """The int8 that `x` was before it became int16 with no loss, or else itself."""
+    source = node.inputs[0] if (node := made_by(x, "QUANTIZE")) else x
+    return source if source.dtype == INT8 and retyped(source.type, INT16) == x.type else x
+
+
 def reals(x: Value) -> Array:
     assert x.data is not None
     return Dequantize(quantization=x.type.quantization).reference(x.data) if x.type.quantization else x.data

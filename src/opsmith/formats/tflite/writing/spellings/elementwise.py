@@ -138,8 +138,8 @@ def sum_(op: Operator, call: Call, a: Value, b: Value) -> Value:
 
 @spells(Mul, PRelu, quantized=True)
 def product(op: Operator, call: Call, a: Value, b: Value) -> Value:
-    if isinstance(op, PRelu) and (a.dtype, b.dtype) == (INT16, INT8) and b.data is not None and per_tensor(b):
-        return call.computed("PRELU", a, b)
+    if isinstance(op, PRelu) and a.dtype == INT16 and integers.unwidened(b).dtype == INT8 and per_tensor(b):
+        return call.computed("PRELU", a, integers.unwidened(b))
     if output := call.type.quantization:
         tolerances = [output.scale / 2 / (integers.reach(x) or 1) for x in (b, a)]
         a, b = map(integers.operand, (a, b), [call.type.dtype] * 2, tolerances)

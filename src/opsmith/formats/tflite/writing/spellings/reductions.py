@@ -3,9 +3,9 @@
 import numpy as np
 
 from opsmith.formats.building import cast, reshaped, transposed
-from opsmith.formats.tflite.writing.builtins import Option, builtin, builtins, int_type, ints, made_by
+from opsmith.formats.tflite.writing.builtins import Option, builtin, builtins, int_type, ints
 from opsmith.formats.tflite.writing.calls import Call, spells
-from opsmith.formats.tflite.writing.integers import INT8, INT16, UINT8, per_tensor
+from opsmith.formats.tflite.writing.integers import INT16, UINT8, per_tensor, unwidened
 from opsmith.formats.tflite.writing.kernels import WIDE_SOFTMAX
 from opsmith.ir import dims
 from opsmith.ir.errors import UnsupportedError
@@ -52,8 +52,8 @@ def arg_extreme(op: ArgExtreme, call: Call, x: Value) -> Value:
 @spells(Softmax, TemperedSoftmax, quantized=True)
 def softmax(op: Softmax | TemperedSoftmax, call: Call, x: Value) -> Value:
     type, beta = call.type, getattr(op, "beta", 1.0)
-    if type.quantization == WIDE_SOFTMAX and (widening := made_by(x, "QUANTIZE")) and widening.inputs[0].dtype == INT8:
-        x = widening.inputs[0]
+    if type.quantization == WIDE_SOFTMAX and unwidened(x) is not x:
+        x = unwidened(x)
     elif type.quantization:
         own = Quantization(2**-15) if x.dtype == INT16 else Quantization(2**-8, np.iinfo(x.dtype).min)
         if not per_tensor(x).scale * beta > 2**-26 or per_tensor(type).scale < own.scale / 2:
