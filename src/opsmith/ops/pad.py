@@ -68,9 +68,6 @@ class Pad(Operator):
         return x
 
     def permuted(self, order: tuple[int, ...]) -> Self:
-        return self.replace(pads=[self.pads[order.index(axis)] for axis in range(len(order))])
-
-    def permuted(self, order: tuple[int, ...]) -> Self:
         return self.replace(pads=[self.pads[axis] for axis in inverse(order)])
 
     def _source(self, positions: Value, size: Dim) -> Value:
