@@ -10,9 +10,10 @@ import numpy as np
 from opsmith.formats.building import channels_first, channels_last, reshaped
 from opsmith.formats.caffe.nodes import Source, means
 from opsmith.ir import conditions, dims
+from opsmith.ir.dims import Shape
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value
-from opsmith.ir.types import FLOAT32, INT64, Shape
+from opsmith.ir.types import FLOAT32, INT64
 from opsmith.ops.concat import Concat
 from opsmith.ops.conv import Conv, ConvTranspose
 from opsmith.ops.pad import Pad
