@@ -1,6 +1,6 @@
 """Padding."""
 
-from typing import Literal, Self, Self
+from typing import Literal, Self
 
 import numpy as np
 
