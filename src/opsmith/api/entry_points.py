@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from importlib.machinery import PathFinder
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -34,11 +33,12 @@ def _may_hold_plugins(folder: str) -> bool:
     except OSError:
         return False
     packages = (name for name in names if name.lower().endswith((".dist-info", "egg-info")))
-    return any(b"[opsmith." in _contents(Path(folder, name, "entry_points.txt")) for name in packages)
+    return any(b"[opsmith." in _contents(f"{folder or '.'}/{name}/entry_points.txt") for name in packages)
 
 
-def _contents(file: Path) -> bytes:
+def _contents(path: str) -> bytes:
     try:
-        return file.read_bytes()
+        with open(path, "rb") as file:  # noqa: PTH123 (as above)
+            return file.read()
     except OSError:
         return b""

@@ -57,14 +57,14 @@ class Tables:
         """The table that the offset at `position` leads to; without one, a table of defaults."""
         name = ""
         try:
-            start = None if position is None else self._file.Indirect(position)
+            start = None if position is None else self._target(position)
             self._spend(_OFFSET_BYTES)
             present, absent, lists = self._layout(start, description)
-            record = Record(**absent)
+            fields = vars(record := Record(**absent))
             for name in lists:
-                setattr(record, name, [])
+                fields[name] = []
             for name, kind, offset in present:
-                setattr(record, name, self._value(start + offset, kind, place, name))  # type: ignore[operator]
+                fields[name] = self._value(start + offset, kind, place, name)  # type: ignore[operator]
         except (struct.error, TypeError, ValueError):  # how the library and NumPy refuse a position
             raise self._outside(f"{place}.{name}" if name else place) from None
         return record
@@ -110,22 +110,29 @@ class Tables:
             member, _, length = kind.partition("*")
             flags = NUMBER_KINDS[member]
             return tuple(self._file.Get(flags, position + n * flags.bytewidth) for n in range(int(length)))
-        first, count = self._file.Indirect(position) + _OFFSET_BYTES, len(self._vector(position, _VECTORS["[u32]"]))
+        first, count = self._target(position) + _OFFSET_BYTES, len(self._vector(position, _VECTORS["[u32]"]))
         if kind == "[str]":
             self._spend(_OFFSET_BYTES * count)
             return [self._text(first + _OFFSET_BYTES * n) for n in range(count)]
         description = self._descriptions[kind[1:-1]]
         return [self.follow(first + _OFFSET_BYTES * n, description, f"{place}.{name}[{n}]") for n in range(count)]
 
+    def _target(self, position: int) -> int:
+        """As the library's `Indirect`, in a third of the time."""
+        return position + _read_offset(self._file.Bytes, position)[0]
+
     def _vector(self, position: int, dtype: DType) -> Array:
         """As the library's `GetVectorAsNumpy`, in a third of the time."""
-        start = position + _read_offset(self._file.Bytes, position)[0]
+        start = self._target(position)
         return np.frombuffer(self._file.Bytes, dtype, _read_offset(self._file.Bytes, start)[0], start + _OFFSET_BYTES)
 
     def _text(self, position: int) -> str:
-        text = self._vector(position, _VECTORS["[u8]"])
-        self._spend(len(text))
-        return text.tobytes().decode(errors="backslashreplace")
+        content, start = self._file.Bytes, self._target(position) + _OFFSET_BYTES
+        (size,) = _read_offset(content, start - _OFFSET_BYTES)
+        if start + size > len(content):
+            raise ValueError(size)
+        self._spend(size)
+        return str(content[start : start + size], "utf-8", "backslashreplace")
 
     def _absent(self, kind: str, default: Any) -> Any:
         if kind in NUMBER_KINDS:

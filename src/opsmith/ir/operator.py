@@ -5,6 +5,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
@@ -264,8 +265,12 @@ class Operator:
 def _annotations(cls: type) -> dict[str, Any]:
     """The attributes' types, by name."""
     if cls not in _ANNOTATIONS:
-        hints = typing.get_type_hints(cls)
-        _ANNOTATIONS[cls] = {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+        # Not of the class itself, whose many class variables would take most of a millisecond.
+        hints = {field.name: field.type for field in dataclasses.fields(cls)}
+        try:
+            _ANNOTATIONS[cls] = typing.get_type_hints(SimpleNamespace(__annotations__=hints), {"__builtins__": {}})
+        except NameError:  # an annotation is a string, which means what it does where its class is defined
+            _ANNOTATIONS[cls] = {name: hint for name, hint in typing.get_type_hints(cls).items() if name in hints}
     return _ANNOTATIONS[cls]
 
 

@@ -138,4 +138,4 @@ def test_operators_that_passes_make_cannot_be_named():
 
 
 def test_no_name_stands_for_two_operators():
-    assert all(registry.built_in.get(name, cls) is cls for name, cls in operators.INTERNAL.items())
+    assert all(operators.built_in(name) is cls for name, cls in registry.built_in.items())

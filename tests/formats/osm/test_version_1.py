@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import opsmith
-from opsmith.formats.osm.operators import INTERNAL
+from opsmith.formats.osm.operators import INTERNAL, built_in
 from opsmith.ir import registry
 from opsmith.ir.containers import ContainerType
 from tests.formats.models import assert_matches, compiled
@@ -78,7 +78,7 @@ def test_narrow_elements_are_packed_from_the_low_bits(dtype, strides, numbers):
 
 
 def storable():
-    return {**registry.built_in, **INTERNAL}
+    return {name: built_in(name) for name in (*registry.built_in, *INTERNAL)}
 
 
 def described(cls):

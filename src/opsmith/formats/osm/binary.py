@@ -3,14 +3,12 @@
 import mmap
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from opsmith.formats.osm.schema import ENUMS, IDENTIFIER, TABLES, VERSION, check_version
 from opsmith.formats.osm.weights import Buffer, Weights, as_bytes, checksum
-from opsmith.formats.table_writing import Aligned, Member, packed
 from opsmith.formats.tables import Record, Tables
 from opsmith.ir.errors import Error
 from opsmith.ir.types import Array
@@ -32,6 +30,8 @@ def write(model: Mapping[str, Any], weights: Weights, file: BinaryIO) -> None:
 
 def header(model: Mapping[str, Any]) -> bytes:
     """All that comes before the weights."""
+    from opsmith.formats.table_writing import Aligned, Member, packed  # a reader need not wait for it
+
     inner = packed(Member(TABLES["Model"], model), TABLES, ENUMS)
     fields = {"version": VERSION, "checksum": checksum(inner), "model": Aligned(inner)}
 
@@ -65,14 +65,10 @@ def read(file: BinaryIO) -> tuple[Record, list[Buffer]]:
     return model, [Buffer(it.content, None if it.is_sound else it.verify) for it in buffers]
 
 
-@dataclass(eq=False, repr=False)
 class _Unverified:
-    content: Array
-    start: int
-    expected: bytes
-    mapping: mmap.mmap | None
-    path: str
-    is_sound: bool = False
+    def __init__(self, content: Array, start: int, expected: bytes, mapping: mmap.mmap | None, path: str) -> None:
+        self.content, self.start, self.expected, self.mapping, self.path = content, start, expected, mapping, path
+        self.is_sound = False
 
     def verify(self) -> None:
         if self.is_sound:

@@ -117,6 +117,8 @@ def _check_scope(graph: Graph, outer: Set[str], taken: set[str]) -> None:
         _require_known(value.shape, known)
     for node in graph.nodes:
         op = node.op
+        if not (op.graphs or op.symbols or op.measures or "object" in op.dtypes):
+            continue  # it has its sizes from its inputs
         with located(node.label):
             if twice := taken.intersection(op.measures):
                 raise Error(f"it measures the size {min(twice)!r}, which is in use already")
@@ -135,7 +137,7 @@ def _check_scope(graph: Graph, outer: Set[str], taken: set[str]) -> None:
                     _check_scope(inner, known.union(op.measures), taken)
                 # A node that reads the ticket gets a new one, so it can be no tensor's size.
                 _require_known(map(dims.symbol, op.symbols - {*op.measures, dims.TICKET.name}), known)
-            if op.measures or op.symbols or "object" in op.dtypes:  # any other has its sizes from its inputs
+            if op.measures or op.symbols or "object" in op.dtypes:
                 own = list(map(dims.symbol, op.measures))
                 _require_known((size for y in node.outputs for size in y.shape if size not in own), known)
                 known.update(op.measures)

@@ -1,53 +1,51 @@
-"""The names that operators have in a file. A name is only ever looked up: no file can have anything imported."""
+"""The names that operators have in a file. A name is only ever looked up: no file can choose what is imported."""
 
 import dataclasses
+import importlib
 from collections.abc import Mapping
 from typing import Any
 
 import opsmith.ops  # noqa: F401 (importing registers them)
 from opsmith.formats.cuts import listed
-from opsmith.formats.onnx import containers
 from opsmith.ir import registry
 from opsmith.ir.blame import blamed
-from opsmith.ir.control import Control, If, Loop, Require
+from opsmith.ir.control import Control
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Graph
-from opsmith.ir.measures import Measure
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import Array
-from opsmith.ops.quantized import conversion, node, operations
-from opsmith.ops.stretch import Stretch
 
 CUSTOM = "custom."  # before the name of a user's operator, which may also be that of a built-in one
 
 # Those that readers make, but that are no functions in `opsmith.ops`. The others of that kind come only from passes and
-# compositions, and trust what they are given, so no file may name them.
-INTERNAL: Mapping[str, type[Operator]] = {
-    "if": If,
-    "loop": Loop,
-    "measure": Measure,
-    "require": Require,
-    "stretch": Stretch,
-    "quantized": node.Quantized,
-    "reinterpret": conversion.Reinterpret,
-    "affine": operations.Affine,
-    "fully_connected": operations.FullyConnected,
-    "identity": operations.Identity,
-    "l2_normalize": operations.L2Normalize,
-    "squared_difference": operations.SquaredDifference,
-    "tempered_softmax": operations.TemperedSoftmax,
-    "has_value": containers.HasValue,
-    "join_list": containers.JoinList,
-    "list_erase": containers.ListErase,
-    "list_insert": containers.ListInsert,
-    "list_item": containers.ListItem,
-    "list_length": containers.ListLength,
-    "make_list": containers.MakeList,
-    "make_optional": containers.MakeOptional,
-    "split_to_list": containers.SplitToList,
-    "take_value": containers.TakeValue,
+# compositions, and trust what they are given, so no file may name them. Each is imported when a file needs it, since
+# importing them all takes as long as opening a small model.
+INTERNAL: Mapping[str, str] = {
+    "if": "opsmith.ir.control:If",
+    "loop": "opsmith.ir.control:Loop",
+    "measure": "opsmith.ir.measures:Measure",
+    "require": "opsmith.ir.control:Require",
+    "stretch": "opsmith.ops.stretch:Stretch",
+    "quantized": "opsmith.ops.quantized.node:Quantized",
+    "reinterpret": "opsmith.ops.quantized.conversion:Reinterpret",
+    "affine": "opsmith.ops.quantized.operations:Affine",
+    "fully_connected": "opsmith.ops.quantized.operations:FullyConnected",
+    "identity": "opsmith.ops.quantized.operations:Identity",
+    "l2_normalize": "opsmith.ops.quantized.operations:L2Normalize",
+    "squared_difference": "opsmith.ops.quantized.operations:SquaredDifference",
+    "tempered_softmax": "opsmith.ops.quantized.operations:TemperedSoftmax",
+    "has_value": "opsmith.formats.onnx.containers:HasValue",
+    "join_list": "opsmith.formats.onnx.containers:JoinList",
+    "list_erase": "opsmith.formats.onnx.containers:ListErase",
+    "list_insert": "opsmith.formats.onnx.containers:ListInsert",
+    "list_item": "opsmith.formats.onnx.containers:ListItem",
+    "list_length": "opsmith.formats.onnx.containers:ListLength",
+    "make_list": "opsmith.formats.onnx.containers:MakeList",
+    "make_optional": "opsmith.formats.onnx.containers:MakeOptional",
+    "split_to_list": "opsmith.formats.onnx.containers:SplitToList",
+    "take_value": "opsmith.formats.onnx.containers:TakeValue",
 }
-_NAMES = {cls: name for name, cls in INTERNAL.items()}
+_NAMES = {home: name for name, home in INTERNAL.items()}
 _MOST_NODES_LISTED = 8
 
 
@@ -64,9 +62,16 @@ class Absent(Control, register=False):
         raise Error(self.reason)
 
 
+def built_in(name: str) -> type[Operator] | None:
+    if name not in INTERNAL:
+        return registry.built_in.get(name)
+    module, _, cls = INTERNAL[name].partition(":")
+    return getattr(importlib.import_module(module), cls)
+
+
 def name_of(cls: type[Operator]) -> str:
-    if cls in _NAMES:
-        return _NAMES[cls]
+    if name := _NAMES.get(f"{cls.__module__}:{cls.__qualname__}"):
+        return name
     if registry.built_in.get(cls.function_name) is cls:
         return cls.function_name
     # It need not be the very class: a notebook defines its operators again and again.
@@ -86,7 +91,7 @@ def class_of(name: str, version: int) -> type[Operator]:
         cls, own = registry.find(name.removeprefix(CUSTOM)), name.removeprefix(CUSTOM)
         if cls is None or registry.is_built_in(cls):
             raise AbsentError(f"{own!r} (from a plug-in: install it, import it, or pass its file with --plugin)")
-    elif (cls := INTERNAL.get(name) or registry.built_in.get(name)) is None:
+    elif (cls := built_in(name)) is None:
         raise AbsentError(f"{name!r} (it may be from a newer opsmith)")
     if version > cls.version:
         raise AbsentError(f"{name!r} at the newer version {version} (the one here is at {cls.version}; upgrade it)")

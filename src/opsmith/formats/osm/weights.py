@@ -22,6 +22,7 @@ def as_bytes(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
+@functools.cache
 def _per_byte(dtype: DType) -> int:
     """In memory every element has at least a byte. In a file, those of 2 and 4 bits share one."""
     return max(8 // bit_width(dtype), 1)
