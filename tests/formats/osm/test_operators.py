@@ -1,5 +1,6 @@
 """Operators in a file: users' own, other versions of them, and those that are not there."""
 
+import dataclasses
 import enum
 from typing import Literal
 
@@ -56,6 +57,41 @@ def test_a_users_operator_keeps_attributes_of_every_kind(suffix):
     graph = loaded(content_of(graph_of(op, X), suffix))
     assert (type(graph.nodes[0].op), repr(graph.nodes[0].op)) == (Everything, repr(op))
     assert not graph.is_self_contained  # or a warm start would miss a change to the plug-in
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_members_of_enumerations_are_saved_by_name(suffix):
+    Mode, Level = enum.StrEnum("Mode", "low high"), enum.IntEnum("Level", "low high")
+
+    class Choosing(opsmith.Elementwise):
+        either: tuple[Mode | Level | str, ...]
+        only: Literal[Mode.high]
+
+        def reference(self, x):
+            return x
+
+    op = Choosing(either=(Mode.low, Level.low, "Mode.low"), only=Mode.high)
+    assert repr(loaded(content_of(graph_of(op, X), suffix)).nodes[0].op) == repr(op)
+
+
+def test_members_may_be_renumbered_but_one_that_is_gone_is_an_error():
+    content = content_of(graph_of(scaling(colour=enum.Enum("Colour", "red blue").red)(), X))
+    scaling(colour=(colour := enum.Enum("Colour", "blue red")).blue)
+    assert loaded(content).nodes[0].op.colour is colour.red
+    scaling(colour=enum.Enum("Colour", "blue").blue)
+    with pytest.raises(opsmith.Error, match=r"'colour' is 'Colour\.red', which its annotation does not have"):
+        loaded(content)
+
+
+def test_operators_that_print_alike_stay_apart():
+    class Shift(opsmith.Elementwise):
+        by: float = dataclasses.field(repr=False)
+        unit: float = dataclasses.field(default=1.0, init=False)
+
+        def reference(self, x):
+            return x + self.by * self.unit
+
+    assert result(loaded(content_of(graph_of(lambda x: Shift(by=1)(Shift(by=10)(x)), X)))) == [10, 13, 14]
 
 
 def test_a_changed_default_does_not_change_a_file_and_a_new_attribute_takes_its_default():
@@ -121,8 +157,8 @@ def test_missing_operators_are_listed_at_once_and_can_be_cut_away():
 
 
 def test_what_cannot_be_saved_is_listed_by_node(tmp_path):
-    builder, colour = opsmith.GraphBuilder(), enum.Enum("Colour", "red")
-    x = builder.name("tinted", scaling(colour=colour.red)()(builder.input("x", "float32", [3])))
+    builder, colour = opsmith.GraphBuilder(), enum.Flag("Colour", "red blue")
+    x = builder.name("tinted", scaling(colour=colour.red | colour.blue)()(builder.input("x", "float32", [3])))
     builder.output("y", Copy()(x))
     with pytest.raises(opsmith.Error, match=r"'tinted': an attribute is a Colour.*\n.*Copy is not a registered"):
         opsmith.save(builder.build(), tmp_path / "model.osm")

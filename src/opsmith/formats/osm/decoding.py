@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from opsmith.formats import limits
 from opsmith.formats.osm import checks, operators
 from opsmith.formats.osm.expressions import Expressions
+from opsmith.formats.osm.members import Member
 from opsmith.formats.osm.schema import ABSENT, at
 from opsmith.formats.osm.weights import Buffer
 from opsmith.formats.tables import Record
@@ -80,8 +81,10 @@ class _Decoder:
                 return None
             case "integer" | "real" | "text":
                 return getattr(record, record.kind)
-            case "boolean":
+            case "boolean" if record.integer in (0, 1):
                 return bool(record.integer)
+            case "member":
+                return Member(record.text)
             case "integers":
                 return tuple(record.integers.tolist())
             case "tuple":

@@ -5,6 +5,7 @@ from typing import Any
 
 from opsmith.formats.osm import checks, operators
 from opsmith.formats.osm.expressions import INT64_RANGE, ExpressionTable
+from opsmith.formats.osm.members import Member
 from opsmith.formats.osm.weights import Weights
 from opsmith.ir import dims
 from opsmith.ir.conditions import Rule
@@ -101,18 +102,17 @@ class _Encoder:
         } | sides
 
     def _operator(self, op: Operator) -> int:
-        def row() -> Row:
-            name, attributes = operators.name_of(type(op)), operators.attributes_of(op).items()
-            return {"name": name, "version": op.version, "attributes": [self._attribute(v, n) for n, v in attributes]}
-
-        return self._listed("operators", object() if op.graphs else (type(op), repr(op)), row)
+        name, attributes = operators.name_of(type(op)), operators.attributes_of(op).items()
+        row = {"name": name, "version": op.version, "attributes": [self._attribute(v, n) for n, v in attributes]}
+        # By what is written: an operator's own `repr` may leave attributes out, and `==` takes -0.0 for 0.0.
+        return self._listed("operators", repr(row), lambda: row)
 
     def _attribute(self, value: Any, name: str = "") -> Row:
         kind, fields = self._attribute_fields(value)
         return {"name": name, "kind": kind, **fields}
 
     def _attribute_fields(self, value: Any) -> tuple[str, Row]:
-        # By exact type, since a subclass, such as an enumeration, would come back as something else.
+        # By exact type, since a subclass, such as a named tuple, would come back as something else.
         if value is None:
             return "none", {}
         if type(value) is bool:
@@ -123,6 +123,8 @@ class _Encoder:
             return "real", {"real": value}
         if type(value) in (str, bytes):
             return ("text", {"text": value}) if isinstance(value, str) else ("bytes", {"text": value.hex()})
+        if type(value) is Member:
+            return "member", {"text": str(value)}
         if type(value) is tuple:
             if all(type(item) is int and item in INT64_RANGE for item in value):
                 return "integers", {"integers": list(value)}
@@ -138,7 +140,8 @@ class _Encoder:
             if isinstance(value, cls):
                 return kind, {"integer": reference(value)}
         raise UnsupportedError(
-            f"an attribute is a {type(value).__name__}; use bool, int, float, str, bytes, None or tuples of these"
+            f"an attribute is a {type(value).__name__}; use bool, int, float, str, bytes, None, "
+            "a named member of an Enum in its annotation, or tuples of these"
         )
 
     def _type(self, type: TensorType) -> int:

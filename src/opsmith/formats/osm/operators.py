@@ -7,6 +7,7 @@ from typing import Any
 
 import opsmith.ops  # noqa: F401 (importing registers them)
 from opsmith.formats.cuts import listed
+from opsmith.formats.osm import members
 from opsmith.ir import registry
 from opsmith.ir.blame import blamed
 from opsmith.ir.control import Control
@@ -83,7 +84,8 @@ def name_of(cls: type[Operator]) -> str:
 
 def attributes_of(op: Operator) -> dict[str, Any]:
     """All of them, so that a default may change; by name, so that their order may."""
-    return {name: getattr(op, name) for name in sorted(field.name for field in dataclasses.fields(op))}
+    names = sorted(field.name for field in dataclasses.fields(op) if field.init)
+    return {name: members.spelt(type(op), name, getattr(op, name)) for name in names}
 
 
 def class_of(name: str, version: int) -> type[Operator]:
@@ -107,14 +109,14 @@ def made(cls: type[Operator], version: int, attributes: dict[str, Any]) -> Opera
             attributes = cls.upgraded(attributes, version)
         if not isinstance(attributes, Mapping):
             raise Error(f"{cls.__name__}.upgraded must return a dict of attributes, not {attributes!r:.60}")
-    fields = {field.name: field for field in dataclasses.fields(cls)}
+    fields = {field.name: field for field in dataclasses.fields(cls) if field.init}
     if unknown := [name for name in attributes if name not in fields]:
         raise AbsentError(f"{name_of(cls)!r} with the attribute {listed(unknown)} (it may be from a newer release)")
     for name, field in fields.items():
         if name not in attributes and field.default is field.default_factory is dataclasses.MISSING:
             raise Error(f"{cls.__name__} needs the attribute {name!r}")
     with blamed(refusals_pass=True):
-        return cls(**attributes)
+        return cls(**{name: members.restored(cls, name, value) for name, value in attributes.items()})
 
 
 def refuse_absent(graph: Graph) -> None:
@@ -122,7 +124,7 @@ def refuse_absent(graph: Graph) -> None:
     places: dict[str, dict[str, None]] = {}
     for it in (it for part in graph.nested() for it in part.nodes):
         if isinstance(it.op, Absent):
-            places.setdefault(it.op.reason, {})[it.name] = None
+            places.setdefault(it.op.reason, {})[it.name or it.label] = None
     if places:
         lines = [f"  {reason}: {listed(names, _MOST_NODES_LISTED)}" for reason, names in places.items()]
         raise UnsupportedError("\n".join(["these operators are not supported, at these nodes:", *lines]))

@@ -15,7 +15,7 @@ ENUMS = {
     "ExpressionKind": ["symbol", "polynomial", "floor_divide", "min", "max", "broadcast", "ticket"],
     "AttributeKind": [
         "none", "boolean", "integer", "real", "text", "integers", "tuple",
-        "size", "type", "quantization", "graph", "operator", "big_integer", "bytes",
+        "size", "type", "quantization", "graph", "operator", "big_integer", "bytes", "member",
     ],
 }  # fmt: skip
 

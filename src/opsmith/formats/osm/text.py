@@ -23,6 +23,19 @@ _CHUNK_BYTES = 3 << 20  # base64 takes three at a time
 _STRING_OR_COMMENT = re.compile(r'(?s)"(?:[^"\\]++|\\.)*+"?|(?://|#)[^\r\n]*|/\*.*?(?:\*/|\Z)')
 _INTEGERS: dict[str, Any] = {"i32": np.int32, "u32": np.uint32, "i64": np.int64}
 _NAN_BITS = 0x7FF8 << 48
+# What each kind of attribute or expression has. Any other field would be ignored, and leave a zero in its place.
+_FIELDS_OF_KIND = {
+    "none": (),
+    **dict.fromkeys(["boolean", "integer", "size", "type", "quantization", "graph", "operator"], ("integer",)),
+    **dict.fromkeys(["text", "big_integer", "bytes", "member"], ("text",)),
+    "real": ("real",),
+    "integers": ("integers",),
+    "tuple": ("items",),
+    "symbol": (),
+    "ticket": (),
+    "polynomial": ("terms",),
+    **dict.fromkeys(["floor_divide", "min", "max", "broadcast"], ("left", "right")),
+}
 
 
 def write(model: Mapping[str, Any], weights: Weights, file: BinaryIO) -> None:
@@ -125,6 +138,8 @@ def _parsed(value: Any, kind: str, place: str) -> Any:
         for name, (member, default) in fields.items():
             given = _parsed(value[name], member, f"{place}.{name}") if name in value else _absent(member, default)
             setattr(record, name, given)
+        if kind in ("Attribute", "Expression"):
+            _check_kind(value, record.kind, place)
         return record
     if kind in ENUMS:
         _expect(value in ENUMS[kind], f"one of {listed(ENUMS[kind])}", value, place)
@@ -139,6 +154,12 @@ def _parsed(value: Any, kind: str, place: str) -> Any:
     else:
         return _real(value, place)
     return value
+
+
+def _check_kind(table: Mapping[str, Any], kind: str, place: str) -> None:
+    if stray := [key for key in table if key not in ("name", "kind", *_FIELDS_OF_KIND[kind])]:
+        has = listed(_FIELDS_OF_KIND[kind]) if _FIELDS_OF_KIND[kind] else "no value"
+        raise Error(f"{place} has the key {stray[0]!r}, but its kind is {kind!r}, which has {has}")
 
 
 def _real(value: Any, place: str) -> float:
