@@ -217,7 +217,7 @@ def digits() -> tuple[float, float]:
     for number, (weight, bias) in enumerate(zip(network.coefs_, network.intercepts_, strict=True)):
         x = (opsmith.ops.relu(x) if number else x) @ weight + bias
     builder.output("scores", x)
-    small = opsmith.quantize(builder.build(), [{"image": seen[:200]}], report=None, threads=1)
+    small = opsmith.quantize(builder.build(), [{"image": seen[:200]}], report=None, backends=["ref"])
     scores = opsmith.compile(small, backends=["cpu"], threads=1)(unseen)
     return 100 * network.score(unseen, wanted), 100 * np.mean(scores.argmax(1) == wanted)
 

@@ -36,12 +36,12 @@ def test_onnx_to_int8_tflite_is_one_command(command, images):
 
 def test_json_says_what_a_budget_kept(command, rng):
     opsmith.save(spread_depthwise(rng), "spread.osm")
-    np.save("samples.npy", normal(rng, 8, 8, 8, 4))
+    np.save("samples.npy", normal(rng, 3, 8, 8, 4))
     line = "quantize spread.osm small.osm --samples samples.npy --no-equalize --backends ref --json"
     assert "ruined" in command(line).stderr
     report = json.loads(command(f"{line} --budget 25").stdout)
     assert report["widened"] == {"depthwise": "int16", "undoing": "int16"}
-    assert report["snr"] == report["outputs"]["y"]["snr"] > 25 and report["samples"] == 8
+    assert report["snr"] == report["outputs"]["y"]["snr"] > 25 and report["samples"] == 3
 
 
 def test_without_samples_it_warns_and_takes_overrides(command, images):

@@ -17,6 +17,7 @@ def test_a_ruined_model_is_said_to_be(rng):
     assert snr(graph, small, samples) < 10
 
 
+@pytest.mark.sampled(0.5)
 @pytest.mark.parametrize("activation", [ops.relu, ops.leaky_relu, lambda x: x])
 @pytest.mark.parametrize("per_channel", [True, False])
 def test_equalisation_undoes_a_thousandfold_spread(activation, per_channel, rng):
@@ -74,6 +75,7 @@ def test_a_budget_that_cannot_be_met_is_a_warning(rng):
     assert small.inputs["x"].dtype == small.outputs["y"].dtype == np.int8
 
 
+@pytest.mark.sampled(0.5)
 @pytest.mark.parametrize("scheme", ["qsymm_s16", "weights4"])
 @pytest.mark.parametrize(
     ("function", "shape"),

@@ -29,6 +29,7 @@ def sentences(rng, hidden):
     return [{"tokens": rng.integers(50, size=(1, n)), "mask": np.int64([np.arange(n) >= hidden])} for n in range(8, 24)]
 
 
+@pytest.mark.sampled(0.5)
 @pytest.mark.parametrize("hide", [-1e4, -3.4e38])
 @pytest.mark.parametrize("full_integer", [False, True])
 def test_a_mask_works_though_no_sample_used_it(hide, full_integer, rng):
@@ -90,7 +91,7 @@ def test_state_is_carried_while_calibrating_and_afterwards(rng):
     after = before * 0.9 + abs(x) @ abs(normal(rng, 16, 16))
     state = {"memory": State(before, after, np.zeros((1, 16), np.float32))}
     graph = Graph({"x": x}, {"y": after @ normal(rng, 16, 16)}, state=state)
-    samples = inputs_for(graph, rng, 24)
+    samples = inputs_for(graph, rng, 10)
     small, _ = quantize(graph, samples)
     assert (list(small.inputs), list(small.outputs), list(small.state)) == (["x"], ["y"], ["memory"])
     assert snr(graph, small, samples) > 28

@@ -14,7 +14,7 @@ from opsmith.quantization.statistics import Statistics, histogram
 
 METHODS = ("least_error", "minmax", "percentile")
 _SHARES = np.geomspace(1, 1 / 64, 97)  # of an extreme, which the search for the least error tries
-_CLIPPING = 16  # errors from clipping all have one sign, so they add up in later sums, where those of rounding cancel
+_CLIPPING = 4  # errors from clipping all have one sign, so they add up in later sums, where those of rounding cancel
 _HEADROOM = 2  # at 16 bits, a value beyond those of the samples costs far more than a bit does
 
 
