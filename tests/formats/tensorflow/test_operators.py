@@ -279,3 +279,31 @@ def test_combined_non_max_suppression(sets):
     y = net.CombinedNonMaxSuppression(net.input(boxes), scores, 2, 5, 0.5, 0.1, clip_boxes=False)
     picked = np.concatenate([boxes[:, [0, 2, 3, 1], [0, -1, -1, 0]], np.zeros((1, 1, 4), F32)], 1)
     net.check({y: picked, y[1]: [[0.9, 0.7, 0.6, 0.5, 0.0]], y[2]: [[0.0, 1.0, 1.0, 0.0, 0.0]], y[3]: [4]})
+
+
+def test_shifts_hold_their_count_within_the_width():
+    net = Net()
+    inputs = net.input([-7, 7, 5, 1]), net.input([1, 2, -1, 40])
+    net.check({net.LeftShift(*inputs): [-14, 28, 5, -(2**31)], net.RightShift(*inputs): [-4, 1, 5, 0]})
+
+
+def test_roll_and_diagonals():
+    net, x = Net(), np.arange(6, dtype=F32).reshape(2, 3)
+    given, diagonals = net.input(x, [1]), np.stack([np.diag(row) for row in x])
+    net.check(
+        {
+            net.Roll(given, [5, -1, 2], [-1, 0, 1]): np.roll(x, (-1, 7), (0, 1)),
+            net.MatrixDiag(given): diagonals,
+            net.MatrixDiagV3(given, 0, -1, -1, 9.0): diagonals + 9 * (1 - np.eye(3, dtype=F32)),
+        }
+    )
+    with pytest.raises(opsmith.Error, match="main diagonal"):
+        net.run(net.MatrixDiagV3(given, 1, -1, -1, 0.0))
+
+
+def test_list_diff_of_data_and_of_axes():
+    net, x = Net(), np.arange(6, dtype=F32).reshape(1, 2, 3)
+    found, given = net.ListDiff(net.input([4, 1, 3, 1, 9]), net.input([3, 4])), net.input(x)
+    others = net.ListDiff(net.Range(0, net.Rank(given), 1), [1])
+    moved = net.Transpose(given, net.ConcatV2(others, [1], 0))
+    net.check({found: [1, 1, 9], found[1]: [1, 3, 4], moved: x.transpose(0, 2, 1)})

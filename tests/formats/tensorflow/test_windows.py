@@ -201,3 +201,20 @@ def test_crop_and_resize(rng, batch):
     net.check(expected)
     with pytest.raises(opsmith.Error, match="a box is in no image"):
         net.run(*expected, feed={inputs[2]: [0, batch, 0]})
+
+
+def test_patches(rng):
+    net, x = Net(), normal(rng, 2, 6, 5, 3)
+    settings = {"ksizes": [1, 3, 2, 1], "strides": [1, 2, 1, 1], "rates": [1, 1, 2, 1], "padding": "SAME"}
+    padded = functional.pad(torch.tensor(first(x)), (*same(5, 1, 3), *same(6, 2, 3)))
+    columns = functional.unfold(padded, (3, 2), dilation=(1, 2), stride=(2, 1)).reshape(2, 3, 6, 3, 5)
+    expected = columns.permute(0, 3, 4, 2, 1).reshape(2, 3, 5, 18).numpy()
+    net.check({net.ExtractImagePatches(net.input(x, [1, 2]), **settings): expected})
+
+
+def test_bicubic_resizing(rng):
+    """PyTorch's filter with `antialias` is TensorFlow's with half-pixel centres, when the image grows."""
+    net, x = Net(), normal(rng, 1, 4, 5, 2)
+    for own, theirs in ("align_corners", "align_corners"), ("half_pixel_centers", "antialias"):
+        expected = functional.interpolate(torch.tensor(first(x)), (7, 9), mode="bicubic", **{theirs: True})
+        net.check({net.ResizeBicubic(net.input(x), [7, 9], **{own: True}): last(expected)})

@@ -40,7 +40,7 @@ _TYPE_ATTRIBUTES = _each(
         "Shape ShapeN Size": ("out_type", "int32"),
         "ArgMax ArgMin": ("output_type", "int64"),
         "Range": ("Tidx", "int32"),
-        "Unique:1": ("out_idx", "int32"),
+        "Unique:1 ListDiff:1": ("out_idx", "int32"),
         "DecodePng DecodeImage": ("dtype", "uint8"),
         "Dequantize": ("dtype", "float32"),
         "Bitcast": ("type", "float32"),
@@ -49,7 +49,8 @@ _TYPE_ATTRIBUTES = _each(
 _RANKS = _each(
     {
         "Conv2D DepthwiseConv2dNative MaxPool MaxPoolV2 AvgPool FusedBatchNorm FusedBatchNormV2 LRN CropAndResize": 4,
-        "ResizeBilinear ResizeNearestNeighbor DepthToSpace SpaceToDepth SpaceToBatch": 4,
+        "ResizeBicubic ResizeBilinear ResizeNearestNeighbor ExtractImagePatches": 4,
+        "DepthToSpace SpaceToDepth SpaceToBatch": 4,
         "Conv3D MaxPool3D AvgPool3D": 5,
         "MatMul": 2,
         "LoopCond": 0,
@@ -160,7 +161,7 @@ class Ends:
 
 def _results(node: Node) -> list[str]:
     kind, name, count = node.content.kind, node.origin.name, 1
-    if kind.startswith(("TopK", "Unique", "NonMaxSuppression", "CombinedNonMaxSuppression")):
+    if kind.startswith(("TopK", "Unique", "ListDiff", "NonMaxSuppression", "CombinedNonMaxSuppression")):
         count = len(RESULTS.get(kind, [name]))
     elif kind in ("Split", "SplitV", "Unpack"):
         count = node.content.attribute("num" if kind == "Unpack" else "num_split")

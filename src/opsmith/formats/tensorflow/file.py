@@ -27,6 +27,7 @@ _RESULTS = {
     "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3": "y batch_mean batch_variance",
     "TopK TopKV2": "values indices",
     "Unique": "y idx",
+    "ListDiff": "out idx",
     "Switch RefSwitch": "output_false output_true",
     "Merge RefMerge": "output value_index",
     "NonMaxSuppressionV4": "selected_indices valid_outputs",

@@ -144,6 +144,14 @@ def no_nan(node: Source) -> Value:
     return Where()(Equal()(b, 0), 0, a / b if node.kind == "DivNoNan" else a * b)
 
 
+@translates("LeftShift", "RightShift")
+def shift(node: Source) -> Value:
+    """The count is held within the width."""
+    x, count = _pair(node)
+    op = bits.LeftShift() if node.kind == "LeftShift" else bits.RightShift()
+    return op(x, Minimum()(Maximum()(count, 0), 8 * x.dtype.itemsize - 1))
+
+
 @translates("Erfc")
 def erfc(node: Source) -> Value:
     return 1 - functions.Erf()(node.input(0))

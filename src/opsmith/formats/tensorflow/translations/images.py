@@ -21,7 +21,7 @@ from opsmith.ops.sizes import Arange
 from opsmith.ops.views import Expand
 
 
-@translates("ResizeBilinear", "ResizeNearestNeighbor")
+@translates("ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor")
 def resize(node: Source) -> Value:
     x, space = node.ranked(0, 4), _space(node, 1)
     corners, centres = node.flag("align_corners"), node.flag("half_pixel_centers")
@@ -30,7 +30,10 @@ def resize(node: Source) -> Value:
     if node.kind == "ResizeNearestNeighbor":
         return nearest_resized(x, space, corners=corners, centres=centres)
     coordinates: Coordinates = "align_corners" if corners else "half_pixel" if centres else "asymmetric"
-    return Resize(shape=(x.shape[0], *space, x.shape[3]), mode="linear", coordinates=coordinates)(cast(x, FLOAT32))
+    op = Resize(shape=(x.shape[0], *space, x.shape[3]), mode="linear", coordinates=coordinates)
+    if node.kind == "ResizeBicubic":  # half-pixel centres came with another filter
+        op = op.replace(mode="cubic", cubic_coefficient=-0.5 if centres else -0.75, exclude_outside=centres)
+    return op(cast(x, FLOAT32))
 
 
 @translates("CropAndResize")

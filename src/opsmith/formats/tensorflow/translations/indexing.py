@@ -2,15 +2,19 @@
 
 from typing import Any
 
+import numpy as np
+
 from opsmith.formats import lookups, shapes
 from opsmith.formats.building import cast, scalar
 from opsmith.formats.indexing import distinct, forwards, positions, true_positions
 from opsmith.formats.operands import integer
 from opsmith.formats.tensorflow.nodes import Source, translates
+from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Results, Value, constant
 from opsmith.ir.types import BOOL, INT64
-from opsmith.ops.gather import GatherND
-from opsmith.ops.logic import Where
+from opsmith.ops.gather import Gather, GatherND
+from opsmith.ops.logic import Equal, Where
+from opsmith.ops.reduce import Sum
 from opsmith.ops.scatter import ScatterElements, ScatterND
 from opsmith.ops.sorting import TopK
 
@@ -73,6 +77,32 @@ def where(node: Source) -> Value:
 def unique(node: Source) -> Results:
     values, _, numbers, _ = distinct(node.ranked(0, 1), 0, in_order=False)
     return values, cast(numbers, node.dtype("out_idx", "int32"))
+
+
+@translates("ListDiff")
+def list_diff(node: Source) -> Results:
+    """`tf.tensordot` finds its axes with it, and those must stay constants."""
+    x, unwanted = node.ranked(0, 1), node.ranked(1, 1)
+    first, second = (shapes.known(it) if it.dtype.kind == "i" else None for it in (x, unwanted))
+    if first is not None and second is not None and all(isinstance(it, int) for it in (*first, *second)):
+        kept = np.flatnonzero(~np.isin(first, second))
+        values, places = constant(np.array(first, x.dtype)[kept]), constant(kept)
+    else:
+        places = true_positions(Equal()(Sum(axes=(1,))(cast(Equal()(x[:, None], unwanted), INT64)), 0))[0]
+        values = Gather()(x, places)
+    return values, cast(places, node.dtype("out_idx", "int32"))
+
+
+@translates("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
+def matrix_diag(node: Source) -> Value:
+    x, fill = node.input(0), constant(node.input(0).dtype.type(0))
+    if node.kind != "MatrixDiag":
+        node.attribute("align", None)
+        if [shapes.known(node.input(position)) for position in (1, 2, 3)] != [[0], [-1], [-1]]:
+            raise UnsupportedError("other than the main diagonal of a square")
+        fill = scalar(node.input(4), "the value to pad with")
+    steps = positions(x, x.type.axis(-1))
+    return Where()(Equal()(steps[:, None], steps), x[..., None], fill)
 
 
 @translates("InvertPermutation")

@@ -1,15 +1,19 @@
 """Operators that take a part of a tensor, or add a border to it."""
 
+from collections import defaultdict
+
 from opsmith.formats import rearranging, shapes, slicing
 from opsmith.formats.building import reshaped, scalar
 from opsmith.formats.indexing import sliced
 from opsmith.formats.operands import integer, pairs
 from opsmith.formats.tensorflow.nodes import Source, translates
-from opsmith.ir import conditions
+from opsmith.ir import conditions, dims
+from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.layout import replaced
 from opsmith.ir.types import normalize_axes
+from opsmith.ops.concat import Concat
 from opsmith.ops.pad import Pad
 from opsmith.ops.views import Slice
 
@@ -69,6 +73,20 @@ def reverse(node: Source) -> Value:
     x = node.input(0)
     for axis in normalize_axes(shapes.integers(node.input(1), "axes"), x.rank):
         x = Slice(axis=axis, step=-1)(x)
+    return x
+
+
+@translates("Roll")
+def roll(node: Source) -> Value:
+    x, shifts, axes = node.input(0), shapes.sizes(node.input(1), "shifts"), shapes.integers(node.input(2), "axes")
+    if len(shifts) != len(axes):
+        raise Error(f"it has {len(shifts)} shifts for {len(axes)} axes")
+    totals = defaultdict[int, Dim](int)
+    for shift, axis in zip(shifts, axes, strict=True):
+        totals[x.type.axis(axis)] += shift
+    for axis, shift in totals.items():
+        cut = -shift % dims.maximum(x.shape[axis], 1)
+        x = reshaped(Concat(axis=axis)(sliced(x, axis, cut, None), sliced(x, axis, 0, cut)), x.shape)
     return x
 
 

@@ -16,8 +16,11 @@ from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
 from opsmith.ops.conv import Conv
 from opsmith.ops.einsum import Einsum
+from opsmith.ops.gather import Gather
 from opsmith.ops.matmul import MatMul
+from opsmith.ops.pad import Pad
 from opsmith.ops.pool import AveragePool, MaxPool
+from opsmith.ops.sizes import Arange
 
 _LONGEST_STEP = 2**15
 
@@ -74,6 +77,22 @@ def max_pool(node: Source) -> Value:
 def average_pool(node: Source) -> Value:
     x, settings = _pool(node)
     return node.in_layout(AveragePool(**settings)(x))
+
+
+@translates("ExtractImagePatches")
+def patches(node: Source) -> Value:
+    """Each window becomes the channels of one cell."""
+    x = node.ranked(0, 4)
+    taps, strides, rates = (_spatial(node, name, 4, node.integers(name)) for name in ("ksizes", "strides", "rates"))
+    reaches = [(count - 1) * rate + 1 for count, rate in zip(taps, rates, strict=True)]
+    pads = sliding.padded(node.setting("padding", str), x.shape[1:3], strides, reaches)
+    y = Pad(pads=((0, 0), *pads, (0, 0)))(x)
+    for n in 1, 0:
+        conditions.require_at_least(size := y.shape[n + 1], reaches[n], f"{x.type} is smaller than a patch")
+        starts = Arange(length=(size - reaches[n]) // strides[n] + 1)() * strides[n]
+        y = Gather(axis=n + 1)(y, starts[:, None] + Arange(length=taps[n])() * rates[n])
+    y = y.swapaxes(2, 3)
+    return reshaped(y, (*y.shape[:3], dims.product(y.shape[3:])))
 
 
 @translates("MatMul")
