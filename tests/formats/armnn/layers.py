@@ -212,6 +212,15 @@ OLD = {
     "Concat uint8": lambda: single(
         "Concat", BYTES, (BYTES[0], 0.0173, 7), out=(1, 10, 6, 4), **origins(1, [0, 0, 0, 0], [0, 5, 0, 0])
     ),
+    "Concat along two axes": lambda: single(
+        "Concat",
+        normal(2, 2),
+        ROWS,
+        normal(1, 2),
+        normal(2, 6),
+        out=(5, 6),
+        **origins(0, [1, 4], [0, 0], [0, 4], [3, 0]),
+    ),
     "Merger": lambda: single("Merger", ROWS, normal(2, 4), out=(5, 4), **origins(0, [2, 0], [0, 0])),
     "Splitter": lambda: single(
         "Splitter", ROWS, out=[(3, 1), (2, 3)], views=origins(0, [0, 0], [1, 1]), sizes=vectors([3, 1], [2, 3])

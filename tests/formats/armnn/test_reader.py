@@ -120,6 +120,8 @@ def emptied():
         (lambda: single("Convolution2d", IMAGE, weight=held(normal(1, 5, 1, 1))), "strides .* must be from 1"),
         (lambda: single("Pad", ROWS, pads=[0, 2**31, 0, 2**31], out=info([], dimensionality=0)), "tensor_bytes"),
         (lambda: single("Transpose", ROWS, order=[0, 0]), "no order of 2 axes"),
+        (lambda: single("Concat", ROWS, ROWS, **layers.origins(0, [0, 0], [3, 4])), "leave a gap"),
+        (lambda: single("Concat", ROWS, ROWS, **layers.origins(0, [0, 0], [1, 1])), "overlap"),
         (lambda: single("Lstm", ROWS, ROWS, ROWS), "its Wo is missing"),
         (lambda: single("Floor", ROWS).content()[:-40], "truncated or damaged"),
     ],

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats import rearranging, shapes, slicing
+from opsmith.formats import limits, rearranging, shapes, slicing
 from opsmith.formats.armnn.nodes import Source, copies, means, moves
 from opsmith.formats.building import cast, reshaped, transposed
 from opsmith.formats.indexing import filled, forwards, sliced, tiled
@@ -53,11 +53,32 @@ def concat(node: Source) -> Value:
         raise Error(f"it needs an origin of {parts[0].rank} numbers for each of its {len(parts)} inputs")
     axes = {axis for origin in origins for axis, start in enumerate(origin) if start}
     if len(axes) > 1:
-        raise UnsupportedError("inputs placed along more than one axis")
+        return _mosaic(list(zip(origins, parts, strict=True)), dict.fromkeys(axes, 0))
     if len(parts) == 1:
         return parts[0]
     axis = min(axes, default=settings.axis)
     return Concat(axis=axis)(*(parts[n] for n in sorted(range(len(parts)), key=lambda n: origins[n])))
+
+
+def _mosaic(tiles: Sequence[tuple[list[int], Value]], corner: dict[int, int], depth: int = 0) -> Value:
+    """Parts that are placed along the axes of `corner`, from there on. It is cut where no part lies across."""
+    limits.check_nesting(depth)
+    if any(min(origin[axis] for origin, _ in tiles) != start for axis, start in corner.items()):
+        raise Error("its inputs leave a gap")
+    if len(tiles) == 1:
+        return tiles[0][1]
+    for axis, end in corner.items():
+        bands: dict[int, list[tuple[list[int], Value]]] = {}
+        for origin, part in sorted(tiles, key=lambda tile: tile[0][axis]):
+            if not isinstance(size := part.shape[axis], int):
+                raise UnsupportedError("inputs of free sizes, placed along several axes")
+            if origin[axis] >= end:
+                band = bands.setdefault(end, [])
+            band.append((origin, part))
+            end = max(end, origin[axis] + size)
+        if len(bands) > 1:
+            return Concat(axis=axis)(*(_mosaic(band, corner | {axis: at}, depth + 1) for at, band in bands.items()))
+    raise UnsupportedError("inputs that overlap or interlock")
 
 
 @moves("Splitter")
