@@ -118,7 +118,7 @@ NEW = {
     "scatter_nd": (lambda x, y: ops.scatter_nd(x, np.int64([[-1], [0]]), y, reduction="add"), ROWS, normal(2, 4)),
 }
 TOO_NEW = ("gelu", "scatter_nd")  # for release 23.08
-READ_ONLY = ("DetectionPostProcess", "Pooling2d on padding", "Rank")  # a rank is a constant, which needs no input
+READ_ONLY = ("Pooling2d on padding", "Rank")  # a rank is a constant, which needs no input
 
 
 @pytest.fixture
@@ -175,6 +175,15 @@ def test_old_layers_are_written_back(name, path, armnn):
     network = layers.OLD[name]()
     graph = load(network)
     assert_runs(graph, list(network.feed.values()), path, armnn, "old", most_steps=int(name.startswith("QLstm")))
+
+
+@pytest.mark.parametrize(("regular", "width", "columns"), [(False, 4, 3), (True, 4, 2), (False, 6, 5)])
+def test_an_ssds_last_step_is_one_layer(regular, width, columns, path, armnn):
+    """With a score for the background or without, and with numbers to spare."""
+    (node,) = load(layers.detection(regular=regular)).nodes
+    arrays = normal(1, 6, width) / 4, abs(normal(1, 6, columns))
+    assert_runs(graph_of(lambda *given: node.op(*given, node.inputs[2]), *arrays), arrays, path, armnn, "old")
+    assert kinds(path).count("DetectionPostProcess") == 1
 
 
 def small_network(x):

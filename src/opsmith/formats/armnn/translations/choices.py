@@ -3,7 +3,7 @@
 from opsmith.formats import broadcasting
 from opsmith.formats.armnn.nodes import Source, means, moves
 from opsmith.formats.building import cast, reshaped
-from opsmith.formats.detection import PostProcess
+from opsmith.formats.detection import DetectionPostProcess
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.types import BOOL
 from opsmith.ops.logic import Where
@@ -32,8 +32,8 @@ def merge(node: Source) -> Value:
 @means("DetectionPostProcess")
 def detection_post_process(node: Source) -> Results:
     settings = vars(node.settings)
-    scales = [settings.pop(f"{name}_scale") for name in "yxhw"]
+    scales = tuple(settings.pop(f"{name}_scale") for name in "yxhw")
     if not settings["use_regular_nms"]:
         settings["detections_per_class"] = 1  # it is not used, and may be anything
     anchors = reshaped(node.constant("anchors"), (-1, 4))
-    return PostProcess(scales=scales, **settings)(node.ranked(0, 3), node.ranked(1, 3), anchors)
+    return DetectionPostProcess(scales=scales, **settings)(node.ranked(0, 3), node.ranked(1, 3), anchors)

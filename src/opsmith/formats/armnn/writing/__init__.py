@@ -4,7 +4,7 @@ import contextlib
 import functools
 
 from opsmith.formats.armnn import NAME, schema
-from opsmith.formats.armnn.writing import elementwise, movement, products, rows, windows  # noqa: F401 (they register)
+from opsmith.formats.armnn.writing import detection, elementwise, movement, products, rows, windows  # noqa: F401
 from opsmith.formats.armnn.writing.assembly import assembled
 from opsmith.formats.armnn.writing.layers import check_type, is_number, spelling
 from opsmith.formats.armnn.writing.preparing import prepared

@@ -86,11 +86,11 @@ def _simplified(
             if inputs[0] in makers:  # which is a spelling's own value, and no graph's
                 inputs[0].name = inputs[0].name or y.name
         else:
-            makers[y] = dataclasses.replace(target, inputs=inputs)
+            makers |= dict.fromkeys(target.outputs, dataclasses.replace(target, inputs=inputs))
     results = [same.get(y, y) for y in outputs]
     wanted, live = {*results}, []
     for y, target in reversed(makers.items()):
-        if y in wanted:
+        if y is target.outputs[0] and wanted.intersection(target.outputs):
             wanted.update(_inputs(target))
             live.append(target)
     return live[::-1], results

@@ -14,7 +14,7 @@ import numpy as np
 from opsmith.formats.armnn import schema
 from opsmith.formats.spelling import TargetNode
 from opsmith.ir.errors import UnsupportedError
-from opsmith.ir.graph import Node, Value, constant
+from opsmith.ir.graph import Node, Value, as_results, constant
 from opsmith.ir.operator import Operator
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, INT32, TensorType, is_float
@@ -29,7 +29,7 @@ LARGEST = float(np.finfo(FLOAT32).max)
 _MOVES = "Concat", "Reshape", "Slice", "StridedSlice", "Transpose"  # which release 20.08 lacks for other types
 _INTEGERS = "integers", INT32
 
-Rule = Callable[..., Value]  # (layers, op, the result's type, *inputs)
+Rule = Callable[..., Any]  # (layers, op, the first result's type, *inputs)
 R = TypeVar("R", bound=Rule)
 
 _rules: dict[type[Operator], tuple[Rule, str]] = {}
@@ -61,7 +61,8 @@ def spelling(node: Node, *, is_old: bool) -> list[TargetNode]:
     y = rule(layers, op, node.outputs[0].type, *inputs)
     if isinstance(node.op, Quantized) and node.op.output:
         y = layers.clamped(y, *node.op.bounds)
-    return [*layers.made, TargetNode(SAME, [y], node.outputs, origins=node.origins)]
+    pairs = zip(as_results(y), node.outputs, strict=True)
+    return [*layers.made, *(TargetNode(SAME, [made], [own], origins=node.origins) for made, own in pairs)]
 
 
 def sizes(x: Value | TensorType) -> tuple[int, ...]:
@@ -93,7 +94,14 @@ class Layers:
 
     def add(self, kind: str, inputs: Sequence[Value], result: TensorType, **fields: Any) -> Value:
         """`fields` are its settings, and as `Value`s the constants that it holds."""
-        for type in (*(x.type for x in inputs), result):
+        return self.add_several(kind, inputs, [result], **fields)[0]
+
+    def add_several(
+        self, kind: str, inputs: Sequence[Value], results: Sequence[TensorType], **fields: Any
+    ) -> list[Value]:
+        """One layer with several outputs."""
+        result = results[0]
+        for type in (*(x.type for x in inputs), *results):
             check_type(type)
             if type.rank > schema.MOST_AXES and kind != "Reshape":
                 raise UnsupportedError(f"more than {schema.MOST_AXES} axes")
@@ -101,11 +109,11 @@ class Layers:
             raise UnsupportedError(result.dtype.name)
         if any(isinstance(it, float) and LARGEST < abs(it) < math.inf for it in fields.values()):
             raise UnsupportedError("a number past float32")
-        computed = [result, *(x.type for x in inputs if x.data is None)]
+        computed = [*results, *(x.type for x in inputs if x.data is None)]
         if any(it.quantization and (it.quantization.axis is not None or it.dtype.itemsize > 2) for it in computed):
             raise UnsupportedError("a computed tensor with many scales, or of more than 16 bits")
-        self.made.append(TargetNode(kind, inputs, [y := Value(result)], fields, self._origins))
-        return y
+        self.made.append(TargetNode(kind, inputs, outputs := list(map(Value, results)), fields, self._origins))
+        return outputs
 
     def require_new(self, variant: str = "") -> None:
         if self.is_old:

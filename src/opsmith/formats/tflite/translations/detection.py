@@ -4,7 +4,7 @@ import numpy as np
 
 from opsmith.formats import shapes
 from opsmith.formats.building import cast, required, scalar
-from opsmith.formats.detection import PostProcess
+from opsmith.formats.detection import DetectionPostProcess
 from opsmith.formats.tflite.nodes import Source, means
 from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Results, Value
@@ -19,7 +19,7 @@ from opsmith.ops.suppression import NonMaxSuppression
 
 @means("TFLite_Detection_PostProcess")
 def detection_post_process(node: Source) -> Results:
-    return PostProcess(
+    return DetectionPostProcess(
         max_detections=node.attribute("max_detections"),
         num_classes=node.attribute("num_classes"),
         max_classes_per_detection=node.attribute("max_classes_per_detection", 1),
@@ -27,7 +27,7 @@ def detection_post_process(node: Source) -> Results:
         nms_iou_threshold=node.finite("nms_iou_threshold"),
         nms_score_threshold=node.finite("nms_score_threshold"),
         use_regular_nms=node.attribute("use_regular_nms", False),
-        scales=[node.finite(f"{name}_scale") for name in "yxhw"],
+        scales=tuple(node.finite(f"{name}_scale") for name in "yxhw"),
     )(node.ranked(0, 3), node.ranked(1, 3), node.ranked(2, 2))
 
 
