@@ -68,14 +68,14 @@ class DetectionPostProcess(Operator, register=False):
 
         if self.use_regular_nms:
             picks = picked(scores.T, self._limit(len(boxes)))
-            picks, labels = picks[picks >= 0], np.nonzero(picks >= 0)[0]
+            picks, labels = picks[picks >= 0], np.argwhere(picks >= 0)[:, 0]
             best = stable_order(scores[picks, labels], 0, descending=True)[:most]
             picks, labels, places = picks[best], labels[best], np.arange(len(best))
         else:
             picks = picked(scores.max(1)[None], most)[0]
             picks = picks[picks >= 0][:, None]
             labels = stable_order(scores[picks[:, 0]], 1, descending=True)[:, :per_box]
-            places = np.arange(len(picks))[:, None] * per_box + np.arange(labels.shape[1])
+            places = np.arange(len(picks))[:, None] * per_box + np.arange(min(per_box, self.num_classes))
         results = [np.zeros((1, most * per_box, *rest), FLOAT32) for rest in ((4,), (), ())]
         for y, found in zip(results, (boxes[picks], labels, scores[picks, labels]), strict=True):
             y[0, places] = found

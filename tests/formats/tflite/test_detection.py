@@ -20,7 +20,7 @@ def test_detection_post_process(rng, is_regular, is_quantized):
         scores = rng.random((1, count, classes + background), np.float32)
         inputs = b.input(normal(rng, 1, count, 6)), b.input(scores), rng.random((count, 4), np.float32)
     per_box = 1 if is_quantized else pick(rng, [1, 2])
-    options = {"max_detections": pick(rng, [5, 40]), "max_classes_per_detection": per_box, "num_classes": classes}
+    options = {"max_detections": pick(rng, [5, 40]), "max_classes_per_detection": per_box, "num_classes": 4.0}
     options |= {"nms_score_threshold": pick(rng, [0.0, 0.875]), "nms_iou_threshold": 0.3, "_output_quantized": True}
     options |= {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
     options |= {"use_regular_nms": True, "detections_per_class": 3} if is_regular else {}

@@ -1,5 +1,7 @@
 """Choosing among detected boxes. Results have fixed sizes, and are filled up with zeros."""
 
+from typing import Any
+
 import numpy as np
 
 from opsmith.formats import shapes
@@ -19,11 +21,15 @@ from opsmith.ops.suppression import NonMaxSuppression
 
 @means("TFLite_Detection_PostProcess")
 def detection_post_process(node: Source) -> Results:
+    def count(name: str, *default: int) -> Any:
+        number = node.attribute(name, *default)  # a FlexBuffer may hold it as a float
+        return int(number) if isinstance(number, float) and number.is_integer() else number
+
     return DetectionPostProcess(
-        max_detections=node.attribute("max_detections"),
-        num_classes=node.attribute("num_classes"),
-        max_classes_per_detection=node.attribute("max_classes_per_detection", 1),
-        detections_per_class=node.attribute("detections_per_class", 100),
+        max_detections=count("max_detections"),
+        num_classes=count("num_classes"),
+        max_classes_per_detection=count("max_classes_per_detection", 1),
+        detections_per_class=count("detections_per_class", 100),
         nms_iou_threshold=node.finite("nms_iou_threshold"),
         nms_score_threshold=node.finite("nms_score_threshold"),
         use_regular_nms=node.attribute("use_regular_nms", False),
