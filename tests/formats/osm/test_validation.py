@@ -91,7 +91,7 @@ LIES = [
     ("images", lambda d: d["graphs"][0]["rules"][0].update(left=symbol(d, "k")), "'k' is not a dimension of any"),
     ("selection", lambda d: d["graphs"][0].pop("measured"), "but its nodes measure"),
     ("selection", lambda d: set_size(d, "measure", "size", plus(d, "#0", 1)), "each size that it measures"),
-    ("selection", lambda d: attribute_in(d, "stretch", "shape").update(kind="integers"), "attributes of Stretch"),
+    ("selection", lambda d: attribute_in(d, "stretch", "shape").update(items=[]), "attributes of Stretch"),
     ("selection", lambda d: d["expressions"][0].update(name="#0"), "'#0', which is in use already"),
     ("branches", lambda d: attribute_in(d, "if", "then").update(integer=0), "graph 0 is used twice"),
     ("branches", lambda d: result_type(d, "if", 1, dtype="int8"), "its results are .* does not fit"),
@@ -165,7 +165,8 @@ def test_expressions_cannot_grow_without_bound():
 
     d = document_of(graph_of(lambda x: ops.reshape(x, shape=(1,)), normal(1)))
     items = [{"kind": "size", "integer": plus(d, f"n{axis}", 1)} for axis in range(32)]
-    attribute_in(d, "reshape", "shape").update(kind="tuple", items=items)
+    (shape := attribute_in(d, "reshape", "shape")).update(kind="tuple", items=items)
+    del shape["integers"]
     with pytest.raises(opsmith.Error, match="more than 4096 terms"):
         from_document(d)
 

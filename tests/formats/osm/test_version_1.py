@@ -1,8 +1,10 @@
 """Files of format version 1, which every later release must open. Never change or regenerate them.
 
 Each NAME.npz holds `RUN:in:TENSOR` and `RUN:out:TENSOR` for the runs of one session. The outputs are those of LiteRT's
-reference kernels (quantized, stateful) or of ONNX Runtime, on the model that the file was converted from.
-`names.json` has each operator that such a file may name, with its attributes and the words that they may be.
+reference kernels (quantized, stateful) or of ONNX Runtime, on the model that the file was converted from. `others` has
+the operators that no such model led to, and its outputs are those of `ref` when it was written.
+`names.json` has each operator that such a file may name, with its attributes and the words that they may be; a new
+operator adds its line. `schema.json` has the fields, enumerations and element types.
 """
 
 import base64
@@ -16,14 +18,19 @@ import numpy as np
 import pytest
 
 import opsmith
+from opsmith.formats.osm import schema
 from opsmith.formats.osm.operators import INTERNAL, built_in
 from opsmith.ir import registry
 from opsmith.ir.containers import ContainerType
+from opsmith.ir.types import STORABLE
 from tests.formats.models import assert_matches, compiled
 from tests.formats.osm.support import SUFFIXES, content_of, from_document, loaded
 
 FOLDER = Path(__file__).with_name("version_1")
 MODELS = ["branches", "growing", "images", "lists", "operators", "quantized", "scan", "selection", "stateful"]
+MODELS += ["optionals", "others"]
+# By operator, the attributes that it has gained since `names.json`, each with what a file that lacks it means.
+GAINED = {}
 
 
 def check(path, backend):
@@ -48,7 +55,7 @@ def test_a_file_gives_what_it_gave(name, suffix):
 
 
 @pytest.mark.sampled(0.25)
-@pytest.mark.parametrize("name", [name for name in MODELS if name != "lists"])
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("lists", "optionals", "others")])
 def test_in_native_code(name):
     check(FOLDER / f"{name}.osm", "cpu")
 
@@ -100,5 +107,18 @@ def test_no_operator_or_attribute_is_renamed_or_removed():
             continue
         advice, today = f"raise the version of {name!r}, and write `upgraded`", described(cls)
         assert all(key in today and set(words) <= set(today[key]) for key, words in attributes.items()), advice
-        new = [field for field in dataclasses.fields(cls) if field.name not in attributes]
-        assert all(field.default is not dataclasses.MISSING for field in new), advice
+        new = {field.name: field.default for field in dataclasses.fields(cls) if field.name not in attributes}
+        assert new == GAINED.get(name, {}), f"list a new attribute's default in GAINED; to change one, {advice}"
+
+
+def test_every_operator_is_guarded():
+    names = json.loads((FOLDER / "names.json").read_text())
+    assert not {name: described(cls) for name, cls in storable().items() if name not in names}, "add to names.json"
+
+
+def test_the_schema_only_grows():
+    then = json.loads((FOLDER / "schema.json").read_text())
+    today = {name: fields.split() for name, fields in schema.TABLES.items()} | schema.ENUMS
+    for name, items in (then["tables"] | then["enums"]).items():
+        assert today[name][: len(items)] == items
+    assert set(then["dtypes"]) <= set(STORABLE)
