@@ -46,7 +46,7 @@ def test_percentiles_agree_with_numpy(rng):
 
 def test_least_error_rounds_a_long_tail_better_than_minmax(rng):
     x = rng.laplace(size=(250_000, 8)).astype(np.float32)
-    x[0, 0] = 25
+    x[-1, 0] = 25
     graph = built(lambda _, x: x[:4] @ normal(rng, 8, 4), x=x.shape)
 
     def error(calibration):
