@@ -28,7 +28,7 @@ from tests.formats.osm.support import SUFFIXES, content_of, from_document, loade
 
 FOLDER = Path(__file__).with_name("version_1")
 MODELS = ["branches", "growing", "images", "lists", "operators", "quantized", "scan", "selection", "stateful"]
-MODELS += ["optionals", "others"]
+MODELS += ["detection", "optionals", "others"]
 # By operator, the attributes that it has gained since `names.json`, each with what a file that lacks it means.
 GAINED = {}
 
@@ -55,7 +55,7 @@ def test_a_file_gives_what_it_gave(name, suffix):
 
 
 @pytest.mark.sampled(0.25)
-@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("lists", "optionals", "others")])
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("lists", "detection", "optionals", "others")])
 def test_in_native_code(name):
     check(FOLDER / f"{name}.osm", "cpu")
 
