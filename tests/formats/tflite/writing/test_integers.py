@@ -114,6 +114,10 @@ NEAR = {
     "max pool": lambda n: ops.relu(ops.max_pool(n.x, window=(3, 3), strides=(2, 2), pads=((1, 1), (1, 1)))),
     "average pool": lambda n: ops.average_pool(n.x, window=(2, 2), strides=(2, 2)),
     "counted pads": lambda n: ops.average_pool(n.x, window=(3, 3), pads=((1, 1), (1, 1)), count_include_pad=True),
+    "uncounted pads": lambda n: ops.average_pool(n.x, window=(3, 3), strides=(2, 2), pads=((1, 1), (1, 1))),
+    "last windows": lambda n: ops.average_pool(
+        n.x, window=(3, 4), strides=(2, 3), pads=((0, 0), (1, 0)), ceil_mode=True
+    ),
     "global pool": lambda n: ops.average_pool(n.x, window=(6, 7)),
     "largest": lambda n: ops.max(n.x, axes=(1,)),
     "requantize": lambda n: ops.dequantize(n.x),

@@ -111,6 +111,8 @@ def pool(op: Pool, call: Call, x: Value) -> Value:
     if x.rank != 4 or any(axis.taps != axis.reach for axis in axes) or not (is_float(x.dtype) or x.type.quantization):
         return _by_axis(op, call, x, axes)
     pads = [(axis.before, _end(axis, op.ceil_mode)) for axis in axes]
+    if not is_max and not padding and call.type.quantization:
+        return _among_all_averages(op, call, x, axes)
     if not is_max and call.type.quantization not in (None, x.type.quantization):
         return _rescaling_average(call, x, axes, padding)
     options = {"padding": padding or "VALID", **_each("stride", axes), **_each("window", axes, "taps")}
@@ -118,8 +120,6 @@ def pool(op: Pool, call: Call, x: Value) -> Value:
         return call.moved("MAX_POOL_2D", x if padding else _padded(x, pads, _lowest(x)), **options)
     if padding:
         return call.moved("AVERAGE_POOL_2D", x, **options)
-    if call.type.quantization:
-        raise UnsupportedError("padding that does not count")
     ones = filled((1, *x.shape[1:-1], 1), 1, x.dtype)
     unpadded = AveragePool(window=op.window, strides=op.strides)
     return reshaped(unpadded(_padded(x, pads)) / unpadded(_padded(ones, pads)), call.type.shape)
@@ -134,10 +134,24 @@ def _with_counted_pads(op: Any, call: Call, x: Value, axes: Sequence[Axis]) -> V
     return reshaped(y[:, *(slice(size) for size in call.type.shape[1:-1])], call.type.shape)
 
 
+def _among_all_averages(op: Pool, call: Call, x: Value, axes: Sequence[Axis]) -> Value:
+    """SAME padding at a stride of 1 has a window around every cell, and those that are wanted are picked."""
+    picks = []
+    for axis, count in zip(axes, call.type.shape[1:-1], strict=True):
+        first = (axis.taps - 1) // 2 - axis.before
+        end = first + (count - 1) * axis.stride + 1
+        if not (dims.is_nonnegative(first) and dims.is_nonnegative(axis.size - end)):
+            raise UnsupportedError("padding of half a window that does not count")
+        picks.append(slice(first, end, axis.stride))
+    around = AveragePool(window=op.window, pads=tuple(((axis.taps - 1) // 2, axis.taps // 2) for axis in axes))
+    y = pool(around, dataclasses.replace(call, types=[call.type.with_shape(x.shape)]), x)
+    return reshaped(y[:, *picks], call.type.shape)
+
+
 def _rescaling_average(call: Call, x: Value, axes: Sequence[Axis], padding: str | None) -> Value:
     """The pooling kernel keeps its input's scale, but a mean and a convolution need not."""
     if padding != "VALID":
-        if per_tensor(call.type).scale < per_tensor(x).scale / 2 or not padding:
+        if per_tensor(call.type).scale < per_tensor(x).scale / 2:
             raise UnsupportedError("padding and a finer output")
         options = {"padding": padding, **_each("stride", axes), **_each("window", axes, "taps")}
         return call.moved("AVERAGE_POOL_2D", x, **options)
