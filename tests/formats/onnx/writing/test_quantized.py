@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto
 
@@ -9,6 +10,7 @@ import opsmith
 from opsmith import Quantization, ops
 from tests.formats.models import Builder, floats, ints, load
 from tests.formats.onnx.writing.support import check_graph, kinds, on_ref, run, session, written
+from tests.quantization.networks import parsed
 from tests.support import assert_close, normal
 
 
@@ -85,3 +87,32 @@ def test_linear_operators_of_integers_become_pairs(rng):
     y = b.QLinearConv(x, scale, zero, weight, scales, np.zeros(4, np.int8), scale, zero, np.int32([9, -700, 0, 3]))
     b.QLinearMatMul(y, scale, zero, weight.reshape(4, 12), np.float32(0.01), np.int8(0), scale, zero)
     assert kinds(check_graph(load(b), b.feed)) == {"DequantizeLinear": 5, "Conv": 1, "MatMul": 1, "QuantizeLinear": 2}
+
+
+def test_uint8_products_do_not_saturate_in_a_default_session():
+    builder = opsmith.GraphBuilder()
+    builder.output("y", builder.input("x", "float32", (1, 64)) @ np.ones((64, 2), np.float32))
+    feed = {"x": np.ones((1, 64), np.float32)}
+    model = written(opsmith.quantize(builder.build(), [feed], "qasymm_u8", backends=["ref"], report=None))
+    assert TensorProto.INT8 not in {tensor.data_type for tensor in model.graph.initializer}
+    assert_close(onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)[0], floats(64, 64)[None])
+
+
+@pytest.mark.parametrize("move", [lambda x: x.T, lambda x: ops.max_pool(x, window=(2, 2))], ids=["transpose", "pool"])
+def test_int8_is_moved_beside_16_bits(move, rng):
+    builder = opsmith.GraphBuilder()
+    x = builder.input("x", "float32", (1, 3, 4, 2))
+    narrow, wide = (ops.dequantize(ops.quantize(x, dtype, Quantization(0.03))) for dtype in ("int8", "int16"))
+    builder.output("moved", move(narrow))
+    builder.output("sum", ops.sin(move(narrow)) + move(wide))
+    check_graph(builder.build(), {"x": normal(rng, 1, 3, 4, 2)})
+
+
+@pytest.mark.parametrize("scheme", ["weights8", "weights4"])
+def test_small_weights_in_a_branch(scheme, rng, tmp_path):
+    text = """(float[2, 32] x, bool c) => (float[2, 32] y) {
+        y = If(c) <then_branch = a () => (float[2, 32] t) { t = MatMul(x, w) },
+                   else_branch = b () => (float[2, 32] u) { u = Relu(x) }>
+    }"""
+    graph = opsmith.quantize(parsed(text, tmp_path, w=normal(rng, 32, 32)), scheme=scheme, report=None)
+    assert check_graph(graph, {"x": normal(rng, 2, 32), "c": np.array(True)}).ByteSize() < 2048

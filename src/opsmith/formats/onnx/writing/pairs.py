@@ -72,18 +72,24 @@ def paired(graph: Graph) -> Graph:
             return relabelled(_quantized(node.inputs[0], node.outputs[0].dtype, op.quantization), op.quantization)
         if not isinstance(op, Quantized) or _stays_in_integers(op, node.inputs):
             return None
-        y = op.op(*map(real, node.inputs, op.inputs))
+        operands = list(zip(node.inputs, op.inputs, strict=True))
+        if op.op.quantizes == "product" and node.inputs[0].dtype == np.uint8:
+            operands[1] = _unsigned(*operands[1])
+        y = op.op(*(real(*operand) for operand in operands))
         return y if op.output is None else relabelled(_clipped(op, op.output, y), op.output)
 
     return strip_quantization(rewrite(graph, rule))
 
 
 def repaired(graph: Graph) -> Graph:
-    """Runtimes fuse an operator only with pairs right beside it, so a transpose or reshape gets a pair of its own."""
+    """Runtimes fuse an operator only with pairs right beside it, so a transpose or reshape gets a pair of its own.
+
+    So do a max pool and a view in front of an output: from opset 21, ONNX Runtime fails on an int8 pair of its own.
+    """
     again: dict[Value, Value] = {}
 
     def after_views(x: Value) -> Value:
-        source = _before_views(x).node
+        source = _before_views(x, through_pools=True).node
         if x not in again and source and source is not x.node and isinstance(op := source.op, DequantizeLinear):
             steps = source.inputs[0]
             if op.quantization.axis is None and steps.dtype.itemsize == 1:
@@ -111,11 +117,21 @@ def repaired(graph: Graph) -> Graph:
             inputs = tuple(map(after_views, inputs))
         return None if inputs == node.inputs else node.with_inputs(inputs).outputs
 
-    return rewrite(graph, rule)
+    graph = rewrite(graph, rule)
+    outputs = {name: after_views(y) for name, y in graph.outputs.items()}
+    return Graph(graph.inputs, outputs, graph.name, graph.sizes, rules=graph.rules, metadata=graph.metadata)
 
 
-def _before_views(x: Value) -> Value:
-    while x.node and x.node.op.view:
+def _unsigned(weight: Value, quantization: Quantization | None) -> tuple[Value, Quantization | None]:
+    """The same real values. On x86 without VNNI, ONNX Runtime's sums of uint8 times int8 saturate."""
+    if weight.data is None or weight.dtype != np.int8 or quantization is None:
+        return weight, quantization
+    shifted = Quantization(quantization.scales, np.add(quantization.zero_points, 128), quantization.axis)
+    return constant(weight.data.view(np.uint8) ^ np.uint8(128), weight.name), shifted
+
+
+def _before_views(x: Value, through_pools: bool = False) -> Value:
+    while x.node and (x.node.op.view or (through_pools and x.node.op.kind == "MaxPool" and x.dtype == FLOAT32)):
         x = x.node.inputs[0]
     return x
 

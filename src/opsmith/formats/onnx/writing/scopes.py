@@ -25,7 +25,8 @@ def main_body(graph: Graph, targets: Mapping[Node, Sequence[TargetNode]]) -> Bod
         scope.sizes.read(x, x.shape)
     outputs = dict(zip(graph.outputs, scope.run(graph, list(inputs.values())), strict=True))
     own = iter(scope.owned([y for name, y in outputs.items() if name not in inputs]))
-    return _pruned(Body(list(inputs.values()), scope.nodes, [inputs[n] if n in inputs else next(own) for n in outputs]))
+    results = [inputs[name] if name in inputs else next(own) for name in outputs]
+    return _with_matrices_outside(_pruned(Body(list(inputs.values()), scope.nodes, results)))
 
 
 def nested(body: Body) -> Iterator[TargetNode]:
@@ -156,6 +157,27 @@ class _Scope:
         outputs = inner.as_stated(inner.run(op.body, [*carried, *inputs[op.carried :]]), op.types)
         again = truth if op.again == 1 else inner.sizes.truth(op.again)
         return Body([count, truth, *carried], inner.nodes, inner.owned([again, *outputs]))
+
+
+def _with_matrices_outside(body: Body) -> Body:
+    """ONNX Runtime cannot load a branch or a loop that dequantizes a product's weights from an outer graph."""
+    nodes: list[TargetNode] = []
+
+    def without_matrices(inner: Body) -> Body:
+        kept, outside = [], set[Value | None]()
+        for node in _with_matrices_outside(inner).nodes:
+            widens = node.kind in ("DequantizeLinear", "Cast") and node.outputs[0] not in inner.outputs
+            if widens and node.outputs[0].rank == 2 and all(x in outside or x.is_constant for x in node.inputs):  # type: ignore[union-attr]
+                nodes.append(node)
+                outside.update(node.outputs)
+            else:
+                kept.append(node)
+        return Body(inner.inputs, kept, inner.outputs)
+
+    for node in body.nodes:
+        graphs = {name: without_matrices(it) for name, it in node.attributes.items() if isinstance(it, Body)}
+        nodes.append(dataclasses.replace(node, attributes={**node.attributes, **graphs}))
+    return Body(body.inputs, nodes, body.outputs)
 
 
 def _pruned(body: Body, needed: set[Value] | None = None) -> Body:
