@@ -12,7 +12,7 @@ from opsmith.lang import targets
 from opsmith.ops.functions import Round
 from opsmith.ops.integer_products import IntegerConv, IntegerMatMul
 from opsmith.ops.requantize import Requantize, factors
-from tests.support import TARGETS, free_axes, graph_of, integers, kernel_kinds, pick
+from tests.support import TARGETS, free_axes, graph_of, integers, kernel_kinds, native, pick
 
 # Kernels are traced as for these, and their `dot` instructions lowered for a processor that may lack them.
 IMITATED = ("avxvnni", "avx512vnni")
@@ -89,6 +89,23 @@ def test_convolution(rng, run):
     window = pick(rng, [(1, 1), (1, 1), (3, 3), (3, 3), (2, 3), (5,), (2, 1, 2)])
     sizes = pick(rng, [1, 1, 1, 2]), pick(rng, [1, 3, 8, 13, 32, 70]), pick(rng, [1, 8, 16, 21, 40])
     check_conv(rng, run, *conv_case(rng, *sizes, window))
+
+
+@pytest.mark.seeds(10)
+def test_winograd_convolution(rng, run):
+    inputs, outputs = pick(rng, [(32, 32), (36, 45), (68, 33), (160, 150)])
+    op, arrays = conv_case(rng, 1, inputs, outputs, (3, 3))
+    op = op.replace(strides=(1, 1), dilations=(1, 1), dtype="int32")
+    x = values(rng, pick(rng, ["int8", "uint8"]), rng.integers(1, 3), *integers(rng, 9, 14, 2), inputs)
+    check_conv(rng, run, op, [x, arrays[1], values(rng, x.dtype), arrays[3], arrays[4].astype(np.int32)])
+
+
+@pytest.mark.parametrize(("depth", "kind"), [(916, "integer_winograd"), (920, "integer_conv")])
+def test_winograd_is_used_only_while_the_largest_sum_fits(depth, kind):
+    x, weight = np.full((1, 10, 10, depth), 255, np.uint8), np.full((32, 3, 3, depth), 255, np.uint8)
+    graph = graph_of(lambda x: IntegerConv()(x, weight, np.uint8(0), np.uint8(0)), x)
+    assert kernel_kinds(graph, "avx2") == [kind]
+    assert (native(graph)(x) == 9 * depth * 255**2).all()
 
 
 @pytest.mark.seeds(8)

@@ -8,6 +8,7 @@ from opsmith.backends.cpu.kernels import (
     integer_conv,
     integer_depthwise,
     integer_matmul,
+    integer_winograd,
     matmul,
     plain_conv,
     winograd,
@@ -15,6 +16,6 @@ from opsmith.backends.cpu.kernels import (
 )
 
 __all__ = [
-    "attention", "conv", "depthwise", "few_outputs", "integer_conv", "integer_depthwise", "integer_matmul", "matmul",
-    "plain_conv", "winograd", "winograd_line",
+    "attention", "conv", "depthwise", "few_outputs", "integer_conv", "integer_depthwise", "integer_matmul",
+    "integer_winograd", "matmul", "plain_conv", "winograd", "winograd_line",
 ]  # fmt: skip

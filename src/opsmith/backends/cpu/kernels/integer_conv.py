@@ -47,7 +47,10 @@ def integer_conv(
         outputs = span + position[0] * columns
         return weight.grouped(1, weight.rank - 1)[outputs, step].astype(INT16) - zeros[outputs].astype(INT16)
 
-    right = product.packed(weight, weight_zero, op.groups) if is_packed else product.gathered((op.groups,), centred)
+    if is_packed:
+        right = product.packed(weight, weight_zero, op.groups, integer_product.lines_from)
+    else:
+        right = product.gathered((op.groups,), centred)
 
     def operands(position: Sequence[Index]) -> IntegerOperands:
         batch, group = position

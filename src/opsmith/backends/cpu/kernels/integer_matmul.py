@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from opsmith.backends.cpu.kernels import integer_product
 from opsmith.backends.cpu.kernels.arithmetic import INT16
 from opsmith.backends.cpu.kernels.integer_product import IntegerOperands, IntegerProduct, Row
 from opsmith.backends.tuned import tuned
 from opsmith.ir import dims
 from opsmith.ir.graph import Value
+from opsmith.ir.types import Array
 from opsmith.lang import Buffer, Index, Span, Traced
 from opsmith.ops.integer_products import IntegerMatMul
 
@@ -43,8 +42,11 @@ def integer_matmul(
     def centred(position: Sequence[Index], step: Index, span: Span) -> Traced:
         return b[*position, step, span].astype(INT16) - b_zero[*position, step, span].astype(INT16)
 
+    def lines(matrix: Array, origin: Array | int) -> Array:
+        return integer_product.lines_from(matrix.reshape(dims.typical(depth), -1).T, origin)
+
     if is_packed:
-        right = product.packed(*sources, 1, lambda matrix: np.transpose(matrix.reshape(dims.typical(depth), -1))).at(0)
+        right = product.packed(*sources, 1, lines).at(0)
     else:
         panels = product.gathered(b.shape[:-2], centred).panels
         right = integer_product.Right(panels.broadcast((*batch, *panels.shape[-4:])))

@@ -108,6 +108,16 @@ class IntegerProduct:
             arithmetic = SplitDots()
         elif are_bytes and crosses:
             arithmetic = CrossedDots()
+        return cls._with(arithmetic, sizes, left, right)
+
+    @classmethod
+    def of_pairs(cls, sizes: Shape) -> Self:
+        """For sums of a few bytes, which are centred already and take 16 bits."""
+        return cls._with(CrossedDots() if lang.target().cheap_adds else Dots(INT16, INT16, INT32, 2), sizes, INT8, INT8)
+
+    @classmethod
+    def _with(cls, arithmetic: Arithmetic, sizes: Shape, left: DType, right: DType) -> Self:
+        rows, columns, length = sizes
         tile, steps = choose_tile(rows, columns, arithmetic=arithmetic), dims.ceil_divide(length, arithmetic.group)
         return cls(Product(tile, rows, columns, steps, arithmetic=arithmetic), length, left, right)
 
@@ -132,16 +142,15 @@ class IntegerProduct:
     def is_crossed(self) -> bool:
         return isinstance(self.arithmetic, CrossedDots)
 
-    def packed(self, source: Buffer, zero: Buffer, count: int, lines: Callable[[Array], Array] = np.asarray) -> Right:
-        """`count` constant right operands. `lines(source)` has the values of each column in turn."""
+    def packed(self, source: Buffer, zero: Buffer, count: int, lines: Callable[[Array, Array | int], Array]) -> Right:
+        """`count` constant right operands. `lines(source, origin)` has each column in turn, less its origin."""
         group, lanes = self.arithmetic.group, lang.target().lanes
         _, panels, steps, width = self.product.packed_shape(count)
         length, columns = dims.typical(self.length), dims.typical(self.product.columns)
 
         def stored(original: Array, origin: Array | int) -> Array:
             values = np.zeros((count, panels * width, steps * group), INT16)
-            values[:, :columns, :length] = lines(original).reshape(count, columns, length)
-            values[:, :columns, :length] -= np.resize(origin, (count, columns, 1)).astype(INT16)
+            values[:, :columns, :length] = lines(original, origin).reshape(count, columns, length)
             return values
 
         def fill_panels(original: Array, zeros: Array, result: Array) -> None:
@@ -201,11 +210,16 @@ class IntegerProduct:
                 own.decode(
                     first + row, Row(strip.at(row).grouped(2), own.left_zero[first + row] if zero is None else zero)
                 )
-            terms = self._row_terms(strip.grouped(1, 2), count, own)
-            for panel in lang.loop(part * band, (part * band + band).min(product.panels)):
-                start = functools.partial(self._start, own, terms, first)
-                left = functools.partial(_row_of, strip, first)
-                product.multiply(Operands(left, own.right.panels, own.result, start), block, height, panel)
+            self.multiply(strip, own, block, part * band, (part * band + band).min(product.panels))
+
+    def multiply(self, strip: Buffer, own: IntegerOperands, block: Index, panel: Index, end: Index | Dim) -> None:
+        """A block of decoded rows, (rows, steps, group), times the panels from one up to another."""
+        height = dims.typical(strip.shape[0])
+        first = block * height
+        terms = self._row_terms(strip.grouped(1, 2), (-first + self.product.rows).min(height), own)
+        start, left = functools.partial(self._start, own, terms, first), functools.partial(_row_of, strip, first)
+        for number in lang.loop(panel, end):
+            self.product.multiply(Operands(left, own.right.panels, own.result, start), block, height, number)
 
     def _row_terms(self, strip: Buffer, count: Index, own: IntegerOperands) -> Buffer | None:
         """For each row, what crossing adds to its sums; or else its own sum, if the right operand is not centred."""
@@ -265,6 +279,11 @@ class IntegerProduct:
         bands = -(-self.product.weight_bytes // (lang.target().l2_bytes // 2))
         shared = min(-(-_TASKS // max(blocks, 1)), dims.typical(self.product.columns) // 64)
         return -(-panels // max(bands, shared, 1))
+
+
+def lines_from(rows: Array, origin: Array | int) -> Array:
+    """Each row less its origin, of which there is one for each or one for all."""
+    return rows.reshape(len(rows), -1).astype(INT16) - np.reshape(origin, (-1, 1)).astype(INT16)
 
 
 def _row_of(strip: Buffer, first: Index, row: Index, _: Sequence[Index]) -> Buffer:

@@ -62,5 +62,6 @@ def _dot(factors: Iterable[float], values: Sequence[Traced]) -> Traced:
         factor, value = term
         return total + value if factor == 1 else total - value if factor == -1 else fma(value, factor, total)
 
+    # Factors of 1 and -1 only add and subtract, so the smallest scheme serves integers too.
     (factor, value), *rest = sorted(zip(map(float, factors), values, strict=True), key=lambda term: term[0] != 1)
     return functools.reduce(add, rest, value if factor == 1 else value * factor)
