@@ -100,3 +100,11 @@ def test_shape_and_pictures_serve_a_channels_last_model_too(command):
 )
 def test_wrong_call(command, options, exit_code, message):
     assert message in command(f"compare double.onnx {options}", exit_code=exit_code).stderr
+
+
+def test_a_clip_that_is_written_as_a_narrower_range_is_a_layer(command):
+    save("a.onnx", "(float[4] x) => (float[4] y) <float k = {1}> { m = Sin(x) e = Exp(m) c = Min(e, k) y = Neg(c) }")
+    np.save("x.npy", np.float32([[1, 2, -1, -2], [0.5, 0, -0.5, 3]]))
+    command("quantize a.onnx b.tflite --samples x.npy --override e=0,3 --backends ref")
+    report = json.loads(command(f"compare a.onnx b.tflite --samples x.npy --backends ref {QUICK} --json").stdout)
+    assert [it["tensor"] for it in report["layers"]] == ["m", "e", "c", "y"] and report["first_diverging"] is None

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph, Node, Origin, Value, ancestors
 from opsmith.ir.names import RESCALED
@@ -167,7 +169,22 @@ def _only_restates(node: Node) -> bool:
         return is_float(node.inputs[0].dtype) and is_float(node.outputs[0].dtype)
     if isinstance(node.op, Quantized) and (node.op.low, node.op.high) != (Quantized.low, Quantized.high):
         return False
+    if isinstance(op, Identity) and _clips(node.inputs[0].type, node.outputs[0].type):
+        return False
     return isinstance(op, Reshape | Transpose | Quantize | Dequantize | Reinterpret | Identity)
+
+
+def _clips(before: TensorType, after: TensorType) -> bool:
+    """Writers spell a relu or a clip as a change to a narrower range."""
+    if not (before.quantization and after.quantization) or {before.quantization.axis, after.quantization.axis} != {
+        None
+    }:
+        return False
+    (low, high), (new_low, new_high) = (
+        [it.scale * (end - it.zero_point) for end in (np.iinfo(dtype).min, np.iinfo(dtype).max)]
+        for it, dtype in ((before.quantization, before.dtype), (after.quantization, after.dtype))
+    )
+    return max(new_low - low, high - new_high) > max(before.quantization.scale, after.quantization.scale)
 
 
 def _is_real(value: Value) -> bool:
