@@ -70,6 +70,15 @@ def test_narrow_weights_stay_narrow(rng, scheme, share):
     assert len(written.content) < share * len(Written(graph).content) and not written.warnings
 
 
+@pytest.mark.parametrize("scheme", ["weights8", "float16"])
+def test_narrow_weights_of_a_grouped_transposed_convolution(rng, scheme):
+    builder, feed = opsmith.GraphBuilder(), {"x": normal(rng, 1, 3, 3, 4)}
+    x = builder.input("x", "float32", (1, 3, 3, 4))
+    builder.output("y", ops.conv_transpose(x, normal(rng, 4, 3, 3, 1), groups=4, strides=(2, 2)))
+    written = Written(opsmith.quantize(builder.build(), scheme=scheme, report=None)).check(feed)
+    assert [kind for kind in written.kinds if kind != "DEQUANTIZE"] == ["TRANSPOSE_CONV"]
+
+
 def test_a_quantized_table_is_not_widened_as_a_whole(rng):
     builder = opsmith.GraphBuilder()
     quantization = opsmith.Quantization(rng.uniform(0.1, 1, 50), 0, axis=0)

@@ -11,7 +11,7 @@ import numpy as np
 
 from opsmith.formats.building import reshaped, same_padding, transposed
 from opsmith.formats.indexing import filled, sliced
-from opsmith.formats.tflite.writing.builtins import Option, builtin, ints, made_by
+from opsmith.formats.tflite.writing.builtins import Option, builtin, ints, made_by, stored_weights
 from opsmith.formats.tflite.writing.calls import Call, spells
 from opsmith.formats.tflite.writing.integers import INT8, labelled, per_tensor
 from opsmith.formats.tflite.writing.spellings.products import weighted
@@ -86,6 +86,9 @@ def _spread(weight: Value, axes: Sequence[Axis], groups: int) -> Value:
     """With zeros in place of groups and dilation."""
     if groups == 1 and all(axis.taps == axis.reach for axis in axes):
         return weight
+    if weight.data is None and (stored := stored_weights(weight)) is not None:
+        spread = _spread(stored, axes, groups)
+        return builtin("DEQUANTIZE", [spread], weight.type.with_shape(spread.shape))
     if weight.data is None:
         raise UnsupportedError("groups or dilation with computed weights")
     outputs, *_, inputs = weight.data.shape
