@@ -5,7 +5,17 @@ import pytest
 
 import opsmith
 from opsmith import ops
-from tests.quantization.networks import built, convnet, inputs_for, outputs, quantize, snr, spread_depthwise, tensor
+from tests.quantization.networks import (
+    built,
+    convnet,
+    inputs_for,
+    outputs,
+    parsed,
+    quantize,
+    snr,
+    spread_depthwise,
+    tensor,
+)
 from tests.support import normal
 
 
@@ -66,6 +76,19 @@ def test_a_budget_for_weights_alone(rng):
     samples = inputs_for(graph, rng, 4)
     small, report = quantize(graph, samples, "weights8", budget=35, equalize=False)
     assert report.widened == {"undoing": "int16"} and snr(graph, small, samples) > 35
+
+
+def test_a_budget_reaches_the_weights_in_a_loop(rng, tmp_path):
+    text = """(float[2, 32] x) => (float[2, 32] y) {
+        y = Loop(count, , x) <body = step (int64 i, bool c, float[2, 32] s) => (bool d, float[2, 32] t) {
+            d = Identity(c)
+            t = MatMul(s, w)
+        }>
+    }"""
+    graph = parsed(text, tmp_path, w=normal(rng, 32, 32), count=np.int64(2))
+    samples = inputs_for(graph, rng, 2)
+    small, report = quantize(graph, samples, budget=60)
+    assert report.widened == {"y:weights": "int16"} and snr(graph, small, samples) > 60
 
 
 def test_a_budget_that_cannot_be_met_is_a_warning(rng):

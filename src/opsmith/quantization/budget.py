@@ -20,7 +20,7 @@ from opsmith.ops.functions import Round
 from opsmith.ops.logic import Where
 from opsmith.quantization.building import Plan, built, stored_weights
 from opsmith.quantization.layers import layers_of
-from opsmith.quantization.loss import Loss, Tally
+from opsmith.quantization.loss import Loss, Tally, decibels
 from opsmith.quantization.naming import with_state
 from opsmith.quantization.ranges import Ranges
 from opsmith.quantization.running import Runner
@@ -68,8 +68,7 @@ class _Weight:
         self.values, self._axis, self._plan = [weight], axis, plan
         self.layers = [layer for layer in layers_of(plan.graph).values() if layer.node.inputs[1] is weight]
         self.layers = [layer for layer in self.layers if layer.x in plan.means and layer.biased_op]
-        steps = {"int4": ["int8", "int16"], "int8": ["int16"], "uint8": ["int16"]}.get(plan.storage.dtype, [])
-        self.ladder = [plan.storage.dtype, *steps, _FLOAT]
+        self.ladder = _ladder(plan.storage)
         self.switches = [Value(weight.type), *(Value(TensorType(FLOAT32, it.weight.shape[:1])) for it in self.layers)]
         self.arrays = cache(self._arrays)
 
@@ -84,7 +83,12 @@ class _Weight:
         ]
 
     def widened(self, plan: Plan, dtype: str) -> Plan:
-        return replace(plan, exceptions={**plan.exceptions, self.values[0]: replace(plan.storage, dtype=dtype)})
+        return plan.storing(self.values[0], dtype)
+
+
+def _ladder(storage: Storage) -> list[str]:
+    steps = {"int4": ["int8", "int16"], "int8": ["int16"], "uint8": ["int16"]}.get(storage.dtype, [])
+    return [storage.dtype, *steps, _FLOAT]
 
 
 class Search:
@@ -106,7 +110,7 @@ class Search:
     def meeting(self, budget: float) -> tuple[Graph, dict[str, Loss], dict[str, str]]:
         """The graph, its losses, and the tensors that are wider. If nothing meets the budget, the nearest."""
         count, allowed = len(self._units), 10 ** (-budget / 10)
-        floats = dict.fromkeys(range(count), _FLOAT)
+        floats, inner = dict.fromkeys(range(count), _FLOAT), self._widen_subgraphs(allowed)
 
         @cache
         def alone(number: int, dtype: str) -> float:
@@ -123,10 +127,27 @@ class Search:
             if worst >= budget or widths == dict.fromkeys(order, _FLOAT):
                 names = self._plan.graph.names()
                 values = {self._units[number].values[0]: dtype for number, dtype in widths.items()}
-                return graph, losses, {names[value]: dtype for value, dtype in values.items()}
+                return graph, losses, {names[value]: dtype for value, dtype in values.items()} | inner
             # The trials were too hopeful: ask for that much more, and for a little more than they gave.
             target = min(target, self._noise(widths)) * min(10 ** ((worst - budget) / 10), 0.9)
             target = target if target > allowed / 1000 else 0
+
+    def _widen_subgraphs(self, allowed: float) -> dict[str, str]:
+        """No switch reaches into an If or a Loop, so its weights are tried on real models, for half the budget."""
+        graph, source, widened = self._plan.graph, self._runner.source, {}
+        ends = [node.outputs[0] for node in graph.nodes if node.op.graphs]
+        exact = replace(self._plan, storage=Storage(_FLOAT), encodings={}, placement=None, ends=())
+        *narrow, _ = ladder = _ladder(self._plan.storage)
+
+        def fits(y: Value, dtype: str) -> bool:
+            trial = replace(exact, exceptions={y: replace(self._plan.storage, dtype=dtype)})
+            losses = self._runner.losses(built(trial, source), _TRIAL_SAMPLES).values()
+            return all(loss.snr >= decibels(allowed / 2 / len(ends)) for loss in losses)
+
+        for y in ends:
+            if (dtype := next((dtype for dtype in narrow if fits(y, dtype)), _FLOAT)) != ladder[0]:
+                self._plan, widened[f"{graph.names()[y]}:weights"] = self._plan.storing(y, dtype), dtype
+        return widened
 
     def _fewest(self, order: Sequence[int], target: float, alone: Callable[[int, str], float]) -> Widths:
         """The noisiest units widened, until the target is met; then each as narrow again as that allows."""

@@ -1,7 +1,7 @@
 """Makes the quantized graph, once it is settled how each tensor is stored."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from opsmith.ir.control import Control
 from opsmith.ir.graph import Graph, Node, Value, constant, originating
@@ -24,7 +24,7 @@ _SMALLEST_TABLE = 1024  # elements. What is not a layer's weight may be a list o
 class Plan:
     graph: Followed
     storage: Storage  # of weights, unless they are among the `exceptions`
-    exceptions: Mapping[Value, Storage] = field(default_factory=dict)
+    exceptions: Mapping[Value, Storage] = field(default_factory=dict)  # by weight, or an If's or Loop's first output
     encodings: Mapping[Value, Encoding] = field(default_factory=dict)  # of the tensors that are rounded
     placement: Placement | None = None  # without one, only weights change
     ends: Collection[str] = ()  # the inputs and outputs that become integers
@@ -33,6 +33,9 @@ class Plan:
 
     def storage_of(self, weight: Value) -> Storage:
         return self.exceptions.get(weight, self.storage)
+
+    def storing(self, weight: Value, dtype: str) -> "Plan":
+        return replace(self, exceptions={**self.exceptions, weight: replace(self.storage, dtype=dtype)})
 
 
 def stored_weights(node: Node) -> dict[int, int]:
@@ -102,7 +105,9 @@ class _Builder:
         else:
             axes = stored_weights(node)
             inputs = [self._weight(x, axes[n]) if n in axes else self._float(x) for n, x in enumerate(node.inputs)]
-            op = node.op.with_graphs(self._subgraph) if isinstance(node.op, Control) else node.op
+            op = node.op
+            if isinstance(op, Control):  # samples do not reach inside, so only its weights shrink
+                op = op.with_graphs(lambda graph: built(Plan(prepared(graph), self._plan.storage_of(y)), graph))
             results = Node(op, inputs).outputs
         if output and y is last:
             self._integers[y] = quantized(results[0], output.dtype, output.quantization)
@@ -153,7 +158,3 @@ class _Builder:
         if (weight, axis) not in self._stored:
             self._stored[weight, axis] = self._plan.storage_of(weight).stored(weight, axis)
         return self._stored[weight, axis]
-
-    def _subgraph(self, graph: Graph) -> Graph:
-        """Samples do not reach inside, so only its weights shrink."""
-        return built(Plan(prepared(graph), self._plan.storage), graph)
