@@ -63,7 +63,7 @@ def test_a_convolutional_network_is_integer_from_end_to_end(rng, tmp_path):
     assert not report.float_nodes
     assert [origin.kind for origin in tensor(small, "r").node.origins] == ["Conv", "BatchNormalization", "Relu"]
     assert tensor(small, "p").type.quantization == tensor(small, "t").type.quantization
-    assert kernel_kinds(small).count("integer_conv") == 2
+    assert sum(kind in ("integer_conv", "integer_winograd") for kind in kernel_kinds(small)) == 2
 
 
 @pytest.mark.parametrize(

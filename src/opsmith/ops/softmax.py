@@ -20,7 +20,7 @@ class Softmax(Operator):
     axis: int = -1
 
     examples = [Example(("m", "n")), Example((2, "m", "n"), axis=1)]
-    fixed_range = (0, 1)
+    fixed_range = (0.0, 1.0)
 
     def infer(self, x: TensorType) -> TensorType:
         x.axis(self.axis)

@@ -116,7 +116,7 @@ def pool(op: Pool, call: Call, x: Value) -> Value:
     pads = [(axis.before, _end(axis, op.ceil_mode)) for axis in axes]
     if not is_max and not padding and call.type.quantization:
         return _among_all_averages(op, call, x, axes)
-    if not is_max and call.type.quantization not in (None, x.type.quantization):
+    if not is_max and padding and call.type.quantization not in (None, x.type.quantization):
         return _rescaling_average(call, x, axes, padding)
     options = {"padding": padding or "VALID", **_each("stride", axes), **_each("window", axes, "taps")}
     if is_max:
@@ -151,7 +151,7 @@ def _among_all_averages(op: Pool, call: Call, x: Value, axes: Sequence[Axis]) ->
     return reshaped(y[:, *picks], call.type.shape)
 
 
-def _rescaling_average(call: Call, x: Value, axes: Sequence[Axis], padding: str | None) -> Value:
+def _rescaling_average(call: Call, x: Value, axes: Sequence[Axis], padding: str) -> Value:
     """The pooling kernel keeps its input's scale, but a mean and a convolution need not."""
     if padding != "VALID":
         if per_tensor(call.type).scale < per_tensor(x).scale / 2:
