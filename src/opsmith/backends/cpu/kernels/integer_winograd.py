@@ -121,10 +121,10 @@ class _Squares:
                 centred = (cell[channels].astype(INT16) - own for cell, own in zip(cells, zeros, strict=True))
                 for i, value in enumerate(_SCHEME.inputs(*centred)):
                     points[j + 4 * i, channels] = value
-        for i in lang.loop(4):
+        for start in lang.loop(0, _POINTS, 4):
             for channels in lang.spans(points.shape[1], width):
-                for j, value in enumerate(_SCHEME.inputs(*(points[4 * i + j, channels] for j in range(4)))):
-                    points[4 * i + j, channels] = value
+                for n, value in enumerate(_SCHEME.inputs(*(points[start + n, channels] for n in range(4)))):
+                    points[start + n, channels] = value
 
     def transform_output(self, tile: Index, points: Buffer) -> None:
         (image, top, left), (_, height, width, _) = lang.unravel(tile, self.shape), self.y.shape
@@ -134,7 +134,7 @@ class _Squares:
                 for j, value in enumerate(_SCHEME.outputs(*halfway)):
                     points[2 * i + j, channels] = (value >> 2) + self.bias[channels] if self.bias else value >> 2
         # Several vectors go through the epilogue together, so that it narrows them on full registers.
-        for i in lang.loop((-2 * top + height).min(2)):
-            for j in lang.loop((-2 * left + width).min(2)):
+        for row in lang.loop((-2 * top + height).min(2)):
+            for column in lang.loop((-2 * left + width).min(2)):
                 for channels in lang.spans(points.shape[1], 4 * lang.target().lanes):
-                    self.y[image, 2 * top + i, 2 * left + j, channels] = points[2 * i + j, channels]
+                    self.y[image, 2 * top + row, 2 * left + column, channels] = points[2 * row + column, channels]
