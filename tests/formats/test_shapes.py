@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
 
-from opsmith.formats.ratios import Ratio
+from opsmith.formats.meanings.ratios import Ratio
 from tests.formats.models import Builder, check, floats, ints, kinds, load, normal
 
 OTHER_SIZES = [[normal(1, 3, 7, 4)], [normal(3, 3, 2, 9)]]

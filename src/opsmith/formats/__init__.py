@@ -1,4 +1,4 @@
-"""Model files. Each package in this folder is one `Format`, and needs no mention anywhere else."""
+"""Model files. Each package here but `meanings` is one `Format`, and needs no mention anywhere else."""
 
 import functools
 import importlib
@@ -61,5 +61,5 @@ def identify(path: Path) -> Format:
 
 @functools.cache
 def every_format() -> list[Format]:
-    packages = [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg]
+    packages = [module.name for module in pkgutil.iter_modules(__path__) if module.ispkg and module.name != "meanings"]
     return [cast(Format, importlib.import_module(f"{__name__}.{name}")) for name in packages]

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Container, MutableMapping, Sequence
 from pathlib import Path
 
-from opsmith.formats import broadcasting, shapes
 from opsmith.formats.cuts import listed
 from opsmith.formats.limits import plausible
+from opsmith.formats.meanings import broadcasting, shapes
 from opsmith.formats.missing import MissingNode, MissingOperatorsError, starting_command
 from opsmith.ir import conditions, measures
 from opsmith.ir.conditions import Rule

@@ -14,8 +14,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from opsmith.formats import building
 from opsmith.formats.armnn.tensors import Tensor
+from opsmith.formats.meanings import building
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value, as_results
 from opsmith.ir.quantization import Quantization

@@ -8,9 +8,9 @@ import opsmith.formats.armnn.translations  # noqa: F401 (importing registers the
 from opsmith.formats.armnn.file import ModelFile, Node
 from opsmith.formats.armnn.nodes import Branches, Source, translated
 from opsmith.formats.armnn.tensors import Tensor
-from opsmith.formats.building import reshaped
 from opsmith.formats.cuts import Cuts, listed
 from opsmith.formats.inputs import InputShapes
+from opsmith.formats.meanings.building import reshaped
 from opsmith.formats.missing import MissingNode
 from opsmith.formats.ordering import WiringError, needed
 from opsmith.formats.translating import Refusals, translate

@@ -6,8 +6,8 @@ import operator
 
 import numpy as np
 
-from opsmith.formats.broadcasting import aligned
-from opsmith.formats.building import cast, reshaped
+from opsmith.formats.meanings.broadcasting import aligned
+from opsmith.formats.meanings.building import cast, reshaped
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from opsmith.formats import shapes
+from opsmith.formats.meanings import shapes
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError

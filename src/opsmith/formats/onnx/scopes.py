@@ -8,14 +8,15 @@ from dataclasses import dataclass, field, replace
 import onnx
 
 import opsmith.formats.onnx.translations  # noqa: F401 (importing registers them)
-from opsmith.formats import broadcasting, limits
+from opsmith.formats import limits
+from opsmith.formats.meanings import broadcasting
+from opsmith.formats.meanings.shapes import DataDependentError
 from opsmith.formats.missing import MissingNode
 from opsmith.formats.onnx import functions
 from opsmith.formats.onnx.bodies import Body
 from opsmith.formats.onnx.file import ModelFile, opsets_of
 from opsmith.formats.onnx.nodes import broadcast_axes, source_node
 from opsmith.formats.ordering import FileNode, WiringError, needed
-from opsmith.formats.shapes import DataDependentError
 from opsmith.formats.translating import Refusals, translate
 from opsmith.ir import measures, registry
 from opsmith.ir.errors import Error, UnsupportedError

@@ -35,7 +35,7 @@ INTERNAL: Mapping[str, str] = {
     "l2_normalize": "opsmith.ops.quantized.operations:L2Normalize",
     "squared_difference": "opsmith.ops.quantized.operations:SquaredDifference",
     "tempered_softmax": "opsmith.ops.quantized.operations:TemperedSoftmax",
-    "detection_post_process": "opsmith.formats.detection:DetectionPostProcess",
+    "detection_post_process": "opsmith.formats.meanings.detection:DetectionPostProcess",
     "has_value": "opsmith.formats.onnx.containers:HasValue",
     "join_list": "opsmith.formats.onnx.containers:JoinList",
     "list_erase": "opsmith.formats.onnx.containers:ListErase",

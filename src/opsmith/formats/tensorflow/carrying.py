@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from opsmith.formats import control
-from opsmith.formats.building import reshaped
+from opsmith.formats.meanings.building import reshaped
 from opsmith.formats.tensorflow.lists import Form, IsRead, Items, Log, Ragged, is_list, opened
 from opsmith.ir import dims, measures
 from opsmith.ir.dims import Dim

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import as_scalar, cast, required, reshaped
-from opsmith.formats.indexing import filled, forwards, true_positions
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import as_scalar, cast, required, reshaped
+from opsmith.formats.meanings.indexing import filled, forwards, true_positions
 from opsmith.ir import dims
 from opsmith.ir.containers import ContainerType
 from opsmith.ir.dims import Dim

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
-from opsmith.formats.building import channels_first, channels_last
+from opsmith.formats.meanings.building import channels_first, channels_last
 from opsmith.formats.tensorflow import tensors
 from opsmith.ir import registry
 from opsmith.ir.errors import Error, UnsupportedError

@@ -5,7 +5,7 @@ As in LiteRT, each entry of the batch is quantized by its own extremes as the mo
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped
+from opsmith.formats.meanings.building import cast, reshaped
 from opsmith.formats.tflite import steps
 from opsmith.ir.graph import Value, constant
 from opsmith.ir.types import FLOAT32, FLOAT64, Array

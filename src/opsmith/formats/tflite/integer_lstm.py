@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats.building import cast
-from opsmith.formats.lstm import CANDIDATE, FORGET, INPUT, OUTPUT, Layer, gates, joined, scanned
+from opsmith.formats.meanings.building import cast
+from opsmith.formats.meanings.lstm import CANDIDATE, FORGET, INPUT, OUTPUT, Layer, gates, joined, scanned
 from opsmith.formats.tflite import fixed_point, steps
 from opsmith.formats.tflite.nodes import Source
 from opsmith.ir import dims

@@ -3,8 +3,8 @@
 import functools
 from collections.abc import Sequence
 
-from opsmith.formats import lstm
-from opsmith.formats.lstm import FORGET, INPUT, OUTPUT, Layer
+from opsmith.formats.meanings import lstm
+from opsmith.formats.meanings.lstm import FORGET, INPUT, OUTPUT, Layer
 from opsmith.formats.tflite import hybrid
 from opsmith.formats.tflite.nodes import Source
 from opsmith.ir.errors import Error

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from opsmith.formats import building
+from opsmith.formats.meanings import building
 from opsmith.formats.tflite import steps
 from opsmith.formats.tflite.tensors import Tensor
 from opsmith.ir import conditions

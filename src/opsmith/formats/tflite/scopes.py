@@ -8,9 +8,9 @@ from typing import Any
 
 import opsmith.formats.tflite.translations  # noqa: F401 (importing registers them)
 from opsmith.formats import limits
+from opsmith.formats.meanings.shapes import DataDependentError
 from opsmith.formats.missing import MissingNode
 from opsmith.formats.ordering import WiringError, needed
-from opsmith.formats.shapes import DataDependentError
 from opsmith.formats.tflite import custom
 from opsmith.formats.tflite.file import Body, ModelFile, Node
 from opsmith.formats.tflite.nodes import Source, declared, prepare, translated

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from opsmith.formats import broadcasting
-from opsmith.formats.building import cast
+from opsmith.formats.meanings import broadcasting
+from opsmith.formats.meanings.building import cast
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value, constant
 from opsmith.ir.quantization import Quantization

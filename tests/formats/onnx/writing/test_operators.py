@@ -5,7 +5,7 @@ import pytest
 
 import opsmith
 from opsmith import ops
-from opsmith.formats.building import same_padding
+from opsmith.formats.meanings.building import same_padding
 from opsmith.ir import registry
 from opsmith.ir.graph import Graph, numbered
 from opsmith.tools.checker import comparing

@@ -1,9 +1,9 @@
 """Layers that choose: between branches, and among detected boxes."""
 
-from opsmith.formats import broadcasting
 from opsmith.formats.armnn.nodes import Source, means, moves
-from opsmith.formats.building import cast, reshaped
-from opsmith.formats.detection import DetectionPostProcess
+from opsmith.formats.meanings import broadcasting
+from opsmith.formats.meanings.building import cast, reshaped
+from opsmith.formats.meanings.detection import DetectionPostProcess
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.types import BOOL
 from opsmith.ops.logic import Where

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats import broadcasting
 from opsmith.formats.armnn.nodes import Source, copies, means
-from opsmith.formats.building import cast
+from opsmith.formats.meanings import broadcasting
+from opsmith.formats.meanings.building import cast
 from opsmith.ir.graph import Value
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, is_float

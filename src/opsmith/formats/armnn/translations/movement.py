@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats import limits, rearranging, shapes, slicing
+from opsmith.formats import limits
 from opsmith.formats.armnn.nodes import Source, copies, means, moves
-from opsmith.formats.building import cast, reshaped, transposed
-from opsmith.formats.indexing import filled, forwards, sliced, tiled
+from opsmith.formats.meanings import rearranging, shapes, slicing
+from opsmith.formats.meanings.building import cast, reshaped, transposed
+from opsmith.formats.meanings.indexing import filled, forwards, sliced, tiled
 from opsmith.formats.tables import Record
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error, UnsupportedError

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opsmith.formats import broadcasting
 from opsmith.formats.armnn.nodes import Source, means
-from opsmith.formats.building import reshaped, transposed
-from opsmith.formats.indexing import filled
 from opsmith.formats.limits import plausible
+from opsmith.formats.meanings import broadcasting
+from opsmith.formats.meanings.building import reshaped, transposed
+from opsmith.formats.meanings.indexing import filled
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
 from opsmith.ir.quantization import Quantization

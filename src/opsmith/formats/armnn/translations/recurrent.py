@@ -4,10 +4,10 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opsmith.formats import lstm
 from opsmith.formats.armnn.nodes import Source, means
 from opsmith.formats.armnn.translations.products import summed
-from opsmith.formats.building import reshaped
+from opsmith.formats.meanings import lstm
+from opsmith.formats.meanings.building import reshaped
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value

@@ -3,7 +3,7 @@
 from typing import Any
 
 from opsmith.formats.armnn.nodes import Source, copies, means
-from opsmith.formats.building import cast, power, reshaped
+from opsmith.formats.meanings.building import cast, power, reshaped
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
 from opsmith.ops.arithmetic import Maximum

@@ -5,9 +5,9 @@ from typing import Any
 from opsmith.formats.armnn.nodes import Source, means
 from opsmith.formats.armnn.schema import SIDES
 from opsmith.formats.armnn.translations.products import bias_of, weight_of
-from opsmith.formats.building import channels_last, reshaped, transposed
-from opsmith.formats.indexing import positions, sliced
-from opsmith.formats.rearranging import nearest_resized
+from opsmith.formats.meanings.building import channels_last, reshaped, transposed
+from opsmith.formats.meanings.indexing import positions, sliced
+from opsmith.formats.meanings.rearranging import nearest_resized
 from opsmith.ir import conditions, dims
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value

@@ -3,7 +3,7 @@
 import dataclasses
 
 from opsmith.formats.armnn.writing.layers import Layers, sizes, spells
-from opsmith.formats.detection import DetectionPostProcess
+from opsmith.formats.meanings.detection import DetectionPostProcess
 from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Value
 from opsmith.ir.types import TensorType

@@ -5,8 +5,8 @@ Arm NN's own LSTM layers hold the input's weights, which a graph has already mul
 
 from collections.abc import Sequence
 
-from opsmith.formats.rearranging import stacked
-from opsmith.formats.slicing import split_into
+from opsmith.formats.meanings.rearranging import stacked
+from opsmith.formats.meanings.slicing import split_into
 from opsmith.ir.graph import Node, Value
 from opsmith.ops import cells
 from opsmith.ops.recurrent import Gru, Lstm, Rnn

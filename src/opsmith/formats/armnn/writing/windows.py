@@ -9,7 +9,7 @@ from opsmith.formats.armnn.schema import SIDES
 from opsmith.formats.armnn.writing import movement
 from opsmith.formats.armnn.writing.elementwise import combined
 from opsmith.formats.armnn.writing.layers import Layers, sizes, spells
-from opsmith.formats.rearranging import nearest_resized
+from opsmith.formats.meanings.rearranging import nearest_resized
 from opsmith.ir import dims
 from opsmith.ir.dims import Shape
 from opsmith.ir.errors import UnsupportedError

@@ -2,8 +2,8 @@
 
 import math
 
-from opsmith.formats.building import power
 from opsmith.formats.caffe.nodes import Source, means
+from opsmith.formats.meanings.building import power
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator

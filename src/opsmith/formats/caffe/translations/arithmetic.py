@@ -4,9 +4,9 @@ import functools
 import math
 from collections.abc import Sequence
 
-from opsmith.formats.building import reshaped
 from opsmith.formats.caffe.nodes import Source, means
 from opsmith.formats.caffe.translations.activations import scaled
+from opsmith.formats.meanings.building import reshaped
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from opsmith.formats import limits
-from opsmith.formats.building import reshaped
 from opsmith.formats.caffe.nodes import Source, means
+from opsmith.formats.meanings.building import reshaped
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opsmith.formats.building import channels_first, channels_last, power, reshaped
 from opsmith.formats.caffe.nodes import Source, means
+from opsmith.formats.meanings.building import channels_first, channels_last, power, reshaped
 from opsmith.ir import dims
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opsmith.formats.building import reshaped
 from opsmith.formats.caffe.nodes import Source, means
+from opsmith.formats.meanings.building import reshaped
 from opsmith.ir import dims
 from opsmith.ir.graph import Value, constant
 from opsmith.ir.types import INT64

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from opsmith.formats.building import reshaped
 from opsmith.formats.caffe.nodes import Source, means
-from opsmith.formats.lstm import scanned
+from opsmith.formats.meanings.building import reshaped
+from opsmith.formats.meanings.lstm import scanned
 from opsmith.ir import dims
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Results, Value, constant

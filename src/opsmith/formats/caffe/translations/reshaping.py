@@ -3,8 +3,8 @@
 import itertools
 import math
 
-from opsmith.formats.building import reshaped, transposed
 from opsmith.formats.caffe.nodes import Source, means
+from opsmith.formats.meanings.building import reshaped, transposed
 from opsmith.ir import conditions, dims
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Results, Value

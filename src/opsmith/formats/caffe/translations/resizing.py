@@ -1,7 +1,7 @@
 """Resizing, which only forks have."""
 
-from opsmith.formats.building import channels_first, channels_last
 from opsmith.formats.caffe.nodes import Source, means
+from opsmith.formats.meanings.building import channels_first, channels_last
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
 from opsmith.ops.resize import Resize

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats.building import channels_first, channels_last, reshaped
 from opsmith.formats.caffe.nodes import Source, means
+from opsmith.formats.meanings.building import channels_first, channels_last, reshaped
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Shape
 from opsmith.ir.errors import Error, UnsupportedError

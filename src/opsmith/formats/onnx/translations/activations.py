@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from opsmith.formats.building import reshaped, scalar
+from opsmith.formats.meanings.building import reshaped, scalar
 from opsmith.ir import dims
 from opsmith.ir.graph import Node, Results, Value
 from opsmith.ir.operator import Operator

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 
-from opsmith.formats.building import cast, power, reshaped, transposed, widened
+from opsmith.formats.meanings.building import cast, power, reshaped, transposed, widened
 from opsmith.formats.onnx.operands import with_rank
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error

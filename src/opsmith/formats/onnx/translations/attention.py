@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped
+from opsmith.formats.meanings.building import cast, reshaped
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.heads import angles, appended, combined, hiding, join_heads, per_row, rotated, split_heads
 from opsmith.formats.onnx.operands import with_rank

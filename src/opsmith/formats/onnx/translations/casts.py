@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opsmith.formats.building import cast
+from opsmith.formats.meanings.building import cast
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.operands import choice
 from opsmith.ir.graph import Value

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from opsmith.formats import control, shapes
-from opsmith.formats.building import required, scalar, transposed
+from opsmith.formats import control
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import required, scalar, transposed
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error

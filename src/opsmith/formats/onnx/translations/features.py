@@ -7,8 +7,8 @@ import operator
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped
-from opsmith.formats.indexing import filled
+from opsmith.formats.meanings.building import cast, reshaped
+from opsmith.formats.meanings.indexing import filled
 from opsmith.formats.onnx.operands import choice, with_rank
 from opsmith.ir import dims
 from opsmith.ir.errors import Error, UnsupportedError

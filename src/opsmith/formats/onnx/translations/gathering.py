@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opsmith.formats.building import reshaped
+from opsmith.formats.meanings.building import reshaped
 from opsmith.ir.graph import Results
 from opsmith.ir.registry import translates
 from opsmith.ir.source import SourceNode

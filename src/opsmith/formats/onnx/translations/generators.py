@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import scalar
-from opsmith.formats.ranges import stepped
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import scalar
+from opsmith.formats.meanings.ranges import stepped
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value, constant
 from opsmith.ir.registry import translates

@@ -1,7 +1,7 @@
 """ONNX Runtime's forms of attention, and its rotary embedding."""
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, required, reshaped, scalar
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast, required, reshaped, scalar
 from opsmith.formats.onnx.extensions import Ints, extension, plus, refuse_other_than, shaped
 from opsmith.formats.onnx.heads import angles, appended, combined, hiding, join_heads, per_row, rotated, split_heads
 from opsmith.formats.onnx.operands import with_rank

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opsmith.formats.building import cast, power, reshaped, transposed, widened
+from opsmith.formats.meanings.building import cast, power, reshaped, transposed, widened
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.extensions import Floats, Ints, extension, plus, refuse_other_than, shaped
 from opsmith.formats.onnx.operands import with_rank

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from opsmith.formats import broadcasting
-from opsmith.formats.building import channels_first, channels_last, transposed
+from opsmith.formats.meanings import broadcasting
+from opsmith.formats.meanings.building import channels_first, channels_last, transposed
 from opsmith.formats.onnx.extensions import Ints, extension, plus, shaped
 from opsmith.formats.onnx.operands import with_rank
 from opsmith.formats.onnx.translations.quantization import (

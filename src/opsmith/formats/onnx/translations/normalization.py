@@ -1,6 +1,6 @@
 """Normalisation."""
 
-from opsmith.formats.building import cast, power, reshaped, widened
+from opsmith.formats.meanings.building import cast, power, reshaped, widened
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.operands import with_rank
 from opsmith.ir import dims

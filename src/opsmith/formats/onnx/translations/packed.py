@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped
+from opsmith.formats.meanings.building import cast, reshaped
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.operands import with_rank
 from opsmith.ir.errors import Error, UnsupportedError

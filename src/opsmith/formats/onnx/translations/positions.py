@@ -1,8 +1,8 @@
 """Operators whose result depends on where along an axis an element lies."""
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, reshaped, scalar
-from opsmith.formats.indexing import filled, positions
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast, reshaped, scalar
+from opsmith.formats.meanings.indexing import filled, positions
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.operands import with_rank
 from opsmith.ir import conditions, dims

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats import broadcasting
-from opsmith.formats.building import cast, channels_first, channels_last, reshaped, scalar, widened
+from opsmith.formats.meanings import broadcasting
+from opsmith.formats.meanings.building import cast, channels_first, channels_last, reshaped, scalar, widened
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.operands import with_rank
 from opsmith.formats.onnx.translations.casts import saturated

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from opsmith.formats.building import cast, widened
+from opsmith.formats.meanings.building import cast, widened
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.operands import with_rank
 from opsmith.ir import dims

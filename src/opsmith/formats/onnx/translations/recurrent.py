@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, required, reshaped, transposed, widened
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast, required, reshaped, transposed, widened
 from opsmith.formats.onnx.operands import choice, with_rank
 from opsmith.ir import dims
 from opsmith.ir.errors import Error, UnsupportedError

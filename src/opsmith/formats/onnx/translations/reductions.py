@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from opsmith.formats.axes import Axes
-from opsmith.formats.building import cast, power, reshaped, widened
+from opsmith.formats.meanings.axes import Axes
+from opsmith.formats.meanings.building import cast, power, reshaped, widened
 from opsmith.formats.onnx.operands import integers, late, with_rank
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error

@@ -3,10 +3,10 @@
 import functools
 import operator
 
-from opsmith.formats import broadcasting, shapes
-from opsmith.formats.axes import Axes
-from opsmith.formats.building import as_scalar, required, reshaped, scalar, transposed
-from opsmith.formats.indexing import tiled
+from opsmith.formats.meanings import broadcasting, shapes
+from opsmith.formats.meanings.axes import Axes
+from opsmith.formats.meanings.building import as_scalar, required, reshaped, scalar, transposed
+from opsmith.formats.meanings.indexing import tiled
 from opsmith.formats.onnx.operands import choice, integers, late, with_rank
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim, Expr

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, reshaped
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast, reshaped
+from opsmith.formats.meanings.ratios import Ratio
 from opsmith.formats.onnx.operands import choice
-from opsmith.formats.ratios import Ratio
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error

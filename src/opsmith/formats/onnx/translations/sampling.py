@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, channels_first, channels_last, reshaped, transposed, widened
-from opsmith.formats.indexing import positions
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast, channels_first, channels_last, reshaped, transposed, widened
+from opsmith.formats.meanings.indexing import positions
 from opsmith.formats.onnx.operands import choice, with_rank
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim, Shape

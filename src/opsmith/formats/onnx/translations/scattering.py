@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped, widened
-from opsmith.formats.indexing import filled, positions
+from opsmith.formats.meanings.building import cast, reshaped, widened
+from opsmith.formats.meanings.indexing import filled, positions
 from opsmith.formats.onnx.operands import choice, with_rank
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error

@@ -1,8 +1,8 @@
 """Operators whose output size depends on data."""
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, reshaped, scalar
-from opsmith.formats.indexing import distinct, filled, positions, true_positions
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast, reshaped, scalar
+from opsmith.formats.meanings.indexing import distinct, filled, positions, true_positions
 from opsmith.formats.onnx.operands import sizes, with_rank
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import reshaped
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import reshaped
 from opsmith.formats.onnx import containers, names
 from opsmith.formats.onnx.containers import (
     HasValue,

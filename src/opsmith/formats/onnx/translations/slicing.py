@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Sequence
 
-from opsmith.formats import shapes
-from opsmith.formats.axes import Axes
-from opsmith.formats.building import as_scalar, required, reshaped, scalar
-from opsmith.formats.indexing import sliced, sliced_by_data
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.axes import Axes
+from opsmith.formats.meanings.building import as_scalar, required, reshaped, scalar
+from opsmith.formats.meanings.indexing import sliced, sliced_by_data
 from opsmith.formats.onnx.operands import choice, entries, integers, late, sizes
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim, Expr

@@ -1,7 +1,7 @@
 """DFT, STFT and MelWeightMatrix."""
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, required, reshaped, scalar, widened
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast, required, reshaped, scalar, widened
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.operands import with_rank
 from opsmith.ir import dims

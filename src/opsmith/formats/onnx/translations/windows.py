@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import (
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import (
     cast,
     channels_first,
     channels_last,

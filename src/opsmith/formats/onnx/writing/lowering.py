@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from opsmith.formats.building import reshaped
+from opsmith.formats.meanings.building import reshaped
 from opsmith.formats.onnx.writing import pairs, weights
 from opsmith.formats.onnx.writing.fusions import fuse_layers, fuse_requantizing
 from opsmith.formats.onnx.writing.opsets import lowest_opset

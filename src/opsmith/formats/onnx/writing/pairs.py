@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from opsmith.formats.building import cast
+from opsmith.formats.meanings.building import cast
 from opsmith.formats.onnx.writing.nodes import Written, spelt_as
 from opsmith.formats.onnx.writing.opsets import NEWEST, schema
 from opsmith.formats.spelling import TargetNode, rewritings, spellings, spells

@@ -1,6 +1,6 @@
 """Keeps weights as small as they are stored: what widens them is written, and whatever moves them is done first."""
 
-from opsmith.formats.building import reshaped
+from opsmith.formats.meanings.building import reshaped
 from opsmith.formats.onnx.writing.nodes import Written, spelt_as
 from opsmith.formats.onnx.writing.pairs import DequantizeLinear
 from opsmith.formats.spelling import TargetNode, spells

@@ -2,9 +2,9 @@
 
 import math
 
-from opsmith.formats import formulas
-from opsmith.formats.building import cast, reshaped, widened
-from opsmith.formats.indexing import filled
+from opsmith.formats.meanings import formulas
+from opsmith.formats.meanings.building import cast, reshaped, widened
+from opsmith.formats.meanings.indexing import filled
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir import conditions, dims
 from opsmith.ir.errors import Error

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opsmith.formats import formulas, shapes
-from opsmith.formats.broadcasting import aligned
-from opsmith.formats.building import cast, reshaped
+from opsmith.formats.meanings import formulas, shapes
+from opsmith.formats.meanings.broadcasting import aligned
+from opsmith.formats.meanings.building import cast, reshaped
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import UnsupportedError

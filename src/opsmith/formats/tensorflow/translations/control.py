@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opsmith.formats import shapes
-from opsmith.formats.building import as_scalar, cast, required, scalar
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import as_scalar, cast, required, scalar
 from opsmith.formats.ordering import WiringError
 from opsmith.formats.tensorflow import carrying, lists
 from opsmith.formats.tensorflow.nodes import Source, translates

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, reshaped, scalar, widened
-from opsmith.formats.indexing import sliced
-from opsmith.formats.reshaping import broadcast_to
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast, reshaped, scalar, widened
+from opsmith.formats.meanings.indexing import sliced
+from opsmith.formats.meanings.reshaping import broadcast_to
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir import dims
 from opsmith.ir.errors import UnsupportedError

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import as_scalar, cast, required, reshaped
-from opsmith.formats.rearranging import nearest_resized
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import as_scalar, cast, required, reshaped
+from opsmith.formats.meanings.rearranging import nearest_resized
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats import lookups, shapes
-from opsmith.formats.building import cast, scalar
-from opsmith.formats.indexing import distinct, forwards, positions, true_positions
-from opsmith.formats.operands import integer
+from opsmith.formats.meanings import lookups, shapes
+from opsmith.formats.meanings.building import cast, scalar
+from opsmith.formats.meanings.indexing import distinct, forwards, positions, true_positions
+from opsmith.formats.meanings.operands import integer
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Results, Value, constant

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import as_scalar, cast, reshaped, scalar
-from opsmith.formats.indexing import filled, forwards, sliced
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import as_scalar, cast, reshaped, scalar
+from opsmith.formats.meanings.indexing import filled, forwards, sliced
 from opsmith.formats.tensorflow.lists import Blank, Even, Items, Ragged, opened
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.formats.tensorflow.translations.reshaping import ensured

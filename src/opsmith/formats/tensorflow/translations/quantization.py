@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opsmith.formats import formulas
-from opsmith.formats.building import cast
+from opsmith.formats.meanings import formulas
+from opsmith.formats.meanings.building import cast
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from opsmith.formats import reducing, shapes
-from opsmith.formats.building import cast, scalar
-from opsmith.formats.operands import integer
+from opsmith.formats.meanings import reducing, shapes
+from opsmith.formats.meanings.building import cast, scalar
+from opsmith.formats.meanings.operands import integer
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator

@@ -1,9 +1,9 @@
 """Operators that keep every element, and at most change how they are arranged."""
 
-from opsmith.formats import rearranging, reshaping, shapes
-from opsmith.formats.building import reshaped, transposed
-from opsmith.formats.indexing import tiled
-from opsmith.formats.operands import integer, pairs
+from opsmith.formats.meanings import rearranging, reshaping, shapes
+from opsmith.formats.meanings.building import reshaped, transposed
+from opsmith.formats.meanings.indexing import tiled
+from opsmith.formats.meanings.operands import integer, pairs
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.formats.tensorflow.tensors import PartialShape
 from opsmith.ir import conditions

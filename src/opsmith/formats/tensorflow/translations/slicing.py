@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 
-from opsmith.formats import rearranging, shapes, slicing
-from opsmith.formats.building import reshaped, scalar
-from opsmith.formats.indexing import sliced
-from opsmith.formats.operands import integer, pairs
+from opsmith.formats.meanings import rearranging, shapes, slicing
+from opsmith.formats.meanings.building import reshaped, scalar
+from opsmith.formats.meanings.indexing import sliced
+from opsmith.formats.meanings.operands import integer, pairs
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opsmith.formats import shapes, sliding
-from opsmith.formats.broadcasting import aligned
-from opsmith.formats.building import reshaped, transposed
-from opsmith.formats.indexing import sliced
-from opsmith.formats.operands import pairs
+from opsmith.formats.meanings import shapes, sliding
+from opsmith.formats.meanings.broadcasting import aligned
+from opsmith.formats.meanings.building import reshaped, transposed
+from opsmith.formats.meanings.indexing import sliced
+from opsmith.formats.meanings.operands import pairs
 from opsmith.formats.tensorflow.dilation import BLOCKS
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir import conditions, dims

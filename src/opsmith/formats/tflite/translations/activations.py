@@ -1,6 +1,6 @@
 """Activations and normalisation."""
 
-from opsmith.formats import formulas
+from opsmith.formats.meanings import formulas
 from opsmith.formats.tflite.nodes import Source, computes, means
 from opsmith.formats.tflite.steps import aligned
 from opsmith.ir.graph import Value

@@ -5,8 +5,8 @@ import operator
 
 import numpy as np
 
-from opsmith.formats import formulas
-from opsmith.formats.building import cast, reshaped
+from opsmith.formats.meanings import formulas
+from opsmith.formats.meanings.building import cast, reshaped
 from opsmith.formats.tflite import steps
 from opsmith.formats.tflite.nodes import Source, computes, means, moves
 from opsmith.formats.tflite.steps import aligned

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsmith.formats import control, shapes
-from opsmith.formats.building import scalar
+from opsmith.formats import control
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import scalar
 from opsmith.formats.tflite.nodes import Source, computes
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, required, scalar
-from opsmith.formats.detection import DetectionPostProcess
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast, required, scalar
+from opsmith.formats.meanings.detection import DetectionPostProcess
 from opsmith.formats.tflite.nodes import Source, means
 from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Results, Value

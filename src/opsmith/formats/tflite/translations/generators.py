@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, scalar
-from opsmith.formats.indexing import filled
-from opsmith.formats.ranges import stepped
-from opsmith.formats.reshaping import broadcast_shape
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast, scalar
+from opsmith.formats.meanings.indexing import filled
+from opsmith.formats.meanings.ranges import stepped
+from opsmith.formats.meanings.reshaping import broadcast_shape
 from opsmith.formats.tflite.nodes import Source, moves
 from opsmith.ir.graph import Value, constant
 from opsmith.ops.sizes import Sizes

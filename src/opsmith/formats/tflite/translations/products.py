@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from opsmith.formats.building import reshaped
+from opsmith.formats.meanings.building import reshaped
 from opsmith.formats.tflite import hybrid, steps
 from opsmith.formats.tflite.nodes import Source, computes
 from opsmith.formats.tflite.steps import aligned

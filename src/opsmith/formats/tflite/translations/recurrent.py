@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped
-from opsmith.formats.lstm import Layer, scanned
+from opsmith.formats.meanings.building import cast, reshaped
+from opsmith.formats.meanings.lstm import Layer, scanned
 from opsmith.formats.tflite import hybrid, steps
 from opsmith.formats.tflite.integer_lstm import in_integers
 from opsmith.formats.tflite.lstm import ACTIVATIONS, in_floats, layer_of

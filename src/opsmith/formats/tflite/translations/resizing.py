@@ -1,7 +1,7 @@
 """Resizing images."""
 
-from opsmith.formats import shapes
-from opsmith.formats.rearranging import nearest_resized
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.rearranging import nearest_resized
 from opsmith.formats.tflite.nodes import Source, computes, moves
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim

@@ -1,8 +1,8 @@
 """Operators that take a part of a tensor, or add a border to it."""
 
-from opsmith.formats import rearranging, shapes, slicing
-from opsmith.formats.building import as_scalar, reshaped, scalar
-from opsmith.formats.operands import integer, pairs
+from opsmith.formats.meanings import rearranging, shapes, slicing
+from opsmith.formats.meanings.building import as_scalar, reshaped, scalar
+from opsmith.formats.meanings.operands import integer, pairs
 from opsmith.formats.tflite.nodes import Source, moves
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error, UnsupportedError

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast
 from opsmith.formats.tflite.nodes import Source, moves
 from opsmith.formats.tflite.tensors import COMPLEX
 from opsmith.ir.errors import Error

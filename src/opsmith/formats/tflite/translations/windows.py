@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from opsmith.formats import sliding
-from opsmith.formats.building import transposed
+from opsmith.formats.meanings import sliding
+from opsmith.formats.meanings.building import transposed
 from opsmith.formats.tflite import hybrid
 from opsmith.formats.tflite.nodes import Source, computes, means
 from opsmith.ir import dims

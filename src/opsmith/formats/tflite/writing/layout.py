@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsmith.formats.building import channels_first
+from opsmith.formats.meanings.building import channels_first
 from opsmith.formats.tflite.writing import kernels
 from opsmith.formats.tflite.writing.builtins import builtin
 from opsmith.formats.tflite.writing.integers import labelled

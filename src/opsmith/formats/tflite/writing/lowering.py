@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 import opsmith.formats.tflite.writing.spellings  # noqa: F401 (importing registers them)
-from opsmith.formats.building import cast, reshaped
+from opsmith.formats.meanings.building import cast, reshaped
 from opsmith.formats.tflite.writing import calls
 from opsmith.formats.tflite.writing.builtins import Builtin, stored_weights
 from opsmith.formats.tflite.writing.integers import INT8, INT16, UINT8, per_tensor, requantized, retyped

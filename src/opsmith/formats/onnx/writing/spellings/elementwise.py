@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats.building import cast, widened
+from opsmith.formats.meanings.building import cast, widened
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.writing.nodes import number, result, spelt_as, standard
 from opsmith.formats.spelling import TargetNode, rewrites, spells

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped
-from opsmith.formats.indexing import filled
+from opsmith.formats.meanings.building import cast, reshaped
+from opsmith.formats.meanings.indexing import filled
 from opsmith.formats.onnx.writing.nodes import result, standard
 from opsmith.formats.onnx.writing.spellings.windows import convolved
 from opsmith.formats.spelling import rewrites

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats.building import reshaped, transposed
-from opsmith.formats.indexing import filled
+from opsmith.formats.meanings.building import reshaped, transposed
+from opsmith.formats.meanings.indexing import filled
 from opsmith.formats.onnx.writing.nodes import number, result, standard
 from opsmith.formats.spelling import rewrites
 from opsmith.ir import dims

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped, widened
+from opsmith.formats.meanings.building import cast, reshaped, widened
 from opsmith.formats.onnx.writing.nodes import result, spelt_as, standard, vector
 from opsmith.formats.spelling import TargetNode, rewrites, spells
 from opsmith.ir import dims

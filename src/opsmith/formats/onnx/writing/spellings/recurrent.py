@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped, transposed
 from opsmith.formats.control import repeat
-from opsmith.formats.indexing import filled
+from opsmith.formats.meanings.building import cast, reshaped, transposed
+from opsmith.formats.meanings.indexing import filled
 from opsmith.formats.onnx.writing.nodes import standard
 from opsmith.formats.spelling import rewrites
 from opsmith.ir import dims

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from opsmith.formats.building import cast, channels_first, channels_last, reshaped, widened
+from opsmith.formats.meanings.building import cast, channels_first, channels_last, reshaped, widened
 from opsmith.formats.onnx.writing.nodes import result, standard, vector
 from opsmith.formats.onnx.writing.spellings.windows import first
 from opsmith.formats.spelling import rewrites

@@ -1,7 +1,7 @@
 """Operators whose ONNX counterparts give results of a size that depends on the data."""
 
-from opsmith.formats.building import cast, reshaped, widened
-from opsmith.formats.indexing import filled
+from opsmith.formats.meanings.building import cast, reshaped, widened
+from opsmith.formats.meanings.indexing import filled
 from opsmith.formats.onnx.writing.nodes import UNKNOWN, result, standard, vector
 from opsmith.formats.spelling import rewrites
 from opsmith.ir.graph import Value, constant

@@ -6,8 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats.building import cast, channels_first, channels_last, reshaped, same_padding, transposed, widened
-from opsmith.formats.indexing import filled
+from opsmith.formats.meanings.building import (
+    cast,
+    channels_first,
+    channels_last,
+    reshaped,
+    same_padding,
+    transposed,
+    widened,
+)
+from opsmith.formats.meanings.indexing import filled
 from opsmith.formats.onnx.writing.nodes import number, result, standard, vector
 from opsmith.formats.spelling import rewrites
 from opsmith.ir import dims

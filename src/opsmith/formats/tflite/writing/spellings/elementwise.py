@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats.building import cast
+from opsmith.formats.meanings.building import cast
 from opsmith.formats.tflite.writing import integers
 from opsmith.formats.tflite.writing.builtins import builtin, ints, made_by
 from opsmith.formats.tflite.writing.calls import Call, spells

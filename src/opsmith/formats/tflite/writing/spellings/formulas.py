@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from opsmith.formats.building import cast, power
+from opsmith.formats.meanings.building import cast, power
 from opsmith.formats.tflite.writing.builtins import builtin
 from opsmith.formats.tflite.writing.calls import Call, spells
 from opsmith.formats.tflite.writing.spellings.elementwise import unless_by_zero

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped
-from opsmith.formats.indexing import positions
+from opsmith.formats.meanings.building import cast, reshaped
+from opsmith.formats.meanings.indexing import positions
 from opsmith.formats.tflite.writing.builtins import builtin, builtins, int_type, ints, stored_weights
 from opsmith.formats.tflite.writing.calls import Call, spells
 from opsmith.formats.tflite.writing.sizes import FIX

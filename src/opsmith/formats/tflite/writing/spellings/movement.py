@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped, transposed
+from opsmith.formats.meanings.building import cast, reshaped, transposed
 from opsmith.formats.tflite.writing import kernels
 from opsmith.formats.tflite.writing.builtins import builtin, int_type, ints
 from opsmith.formats.tflite.writing.calls import Call, spells

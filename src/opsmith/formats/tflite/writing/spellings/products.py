@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsmith.formats.building import reshaped
-from opsmith.formats.indexing import filled
+from opsmith.formats.meanings.building import reshaped
+from opsmith.formats.meanings.indexing import filled
 from opsmith.formats.tflite.writing import integers, kernels
 from opsmith.formats.tflite.writing.builtins import Option, builtin, made_by, stored_weights
 from opsmith.formats.tflite.writing.calls import Call, spells

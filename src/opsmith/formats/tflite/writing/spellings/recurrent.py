@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from opsmith.formats.building import cast, reshaped
-from opsmith.formats.lstm import scanned
+from opsmith.formats.meanings.building import cast, reshaped
+from opsmith.formats.meanings.lstm import scanned
 from opsmith.formats.tflite.writing.calls import Call, spells
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.types import INT64

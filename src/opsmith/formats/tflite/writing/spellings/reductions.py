@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped, transposed
+from opsmith.formats.meanings.building import cast, reshaped, transposed
 from opsmith.formats.tflite.writing.builtins import Option, builtin, builtins, int_type, ints
 from opsmith.formats.tflite.writing.calls import Call, spells
 from opsmith.formats.tflite.writing.integers import INT16, UINT8, per_tensor, unwidened

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped
+from opsmith.formats.meanings.building import cast, reshaped
 from opsmith.formats.tflite.writing.builtins import builtin, ints
 from opsmith.formats.tflite.writing.calls import Call, spells
 from opsmith.formats.tflite.writing.integers import per_tensor

@@ -1,6 +1,6 @@
 """Integer sums of products, and scaling them: what integer LSTMs and dynamically quantized layers are made of."""
 
-from opsmith.formats.building import cast, reshaped
+from opsmith.formats.meanings.building import cast, reshaped
 from opsmith.formats.tflite.writing.builtins import builtin, int_type, ints
 from opsmith.formats.tflite.writing.calls import Call, spells
 from opsmith.formats.tflite.writing.integers import INT8, UINT8, labelled

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats.building import reshaped, same_padding, transposed
-from opsmith.formats.indexing import filled, sliced
+from opsmith.formats.meanings.building import reshaped, same_padding, transposed
+from opsmith.formats.meanings.indexing import filled, sliced
 from opsmith.formats.tflite.writing.builtins import Option, builtin, ints, made_by, stored_weights
 from opsmith.formats.tflite.writing.calls import Call, spells
 from opsmith.formats.tflite.writing.integers import INT8, labelled, per_tensor

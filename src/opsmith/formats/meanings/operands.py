@@ -1,7 +1,7 @@
 """Reading a node's settings from its inputs."""
 
-from opsmith.formats import shapes
-from opsmith.formats.building import reshaped, scalar
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import reshaped, scalar
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.source import SourceNode

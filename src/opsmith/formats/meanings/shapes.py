@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats.building import cast
-from opsmith.formats.ratios import Ratio
+from opsmith.formats.meanings.building import cast
+from opsmith.formats.meanings.ratios import Ratio
 from opsmith.ir import dims, measures
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error, UnsupportedError

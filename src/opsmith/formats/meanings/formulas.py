@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from opsmith.formats.building import cast, power
+from opsmith.formats.meanings.building import cast, power
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
 from opsmith.ir.types import BOOL, FLOAT32, Array, DType, is_float

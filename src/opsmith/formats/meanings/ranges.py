@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, required, scalar, widened
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast, required, scalar, widened
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value

@@ -3,8 +3,8 @@
 import operator
 from collections.abc import Sequence
 
-from opsmith.formats.building import as_scalar, cast, reshaped, transposed
-from opsmith.formats.indexing import sliced
+from opsmith.formats.meanings.building import as_scalar, cast, reshaped, transposed
+from opsmith.formats.meanings.indexing import sliced
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from opsmith.formats import shapes
-from opsmith.formats.building import as_scalar, cast, required, reshaped
-from opsmith.formats.indexing import positions, sliced, sliced_by_data
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import as_scalar, cast, required, reshaped
+from opsmith.formats.meanings.indexing import positions, sliced, sliced_by_data
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats.building import cast, reshaped
+from opsmith.formats.meanings.building import cast, reshaped
 from opsmith.ir import conditions
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error

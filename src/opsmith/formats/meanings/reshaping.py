@@ -4,8 +4,8 @@ import functools
 import operator
 from collections.abc import Iterable
 
-from opsmith.formats import broadcasting, shapes
-from opsmith.formats.building import as_scalar, required, reshaped
+from opsmith.formats.meanings import broadcasting, shapes
+from opsmith.formats.meanings.building import as_scalar, required, reshaped
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Expr, Shape
 from opsmith.ir.errors import Error

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.axes import Axes
-from opsmith.formats.building import cast, reshaped
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.axes import Axes
+from opsmith.formats.meanings.building import cast, reshaped
 from opsmith.ir import conditions
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error

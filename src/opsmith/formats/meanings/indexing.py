@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import as_scalar, cast, required, reshaped, transposed
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import as_scalar, cast, required, reshaped, transposed
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.errors import Error

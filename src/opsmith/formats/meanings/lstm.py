@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from opsmith.formats import control
-from opsmith.formats.indexing import filled
+from opsmith.formats.meanings.indexing import filled
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, required
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast, required
 from opsmith.ir.dims import Dim
 from opsmith.ir.graph import Value
 from opsmith.ir.types import INT64

@@ -1,8 +1,8 @@
 """Pieces of graph that read or write at positions that are data, as TensorFlow and its heirs define them."""
 
-from opsmith.formats import shapes
-from opsmith.formats.building import cast, reshaped, scalar
-from opsmith.formats.indexing import filled, forwards
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import cast, reshaped, scalar
+from opsmith.formats.meanings.indexing import filled, forwards
 from opsmith.ir import dims
 from opsmith.ir.dims import Shape
 from opsmith.ir.errors import Error

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from opsmith.formats import shapes
-from opsmith.formats.building import same_padding
-from opsmith.formats.indexing import sliced
+from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.building import same_padding
+from opsmith.formats.meanings.indexing import sliced
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError

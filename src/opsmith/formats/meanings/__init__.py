@@ -1,0 +1,1 @@
+"""What the operators of several formats mean alike, in terms of opsmith's own."""
