@@ -112,5 +112,3 @@ def quantize(
         return
     for line in (*report.lines(), f"Wrote {target}: {size:,} bytes"):
         print_line(line)
-    if target.suffix.lower() == ".onnx" and report.scheme in ("qasymm_s8", "qsymm_s8"):
-        print_line("For ONNX Runtime on x86 without VNNI, whose int8 sums saturate, use --scheme qasymm_u8.")

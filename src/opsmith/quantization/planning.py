@@ -80,7 +80,8 @@ def _overrides(graph: Followed, options: Options) -> Mapping[Value, Range]:
     for name, given in options.overrides.items():
         if (value := graph.tensors.get(name)) is None:
             near = ", ".join(map(repr, difflib.get_close_matches(name, graph.tensors)))
-            raise Error(f"the override for {name!r} names no tensor of the model{near and f'; the nearest are {near}'}")
+            hint = near and f"; the nearest are {near}"
+            raise Error(f"the override for {name!r} names no tensor that the model takes or computes{hint}")
         if value.data is not None or value.dtype != FLOAT32:
             kind = "a constant, whose range is its own" if value.data is not None else f"{value.dtype.name}"
             raise Error(f"the override for {name!r} names no computed float32 tensor: that is {kind}")

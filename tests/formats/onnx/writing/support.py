@@ -22,10 +22,9 @@ def written(graph):
 
 
 def session(model, optimized=None):
-    """With its fusions, and without the 8-bit kernels that saturate on processors that lack VNNI."""
+    """With its fusions, but without rounding the inputs of a product whose weights alone are quantized."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.add_session_config_entry("session.x64quantprecision", "1")
     options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     if optimized:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED

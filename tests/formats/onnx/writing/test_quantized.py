@@ -1,5 +1,7 @@
 """Quantized graphs, as pairs that ONNX Runtime fuses and that our reader folds back."""
 
+import warnings
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -10,8 +12,9 @@ import opsmith
 from opsmith import Quantization, ops
 from tests.formats.models import Builder, floats, ints, load
 from tests.formats.onnx.writing.support import check_graph, kinds, on_ref, run, session, written
+from tests.formats.tflite.models import LiteRT
 from tests.quantization.networks import parsed
-from tests.support import assert_close, normal
+from tests.support import assert_close, graph_of, normal
 
 
 @pytest.fixture
@@ -89,13 +92,23 @@ def test_linear_operators_of_integers_become_pairs(rng):
     assert kinds(check_graph(load(b), b.feed)) == {"DequantizeLinear": 5, "Conv": 1, "MatMul": 1, "QuantizeLinear": 2}
 
 
-def test_uint8_products_do_not_saturate_in_a_default_session():
-    builder = opsmith.GraphBuilder()
-    builder.output("y", builder.input("x", "float32", (1, 64)) @ np.ones((64, 2), np.float32))
-    feed = {"x": np.ones((1, 64), np.float32)}
-    model = written(opsmith.quantize(builder.build(), [feed], "qasymm_u8", backends=["ref"], report=None))
-    assert TensorProto.INT8 not in {tensor.data_type for tensor in model.graph.initializer}
-    assert_close(onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)[0], floats(64, 64)[None])
+@pytest.mark.parametrize("after", [lambda y: y, lambda y: ops.standardize(y, axes=(-1,))], ids=["integer", "float"])
+@pytest.mark.parametrize("scheme", ["qasymm_u8", "qasymm_s8", "qsymm_s8"])
+def test_products_do_not_saturate_in_a_default_session(scheme, after):
+    weight, feed = np.triu(np.ones((64, 64), np.float32)), {"x0": np.ones((4, 64), np.float32)}
+    graph = graph_of(lambda x: after(x @ weight), feed["x0"])
+    small = opsmith.quantize(graph, [feed], scheme, backends=["ref"], report=None)
+    (actual,) = onnxruntime.InferenceSession(written(small).SerializeToString()).run(None, feed)
+    assert_close(actual, on_ref(graph, feed)["y0"], 1 / 127)
+
+
+def test_int8_weights_come_back_from_onnx_for_tflite(network, tmp_path):
+    quantize, source = network
+    graph = load(written(quantize("qasymm_s8")))
+    with warnings.catch_warnings(action="error"):  # of floats in an integer model
+        opsmith.save(graph, path := tmp_path / "model.tflite")
+    (actual,), (expected,) = LiteRT(path.read_bytes()).run(source.feed).values(), on_ref(graph, source.feed).values()
+    assert_close(actual, expected, 0.02)
 
 
 @pytest.mark.parametrize("move", [lambda x: x.T, lambda x: ops.max_pool(x, window=(2, 2))], ids=["transpose", "pool"])

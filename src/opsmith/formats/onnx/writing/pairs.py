@@ -73,7 +73,7 @@ def paired(graph: Graph) -> Graph:
         if not isinstance(op, Quantized) or _stays_in_integers(op, node.inputs):
             return None
         operands = list(zip(node.inputs, op.inputs, strict=True))
-        if op.op.quantizes == "product" and node.inputs[0].dtype == np.uint8:
+        if op.op.quantizes == "product" and node.inputs[0].dtype.itemsize == 1:
             operands[1] = _unsigned(*operands[1])
         y = op.op(*(real(*operand) for operand in operands))
         return y if op.output is None else relabelled(_clipped(op, op.output, y), op.output)
@@ -123,7 +123,7 @@ def repaired(graph: Graph) -> Graph:
 
 
 def _unsigned(weight: Value, quantization: Quantization | None) -> tuple[Value, Quantization | None]:
-    """The same real values. On x86 without VNNI, ONNX Runtime's sums of uint8 times int8 saturate."""
+    """The same real values. On x86 without VNNI, ONNX Runtime's sums of products with int8 weights saturate."""
     if weight.data is None or weight.dtype != np.int8 or quantization is None:
         return weight, quantization
     shifted = Quantization(quantization.scales, np.add(quantization.zero_points, 128), quantization.axis)
