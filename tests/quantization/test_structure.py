@@ -144,7 +144,7 @@ def test_a_quantized_model_is_said_to_be(scheme, rng, tmp_path):
         ({"percentile": 101}, "percentile must be"),
         ({"budget": float("nan")}, "budget is a signal to noise"),
         ({"budget": 30, "samples": None}, "a budget needs samples"),
-        ({"overrides": {"rr": (0, 1)}}, "'rr' names no tensor of the model; the nearest are 'r'"),
+        ({"overrides": {"rr": (0, 1)}}, "'rr' names no tensor that .*; the nearest are 'r'"),
         ({"overrides": {"b": (0, 1)}}, "'b' names no computed float32 tensor"),
         ({"overrides": {"r": (1, 0)}}, "override for 'r' must be two finite numbers"),
         ({"overrides": {"r": (0, np.inf)}}, "override for 'r' must be two finite numbers"),

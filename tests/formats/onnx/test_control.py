@@ -341,8 +341,7 @@ def test_a_malformed_branch_is_named(old, new, complaint):
 
 
 def test_a_bound_attribute_whose_name_is_not_text_is_refused(tmp_path):
-    (path := tmp_path / "model.onnx").write_bytes(
-        model(FUNCTIONS).SerializeToString().replace(b"\n\5alpha", b"\n\5alph\xc5")
-    )
-    with pytest.raises(opsmith.Error, match="alph"):
+    content = model(FUNCTIONS.replace("LeakyRelu <alpha", "LeakyRelu <gamma")).SerializeToString()
+    (path := tmp_path / "model.onnx").write_bytes(content.replace(b"gamma", b"gamm\xc5"))
+    with pytest.raises(opsmith.Error, match="gamm"):
         opsmith.load(path)
