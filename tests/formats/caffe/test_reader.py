@@ -231,8 +231,9 @@ def huge_blob():
         ("layer {} lyaer {}", "no field 'lyaer'"),
         (single("ReLU", X).text().replace("dim: 3", "dim: 999999999999"), "too large"),
         (huge_blob(), "that hold 6 numbers"),
+        (single("Permute", X).text().replace("bottom:", "order: 1 bottom:"), "'order' lies outside the block"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_bad_files(content, complaint):
     with pytest.raises(opsmith.Error, match=complaint):

@@ -26,6 +26,11 @@ class Source(SourceNode):
     layer: Layer
     file: NetFile
 
+    def attribute(self, name: str, *default: Any) -> Any:  # type: ignore[override]
+        if self.attributes.get(name, ()) is None:
+            raise Error(f"the field {name!r} lies outside the block that it belongs to")
+        return super().attribute(name, *default)
+
     def ranked(self, position: int, least: int, most: int = 64) -> Value:
         x = self.input(position)
         if not least <= x.rank <= most:
