@@ -26,7 +26,7 @@ class Source(SourceNode):
     layer: Layer
     file: NetFile
 
-    def attribute(self, name: str, *default: Any) -> Any:  # type: ignore[override]
+    def attribute(self, name: str, *default: Any) -> Any:
         if self.attributes.get(name, ()) is None:
             raise Error(f"the field {name!r} lies outside the block that it belongs to")
         return super().attribute(name, *default)
