@@ -37,6 +37,7 @@ class IntegerConv(Convolution):
         _example(("int8", "int8"), ("b", "h", "w", 13), (19, 3, 2, 13), (), (), (19,), strides=(1, 2)),
         _example(("uint8", "uint8"), ("b", "w", 19), (19, 3, 1), (), (19,), groups=19, pads=((2, 2),)),
         _example(("int16", "int8"), (1, "h", 9, 6), (4, 3, 3, 3), (), (), groups=2, dtype="int64"),
+        _example(("int8", "uint8"), ("b", 8, 7, 32), (33, 3, 3, 32), (), (33,), (33,), pads=((1, 1), (1, 0))),
     ]
 
     def infer(
