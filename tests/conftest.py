@@ -6,6 +6,8 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
+from opsmith.backends import interface
+
 WHOLE_SUITE_FACTOR = 4
 
 
@@ -57,6 +59,16 @@ def seed():
 @pytest.fixture
 def rng(seed):
     return np.random.default_rng(seed)
+
+
+@pytest.fixture(autouse=True)
+def local_backends_are_forgotten():
+    """Defining a backend registers it, and the operator checker would try it in later tests."""
+    before = dict(interface.defined)
+    yield
+    for name, backend in list(interface.defined.items()):
+        if "<locals>" in backend.__qualname__ and name not in before:
+            del interface.defined[name]
 
 
 @pytest.fixture(scope="session", autouse=True)
