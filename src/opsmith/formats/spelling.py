@@ -58,11 +58,6 @@ def rewrites(format: str, *operators: type[Operator]) -> Callable[[R], R]:
     return register
 
 
-def is_written(format: str, cls: type[Operator]) -> bool:
-    """Whether the format has a form of the operator, other than what it is composed of."""
-    return (format, cls) in spellings or (format, cls) in rewritings or format in vars(cls).get("source_names", {})
-
-
 def spell(format: str, node: Node) -> list[TargetNode]:
     """By its operator's registered spelling, or else by the plain mapping in its `source_names`."""
     cls = type(node.op)

@@ -17,7 +17,7 @@ from opsmith.ir.types import INT64, normalize_axes
 from opsmith.ops.gather import Gather, GatherElements
 from opsmith.ops.logic import Where
 from opsmith.ops.sizes import Arange
-from opsmith.ops.views import Expand
+from opsmith.ops.views import Expand, Slice
 
 _ENDLESS = 2**62
 
@@ -125,3 +125,9 @@ def reversed_sequences(x: Value, lengths: Value, along: int, batch: int) -> Valu
     lengths = reshaped(cast(lengths, INT64), replaced((1,) * x.rank, batch, x.shape[batch]))
     steps = positions(x, along)
     return GatherElements(axis=along)(x, Expand(shape=x.shape)(Where()(steps < lengths, lengths - 1 - steps, steps)))
+
+
+def reversed_along(x: Value, axes: Sequence[int]) -> Value:
+    for axis in normalize_axes(axes, x.rank):
+        x = Slice(axis=axis, step=-1)(x)
+    return x

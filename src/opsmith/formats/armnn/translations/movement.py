@@ -10,19 +10,20 @@ from opsmith.formats.armnn.nodes import Source, copies, means, moves
 from opsmith.formats.meanings import rearranging, shapes, slicing
 from opsmith.formats.meanings.building import cast, reshaped, transposed
 from opsmith.formats.meanings.indexing import filled, forwards, sliced, tiled
+from opsmith.formats.meanings.slicing import reversed_along
 from opsmith.formats.tables import Record
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value, constant
 from opsmith.ir.layout import inverse
-from opsmith.ir.types import INT32, Array, DType, normalize_axes
+from opsmith.ir.types import INT32, Array, DType
 from opsmith.ops.concat import Concat
 from opsmith.ops.gather import Gather, GatherND
 from opsmith.ops.pad import Pad
 from opsmith.ops.quantized import reinterpreted
 from opsmith.ops.scatter import ScatterND
 from opsmith.ops.sizes import Sizes
-from opsmith.ops.views import Expand, Slice
+from opsmith.ops.views import Expand
 
 _SCATTERS: dict[str, Any] = {"Update": "none", "Add": "add", "Sub": "add", "Max": "max", "Min": "min"}
 
@@ -165,10 +166,7 @@ def channel_shuffle(node: Source) -> Value:
 
 @moves("ReverseV2")
 def reverse(node: Source) -> Value:
-    x = node.input(0)
-    for axis in normalize_axes(shapes.integers(node.input(1), "axes"), x.rank):
-        x = Slice(axis=axis, step=-1)(x)
-    return x
+    return reversed_along(node.input(0), shapes.integers(node.input(1), "axes"))
 
 
 @moves("Tile")

@@ -6,16 +6,15 @@ from opsmith.formats.meanings import rearranging, shapes, slicing
 from opsmith.formats.meanings.building import reshaped, scalar
 from opsmith.formats.meanings.indexing import sliced
 from opsmith.formats.meanings.operands import integer, pairs
+from opsmith.formats.meanings.slicing import reversed_along
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.layout import replaced
-from opsmith.ir.types import normalize_axes
 from opsmith.ops.concat import Concat
 from opsmith.ops.pad import Pad
-from opsmith.ops.views import Slice
 
 
 @translates("Slice")
@@ -70,10 +69,7 @@ def mirror_pad(node: Source) -> Value:
 
 @translates("ReverseV2")
 def reverse(node: Source) -> Value:
-    x = node.input(0)
-    for axis in normalize_axes(shapes.integers(node.input(1), "axes"), x.rank):
-        x = Slice(axis=axis, step=-1)(x)
-    return x
+    return reversed_along(node.input(0), shapes.integers(node.input(1), "axes"))
 
 
 @translates("Roll")

@@ -3,18 +3,17 @@
 from opsmith.formats.meanings import rearranging, shapes, slicing
 from opsmith.formats.meanings.building import as_scalar, reshaped, scalar
 from opsmith.formats.meanings.operands import integer, pairs
+from opsmith.formats.meanings.slicing import reversed_along
 from opsmith.formats.tflite.nodes import Source, moves
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.layout import replaced
-from opsmith.ir.types import normalize_axes
 from opsmith.ops.arithmetic import Maximum, Minimum
 from opsmith.ops.gather import Gather
 from opsmith.ops.logic import Where
 from opsmith.ops.pad import Pad
 from opsmith.ops.sizes import Arange
-from opsmith.ops.views import Slice
 
 
 @moves("SLICE")
@@ -71,10 +70,7 @@ def mirror_pad(node: Source) -> Value:
 
 @moves("REVERSE_V2")
 def reverse(node: Source) -> Value:
-    x = node.input(0)
-    for axis in normalize_axes(shapes.integers(node.input(1), "axes"), x.rank):
-        x = Slice(axis=axis, step=-1)(x)
-    return x
+    return reversed_along(node.input(0), shapes.integers(node.input(1), "axes"))
 
 
 @moves("REVERSE_SEQUENCE")
