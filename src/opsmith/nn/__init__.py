@@ -2,7 +2,7 @@
 
 from opsmith.nn.containers import ModuleList, Sequential
 from opsmith.nn.generic import Layer
-from opsmith.nn.layers import Embedding, Flatten, Linear
+from opsmith.nn.layers import Embedding, Experts, Flatten, Linear
 from opsmith.nn.module import Module
 from opsmith.nn.normalization import BatchNorm2d, LayerNorm, RMSNorm
 from opsmith.nn.parameter import Parameter
@@ -14,6 +14,7 @@ __all__ = [
     "Conv1d",
     "Conv2d",
     "Embedding",
+    "Experts",
     "Flatten",
     "Layer",
     "LayerNorm",

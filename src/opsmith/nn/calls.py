@@ -7,8 +7,10 @@ from typing import Any
 
 from opsmith.ir.errors import Error, locate
 from opsmith.ir.graph import Value, constant, scoped
+from opsmith.ir.types import Array
 from opsmith.nn.parameter import Parameter
 from opsmith.nn.tree import Branch, members
+from opsmith.ops.blocks.encodings import Encoded
 
 current: ContextVar["Call | None"] = ContextVar("call", default=None)
 
@@ -17,7 +19,7 @@ class Call:
     def __init__(self, root: Branch, builds_graph: bool) -> None:
         self.builds_graph = builds_graph
         self._root = root
-        self._constants: dict[Parameter, Value] = {}
+        self._constants: dict[tuple[Parameter, str], Value] = {}
         self._located: Error | None = None
 
     @cached_property
@@ -42,12 +44,26 @@ class Call:
             current.reset(token)
 
     def read(self, parameter: Parameter, attribute: str) -> Any:
-        """Its array, or a constant that shares the array's memory."""
+        """Its array, or a constant that shares the array's memory. An encoded one is decoded."""
+        data = self._loaded(parameter, attribute)
+        return self._given(parameter, attribute, "values", data.decoded if isinstance(data, Encoded) else lambda: data)
+
+    def read_stored(self, parameter: Parameter, attribute: str) -> tuple[str, Any]:
+        """The encoding of a float32 parameter, and its bytes as an array or a constant."""
+        data = self._loaded(parameter, attribute)
+        if isinstance(data, Encoded):
+            return data.encoding.name, self._given(parameter, attribute, "bytes", lambda: data.raw)
+        return "f32", self._given(parameter, attribute, "bytes", lambda: data.view("uint8"))
+
+    def _loaded(self, parameter: Parameter, attribute: str) -> Array | Encoded:
         if parameter.data is None:
             name = self._paths.get(id(parameter), attribute)
             raise Error(f"the parameter {name!r} ({parameter.type}) is not loaded; call load() first")
+        return parameter.data
+
+    def _given(self, parameter: Parameter, attribute: str, form: str, array: Callable[[], Array]) -> Any:
         if not self.builds_graph:
-            return parameter.data
-        if parameter not in self._constants:
-            self._constants[parameter] = constant(parameter.data, self._paths.get(id(parameter), attribute))
-        return self._constants[parameter]
+            return array()
+        if (parameter, form) not in self._constants:
+            self._constants[parameter, form] = constant(array(), self._paths.get(id(parameter), attribute))
+        return self._constants[parameter, form]

@@ -8,9 +8,10 @@ import numpy as np
 
 from opsmith.ir import dims
 from opsmith.ir.errors import Error
-from opsmith.ir.types import ALL_DTYPES, FLOATS, Array, TensorType, is_float
+from opsmith.ir.types import ALL_DTYPES, FLOAT32, FLOATS, Array, TensorType, is_float
 from opsmith.nn.parameter import Parameter
 from opsmith.nn.sources import Source, Weight, opened
+from opsmith.ops.blocks.encodings import Encoded
 
 _MOST_LISTED = 100  # of each kind of fault
 
@@ -32,18 +33,19 @@ def fill(parameters: Mapping[str, Parameter], source: Source, unused: Container[
                 if not _fits(weights[name], parameter.type)
             ],
         )
-        loaded: dict[Parameter, tuple[str, Array]] = {}
+        loaded: dict[Parameter, tuple[str, Array | Encoded]] = {}
         wrong = []
         for name, parameter in matched.items():
             if (array := _converted(weights[name].read(), parameter.type)) is None:
                 wrong.append(f"{name!r} has values out of the range of {parameter.type.dtype.name}")
                 continue
             first, earlier = loaded.setdefault(parameter, (name, array))
-            if first != name and not np.array_equal(earlier, array, equal_nan=True):
+            if first != name and not _are_equal(earlier, array):
                 wrong.append(f"{name!r} differs from {first!r}, though they are one parameter")
         _report(source, wrong=wrong)
     for parameter, (_, array) in loaded.items():
-        array.flags.writeable = False  # graphs share it
+        if isinstance(array, np.ndarray):
+            array.flags.writeable = False  # graphs share it
         parameter.data = array
 
 
@@ -53,8 +55,19 @@ def _fits(weight: Weight, wanted: TensorType) -> bool:
     return is_alike and weight.shape == wanted.shape
 
 
-def _converted(array: Array, wanted: TensorType) -> Array | None:
-    """None if a value would be lost to overflow."""
+def _are_equal(a: Array | Encoded, b: Array | Encoded) -> bool:
+    if isinstance(a, Encoded) and isinstance(b, Encoded) and a.encoding == b.encoding:
+        return a is b or np.array_equal(a.read(), b.read())
+    first, second = (x.decoded() if isinstance(x, Encoded) else x for x in (a, b))
+    return np.array_equal(first, second, equal_nan=True)
+
+
+def _converted(array: Array | Encoded, wanted: TensorType) -> Array | Encoded | None:
+    """None if a value would be lost to overflow. An encoded matrix stays as it is, unread."""
+    if isinstance(array, Encoded):
+        if wanted.rank > 1 and wanted.dtype == FLOAT32:
+            return array
+        array = array.decoded()
     with np.errstate(over="ignore"):
         result = np.asarray(array, wanted.dtype, order="C")
     if np.can_cast(array.dtype, wanted.dtype):

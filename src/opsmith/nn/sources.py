@@ -13,6 +13,7 @@ from numpy.lib import format as npy
 
 from opsmith.ir.errors import Error, located
 from opsmith.ir.types import Array
+from opsmith.ops.blocks.encodings import Encoded
 from opsmith.runtime.interchange import as_array
 
 File: TypeAlias = str | os.PathLike[str]
@@ -30,7 +31,7 @@ _PYTORCH_ADVICE = "pass torch.load(path, weights_only=True) instead, or save the
 class Weight(NamedTuple):
     dtype: str
     shape: tuple[int, ...]
-    read: Callable[[], Array]  # gives an array that no one else holds
+    read: Callable[[], Array | Encoded]  # gives an array that no one else holds, or a tensor in its stored form
 
 
 @contextmanager
@@ -63,6 +64,8 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _given(item: Any) -> Weight:
+    if isinstance(item, Encoded):
+        return Weight("float32", item.shape, lambda: item)
     if str(getattr(item, "dtype", "")) == "torch.bfloat16":  # NumPy's DLPack does not know that type
         return Weight("bfloat16", tuple(item.shape), lambda: as_array(item.float()))
     try:
