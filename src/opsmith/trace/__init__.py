@@ -1,0 +1,1 @@
+"""Traces of inference: their events, and the formats that hold them."""
