@@ -1,5 +1,8 @@
 """opsmith compiles trained neural networks to native code, and runs them."""
 
+import importlib
+from types import ModuleType
+
 from opsmith import lang, nn, ops
 from opsmith.api import compile, load, save
 from opsmith.backends.tuned import tuned
@@ -47,3 +50,10 @@ __all__ = [
     "translates",
     "tuned",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`opsmith.llm` is imported when it is first used."""
+    if name == "llm":
+        return importlib.import_module("opsmith.llm")
+    raise AttributeError(f"module 'opsmith' has no attribute {name!r}")

@@ -1,8 +1,10 @@
 """`opsmith bench`."""
 
+import re
 from dataclasses import asdict
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import click
 
@@ -20,6 +22,11 @@ from opsmith.tools.benchmark import measure, sample_input
 @click.option(
     "--seconds", metavar="NUMBER", type=options.positive, default="2", show_default=True, help="How long to measure."
 )
+@click.option(
+    "--prompt-tokens", metavar="N", type=click.IntRange(min=1), help="A language model's prompt.  [default: 512]"
+)
+@click.option("--max-tokens", metavar="N", type=click.IntRange(min=1), help="Tokens to decode after it.  [default: 64]")
+@options.language_model
 @reading_options
 @options.backends
 @options.threads
@@ -32,11 +39,22 @@ def bench(
     backends: tuple[str, ...],
     threads: int | None,
     as_json: bool,
+    **language: Any,
 ) -> None:
-    """Measure the time of one inference.
+    """Measure the time of one inference, or a language model's prefill and decode rates.
 
     Inputs that are not given are made up, with a batch of one.
     """
+    language = {name: value for name, value in language.items() if value is not None}
+    if _is_language_model(path):
+        if sources or reading:
+            raise click.UsageError(
+                "a language model takes neither --input nor the options that say how to read a graph"
+            )
+        _bench_language_model(str(path), seconds, as_json, backends=backends, threads=threads, **language)
+        return
+    if language:
+        raise click.UsageError(f"--{min(language).replace('_', '-')} is for language models, and {path} is not one")
     start = perf_counter()
     model = compile_model(path, reading, backends, threads)
     compile_seconds = perf_counter() - start
@@ -67,5 +85,57 @@ def bench(
         ("median", duration(latency.median)),
         ("90th percentile", duration(latency.percentile_90)),
         ("maximum", duration(latency.maximum)),
+    ]
+    print_table(rows, "<<")
+
+
+def _is_language_model(path: Path) -> bool:
+    if path.suffix in (".gguf", ".safetensors") or path.name == "config.json":
+        return True
+    try:
+        if path.is_dir():
+            return (path / "config.json").exists() or any(path.glob("*.gguf"))
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(4) == b"GGUF"
+        # A Hugging Face name, and not a mistyped file.
+        return len(path.parts) == 2 and not path.anchor and not re.fullmatch(r"\.[a-z]+", path.suffix)
+    except OSError:
+        return False
+
+
+def _bench_language_model(
+    name: str,
+    seconds: float,
+    as_json: bool,
+    prompt_tokens: int | None = None,
+    max_tokens: int | None = None,
+    **loading: Any,
+) -> None:
+    from opsmith.llm.checkpoints import open_checkpoint
+    from opsmith.llm.decoder import Decoder
+    from opsmith.tools.token_rates import measure_rates
+
+    start = perf_counter()
+    with status(f"Loading {name}"):
+        decoder = Decoder(open_checkpoint(name), **loading)
+    compile_seconds = perf_counter() - start
+    max_tokens = max_tokens or min(64, max(decoder.context // 2, 1))
+    prompt_tokens = prompt_tokens or min(512, max(decoder.context - max_tokens, 1))
+    with status("Measuring", animated=False):
+        rates = measure_rates(decoder, prompt_tokens, max_tokens, seconds)
+
+    threads = decoder.model.threads
+    if as_json:
+        counts = {"prompt_tokens": prompt_tokens, "decoded_tokens": max_tokens}
+        print_json({"threads": threads, "compile_seconds": compile_seconds, **counts, **asdict(rates)})
+        return
+    print_line(name, bold=True)
+    rows = [
+        ("prefill", f"{rates.prefill_tokens_per_second:.1f} tokens/s, for {prompt_tokens} tokens"),
+        ("decode", f"{rates.decode_tokens_per_second:.1f} tokens/s, for the next {max_tokens}"),
+        ("threads", threads),
+        ("load and compile", duration(compile_seconds)),
+        ("runs", rates.runs),
     ]
     print_table(rows, "<<")

@@ -10,6 +10,7 @@ import click
 from opsmith.cli import options
 from opsmith.cli.backends import backends
 from opsmith.cli.bench import bench
+from opsmith.cli.chat import chat
 from opsmith.cli.compare import compare
 from opsmith.cli.convert import convert
 from opsmith.cli.demo import demo
@@ -35,7 +36,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[backends, bench, compare, convert, demo, inspect, op, quantize, run],
+    commands=[backends, bench, chat, compare, convert, demo, inspect, op, quantize, run],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="opsmith", prog_name="opsmith")

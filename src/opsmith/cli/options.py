@@ -85,6 +85,18 @@ threads = click.option(
 json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 
 
+def language_model(command: Command) -> Command:
+    """How a language model is loaded."""
+    decorators = [
+        click.option("--quantize", metavar="TYPE", help="Quantize the weights as they load, such as to q4_0 or q8_0."),
+        click.option("--context", metavar="N", type=click.IntRange(min=1), help="The most tokens to attend to."),
+        click.option("--cache", type=click.Choice(["f16", "q8"]), help="The KV cache's type.  [default: f16]"),
+    ]
+    for decorator in reversed(decorators):
+        command = decorator(command)
+    return command
+
+
 def image(command: Command) -> Command:
     """The fields of `ImageOptions`."""
     decorators = [

@@ -1,0 +1,73 @@
+"""Chat templates, which come with a model and so are not trusted."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import threading
+import weakref
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+
+from opsmith.ir.errors import Error
+from opsmith.llm.template import sandbox
+
+
+class Template:
+    """Renders in the process of `sandbox.py`. That starts at once, so it is ready by the time the model is."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self._lock = threading.Lock()
+        self._start()
+
+    def render(self, variables: Mapping[str, object]) -> str:
+        try:
+            request = json.dumps({"template": self.source, "variables": variables}).encode() + b"\n"
+        except (TypeError, ValueError) as error:
+            raise Error(f"a chat template takes only what JSON can hold: {error}") from None
+        with self._lock:
+            if self._owner != os.getpid() or self._process.poll() is not None:
+                self._start()
+            answer = self._ask(request)
+        if "error" in answer:
+            raise Error(f"the chat template {answer['error']}")
+        return answer["text"]
+
+    def _start(self) -> None:
+        # Isolated, it sees neither the current folder nor the environment, so it is told where Jinja is.
+        specs = map(find_spec, ("jinja2", "markupsafe"))
+        folders = [str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin]
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", sandbox.__file__, *folders],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C is not meant for it
+            )
+        except OSError as error:
+            raise Error(f"the process that renders the chat template cannot start: {error}") from None
+        self._owner = os.getpid()
+        self._stop = weakref.finalize(self, _stop, self._process, self._owner)
+
+    def _ask(self, request: bytes) -> dict[str, str]:
+        assert self._process.stdin and self._process.stdout
+        try:
+            self._process.stdin.write(request)
+            self._process.stdin.flush()
+            return json.loads(self._process.stdout.readline())
+        except (OSError, ValueError):
+            self._stop()
+            return {"error": f"was stopped: it may take {sandbox.SECONDS} s and {sandbox.MEGABYTES} MB"}
+        except BaseException:
+            self._stop()  # or this answer would be taken for the next
+            raise
+
+
+def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
+    if os.getpid() == owner:
+        with contextlib.suppress(OSError), process:
+            process.kill()
