@@ -264,7 +264,7 @@ class _Function:
     def _print_dot(self, it: Instruction, a: Instruction, b: Instruction, total: Instruction) -> str:
         result, group = _type(it), a.lanes // it.lanes
         operands = [(_type(x), self._name(x)) for x in (a, b)]
-        form = (a.dtype.name, b.dtype.name, group, _width(it.lanes))
+        form = (a.dtype.name, b.dtype.name, it.dtype.name, group, _width(it.lanes))
         intrinsic, accumulates = dot_intrinsic(self.target, *form) or ("", False)
         if accumulates:
             return self._call(result, intrinsic, (result, self._name(total)), *operands)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from opsmith.ir.errors import KernelError
-from opsmith.ir.types import INT32, INT64
+from opsmith.ir.types import BOOL, INT32, INT64
 from opsmith.lang.tracer import current
 from opsmith.lang.values import Traced, lane_count, maximum, minimum, supported
 
@@ -23,6 +23,24 @@ def dot(a: Traced, b: Traced, total: Traced) -> Traced:
         raise KernelError(f"`dot` cannot make {total.lanes} sums of {a.lanes} and {b.lanes} lanes")
     a = a.take([lane % a.lanes for lane in range(b.lanes)])
     return Traced(current().pure("dot", INT32, total.lanes, (a.instruction, b.instruction, total.instruction)))
+
+
+def short_dot(a: Traced, b: Traced, total: Traced) -> Traced:
+    """Add to each int16 lane of `total` the products of its two int8 lanes of `a` and `b`. Sums wrap.
+
+    No lane of `a` may be negative, so no pair of products can saturate the instruction that some targets use.
+    """
+    if (a.dtype, b.dtype, total.dtype) != (np.int8, np.int8, np.int16) or not a.lanes == b.lanes == 2 * total.lanes:
+        raise KernelError("`short_dot` takes two vectors of int8, and half as many int16 sums")
+    return Traced(current().pure("dot", total.dtype, total.lanes, (a.instruction, b.instruction, total.instruction)))
+
+
+def recut(x: Traced, dtype: DTypeLike) -> Traced:
+    """The same bytes as lanes of another type, the low ones first. It is for `cpu` only."""
+    dtype, nbytes = supported(dtype), x.lanes * x.dtype.itemsize
+    if nbytes < dtype.itemsize or nbytes.bit_count() != 1 or BOOL in (dtype, x.dtype):
+        raise KernelError(f"{x.lanes} lanes of {x.dtype} cannot be recut as {dtype}")
+    return Traced(current().pure("bitcast", dtype, nbytes // dtype.itemsize, (x.instruction,)))
 
 
 def multiply_high(a: Traced, b: Traced) -> Traced:

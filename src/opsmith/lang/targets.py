@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from opsmith.ir.errors import Error
 
 KIB = 1024
+MIB = 1024 * KIB
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Target:
     lane_multiply: bool = False  # a multiply-add takes one lane of a register as its factor
     fused_multiply: bool = True
     dots: tuple[tuple[str, str], ...] = ()  # the operand types for which `lang.dot` is an instruction or two
+    short_dots: bool = False  # `short_dot` is quicker than a `dot` of int16
     cheap_adds: bool = False  # many such processors add integers on more units than they multiply them on
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
@@ -33,8 +35,10 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _PAIRS = (("int16", "int16"),)
 _BYTES = (*_PAIRS, ("uint8", "int8"))
 
-_avx2 = Target("avx2", "x86_64", 8, 16, "x86-64-v3", _AVX2, dots=_PAIRS, cheap_adds=True)
-_avx512 = Target("avx512", "x86_64", 16, 32, "x86-64-v4", _AVX512, masked_memory=True, dots=_PAIRS, l2_bytes=1024 * KIB)
+_avx2 = Target("avx2", "x86_64", 8, 16, "x86-64-v3", _AVX2, dots=_PAIRS, short_dots=True, cheap_adds=True)
+_avx512 = Target(
+    "avx512", "x86_64", 16, 32, "x86-64-v4", _AVX512, masked_memory=True, dots=_PAIRS, short_dots=True, l2_bytes=MIB
+)
 
 # Within an architecture, the best comes first.
 TARGETS = {
@@ -45,7 +49,7 @@ TARGETS = {
         replace(_avx2, name="avxvnni", features=(*_AVX2, "avxvnni"), dots=_BYTES),
         _avx2,
         Target("sse2", "x86_64", 4, 16, "x86-64", fused_multiply=False, dots=_PAIRS, l2_bytes=256 * KIB),
-        Target("neon", "aarch64", 4, 32, lane_multiply=True, l2_bytes=256 * KIB),
+        Target("neon", "aarch64", 4, 32, lane_multiply=True, short_dots=True, l2_bytes=256 * KIB),
         # Whatever the host is, with no use of vectors.
         Target("scalar", "any", 1, 16, fused_multiply=False, l2_bytes=256 * KIB),
     )

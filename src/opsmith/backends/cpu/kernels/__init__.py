@@ -2,6 +2,7 @@
 
 from opsmith.backends.cpu.kernels import (
     attention,
+    blocks,
     conv,
     depthwise,
     few_outputs,
@@ -16,6 +17,6 @@ from opsmith.backends.cpu.kernels import (
 )
 
 __all__ = [
-    "attention", "conv", "depthwise", "few_outputs", "integer_conv", "integer_depthwise", "integer_matmul",
+    "attention", "blocks", "conv", "depthwise", "few_outputs", "integer_conv", "integer_depthwise", "integer_matmul",
     "integer_winograd", "matmul", "plain_conv", "winograd", "winograd_line",
 ]  # fmt: skip

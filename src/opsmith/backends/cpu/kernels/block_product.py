@@ -1,0 +1,181 @@
+"""Multiplies some rows by one panel of encoded weights, in the way that suits their number.
+
+One or two rows wait on memory, so the weights are decoded in registers as they stream by. For more, a stretch of the
+panel is decoded once into the first-level cache, and tiles of rows go by it. Both ways do the same sums in the same
+order, so a row's result does not depend on its company.
+
+This is not the tile of `tile.py`, whose sums last for the whole depth. Here they last for one group, and are then
+scaled into totals that wait in memory, since registers for both would halve the tile.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from opsmith import lang
+from opsmith.backends.cpu.kernels.block_arithmetic import Floats
+from opsmith.backends.cpu.kernels.block_packing import Group
+from opsmith.ir import dims
+from opsmith.ir.dims import Dim
+from opsmith.ir.types import FLOAT32, INT32
+from opsmith.lang import Buffer, Index, Span, Traced
+from opsmith.lang.control import keep_order
+from opsmith.lang.indices import Position
+
+_LINE = 64  # bytes
+_AHEAD = 2048  # bytes between a streaming load and its prefetch
+_FEWEST_TILED = 3  # rows
+_MOST_TILE_ROWS = 8  # each takes an address register
+_TILES = 22  # that share the decoding of a panel
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Those of one task."""
+
+    count: Index
+    most: Dim
+    first: Index
+    all_records: Callable[[Index], Buffer]  # what `BlockProduct.prepared` made of a row
+    all_results: Callable[[Index], Buffer]
+
+    def records(self, row: Index) -> Buffer:
+        return self.all_records(self.first + row)
+
+    def result(self, row: Index) -> Buffer:
+        return self.all_results(self.first + row)
+
+
+class BlockProduct:
+    def __init__(self, arithmetic: Floats) -> None:
+        target = lang.target()
+        self.arithmetic, self.packing = arithmetic, arithmetic.packing
+        self.vectors = [Span(first, target.lanes) for first in range(0, self.packing.width, target.lanes)]
+        # Beside the sums and the weights, a step holds a broadcast and a product.
+        self.tile_rows = min((target.registers - 2) // len(self.vectors) - 1, _MOST_TILE_ROWS)
+        self.height = _TILES * self.tile_rows  # the most rows in a task
+        self.runs = self.packing.block // self.packing.run  # in a block
+        self.groups = self.packing.run // self.packing.group  # in a run
+
+    def prepared(self, x: Buffer, blocks: Dim) -> Buffer:
+        """A grid that makes (rows, depth) into (rows, groups, words). Zeros fill up the last block."""
+        (rows, depth), length = x.shape, self.packing.run
+        records = lang.scratch((rows, blocks * self.runs * self.groups, self.arithmetic.words), INT32)
+        for (row,) in lang.grid(rows):
+            for span in lang.spans(depth, length):
+                first = lang.index(span.start) // length * self.groups
+                self.arithmetic.prepare(x[row, span].take(range(length)), records.at(row).sliced(0, first, self.groups))
+        return records
+
+    def multiply(self, rows: Rows, panel: Buffer, number: Index) -> None:
+        """`panel` is (blocks, bytes), and the `number`-th of its matrix."""
+        may_tile = not isinstance(rows.most, int) or rows.most >= _FEWEST_TILED
+        with lang.when(rows.count < _FEWEST_TILED):
+            for row in lang.loop(rows.count):
+                self._store(rows.result(row), number, self._streamed(rows.records(row), panel))
+        if may_tile:
+            with lang.when(rows.count >= _FEWEST_TILED):
+                self._tiled(rows, panel, number)
+
+    def _streamed(self, records: Buffer, panel: Buffer) -> Traced:
+        totals = [lang.var(lang.constant(0.0, FLOAT32, vector.lanes)) for vector in self.vectors]
+        share = self.packing.record.itemsize // self.runs
+        for block, run in lang.nested(panel.shape[0], self.runs):
+            for line in range(0, share, _LINE):
+                panel.prefetch(block, run * share + (_AHEAD + line))
+            for number, groups in enumerate(self._decoded(panel.at(block), run)):
+                record = records.at((block * self.runs + run) * self.groups + number)
+                (sums,) = self._sums([record], groups)
+                scales = self._scales(record)
+                for total, part, group in zip(totals, sums, groups, strict=True):
+                    total.value = self._finished(part, group.factors(), scales, total.value)
+        return lang.join([total.value for total in totals])
+
+    def _tiled(self, rows: Rows, panel: Buffer, number: Index) -> None:
+        width, steps, blocks = self.packing.width, self.arithmetic.steps, dims.typical(panel.shape[0])
+        items, per_block = steps + self.arithmetic.factors, self.runs * self.groups
+        most = max(lang.target().l1_bytes * 5 // 8 // (per_block * items * width * 4), 1)
+        passes = -(-blocks // most) or 1
+        stretch = -(-blocks // passes)
+        decoded, totals = lang.local((stretch * per_block, items, width), INT32), lang.local((self.height, width))
+        for turn in lang.loop(passes):
+            first = turn * stretch
+            present = lang.index(stretch) if blocks % passes == 0 else (-first + blocks).min(stretch)
+            self._decode(decoded, panel, first, present)
+            for top in lang.loop(0, rows.count, self.tile_rows):
+                # A last tile that is not full repeats a row.
+                members = [(top + row).min(rows.count - 1) for row in range(self.tile_rows)]
+                lefts = [rows.records(row) for row in members]
+                tile = totals.sliced(0, top, self.tile_rows)
+                with lang.when(turn == 0):
+                    for row in range(self.tile_rows):
+                        tile[row, Span(0, width)] = 0
+                last = (rows.count - top).min(self.tile_rows)
+                with lang.when(turn == passes - 1):
+                    for row in lang.loop(last):
+                        _prefetch(rows.result(top + row), number * width)
+                for group in lang.loop(present * per_block):
+                    # The tiles share the job of fetching the next stretch.
+                    line = (top // self.tile_rows * (stretch * per_block) + group) * (_LINE // 2)
+                    panel.prefetch(first + present, line)
+                    self._advance(tile, [left.at(first * per_block + group) for left in lefts], decoded.at(group))
+                with lang.when(turn == passes - 1):
+                    for row in lang.loop(last):
+                        self._store(rows.result(top + row), number, tile[row, Span(0, width)])
+
+    def _decode(self, decoded: Buffer, panel: Buffer, first: Index, count: Index) -> None:
+        for block, run in lang.nested(count, self.runs):
+            for number, groups in enumerate(self._decoded(panel.at(first + block), run)):
+                place = decoded.at((block * self.runs + run) * self.groups + number)
+                for vector, group in zip(self.vectors, groups, strict=True):
+                    for step in range(self.arithmetic.steps):
+                        place[step, vector] = group.step(step).view(INT32)
+                    for item, factor in enumerate(group.factors(), self.arithmetic.steps):
+                        place[item, vector] = factor.view(INT32)
+
+    def _advance(self, totals: Buffer, records: Sequence[Buffer], decoded: Buffer) -> None:
+        """One group, for a tile."""
+
+        def group(vector: Span) -> Group:
+            items = range(self.arithmetic.steps, self.arithmetic.steps + self.arithmetic.factors)
+            return Group(lambda step: decoded[step, vector], lambda: [decoded[n, vector].view(FLOAT32) for n in items])
+
+        groups = list(map(group, self.vectors))
+        for row, sums in enumerate(self._sums(records, groups)):
+            scales = self._scales(records[row])
+            for vector, part, weights in zip(self.vectors, sums, groups, strict=True):
+                totals[row, vector] = self._finished(part, weights.factors(), scales, totals[row, vector])
+            keep_order()
+
+    def _decoded(self, block: Buffer, run: Position) -> list[Sequence[Group]]:
+        """For each group of a run, its vectors."""
+        vectors = (map(self.arithmetic.operand, self.packing.groups(block, run, vector)) for vector in self.vectors)
+        return list(zip(*vectors, strict=True))
+
+    def _sums(self, records: Sequence[Buffer], groups: Sequence[Group]) -> list[list[Traced]]:
+        lanes = lang.target().lanes
+        sums: list[list[Traced]] = []
+        for step in range(self.arithmetic.steps):
+            weights = [group.step(step) for group in groups]
+            earlier, sums = sums, []
+            for row, record in enumerate(records):
+                starts = earlier[row] if step else [self.arithmetic.start(record, lanes)] * len(groups)
+                left = record[step].spread(lanes)
+                sums.append([self.arithmetic.add(left, *pair) for pair in zip(weights, starts, strict=True)])
+            keep_order()
+        return sums
+
+    def _scales(self, record: Buffer) -> list[Traced]:
+        return [record[self.arithmetic.steps + item].view(FLOAT32) for item in range(self.arithmetic.factors)]
+
+    def _finished(self, sums: Traced, factors: Sequence[Traced], scales: Sequence[Traced], total: Traced) -> Traced:
+        return self.arithmetic.finish(sums, [it for pair in zip(factors, scales, strict=True) for it in pair], total)
+
+    def _store(self, result: Buffer, panel: Index, totals: Traced) -> None:
+        for columns in lang.spans(result.shape[0], totals.lanes, (panel, totals.lanes)):
+            result[columns] = totals.take(range(columns.lanes))
+
+
+def _prefetch(result: Buffer, column: Index) -> None:
+    """A panel's results are a line in each row, which no processor foresees."""
+    for buffer in (result, *(result.epilogue.operands if result.epilogue else ())):
+        buffer.prefetch(column)
