@@ -13,6 +13,7 @@ _KERAS = "load it in Keras, and convert it with tf.lite.TFLiteConverter.from_ker
 _SAVED_MODEL = "convert it with tf.lite.TFLiteConverter.from_saved_model, or freeze it into one .pb file"
 _CHECKPOINT = "freeze the graph into one .pb file"
 _SOURCE = "use the file that it was converted from"
+_LANGUAGE_MODEL = "use `opsmith chat` or opsmith.llm.load"
 _ZIP = rb"(?s)PK\x03\x04"
 
 # The first that matches counts.
@@ -48,8 +49,11 @@ _FILES = {
     ),
     rb"\x93NUMPY": "a NumPy array",
     rb"\x89PNG|\xff\xd8\xff": "an image",
-    rb"GGUF": "a GGUF file",
-    rb'(?s).{4}\0{4}\{"': "a safetensors file, which holds weights and no graph; export the model to ONNX",
+    rb"GGUF": f"a GGUF file; {_LANGUAGE_MODEL}",
+    rb'(?s).{4}\0{4}\{"': (
+        f"a safetensors file, which holds weights and no graph; export the model to ONNX, "
+        f"or for a language model {_LANGUAGE_MODEL}"
+    ),
 }
 _FOLDERS = {
     "saved_model.pb*": f"a TensorFlow SavedModel folder; {_SAVED_MODEL}",
@@ -61,7 +65,10 @@ _FOLDERS = {
     "data.pkl": f"an unpacked PyTorch checkpoint; {_PYTORCH}",
     "pytorch_model*.bin": f"a folder with a PyTorch checkpoint; {_PYTORCH}",
     "*.ckpt*.index": f"a folder of TensorFlow checkpoints; {_CHECKPOINT}",
-    "*.safetensors": "a folder of weights with no graph; export the model to ONNX",
+    "*.safetensors": (
+        f"a folder of weights with no graph; export the model to ONNX, or for a language model {_LANGUAGE_MODEL}"
+    ),
+    "*.gguf": f"a folder with a GGUF file; {_LANGUAGE_MODEL}",
 }
 
 

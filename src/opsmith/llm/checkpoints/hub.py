@@ -41,7 +41,8 @@ def _cached(repository: str, file: str | None) -> Path | None:
         needed = part_names(file)
     else:
         shards = shard_of_each(snapshot / INDEX).values() if (snapshot / INDEX).exists() else [WEIGHTS]
-        needed = [CONFIG, "tokenizer.json", *shards]
+        tokenizer = ["tokenizer.json"] if (snapshot / "tokenizer.json").exists() else ["vocab.json", "merges.txt"]
+        needed = [CONFIG, *tokenizer, *shards]
     return snapshot / (file or "") if all((snapshot / each).exists() for each in needed) else None
 
 

@@ -1,0 +1,63 @@
+"""Writing a GGUF file of version 3, a tensor at a time. The gguf package can only write straight to a named file."""
+
+import struct
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from opsmith.ir.errors import located
+from opsmith.llm.checkpoints.gguf_header import ALIGNMENT, ARRAY, MAGIC, NUMBERS, STRING, TENSOR_TYPES
+from opsmith.llm.checkpoints.mapping import quoted
+from opsmith.ops.blocks.encodings import Encoded
+
+_NUMBER_CODES = {dtype: code for code, dtype in NUMBERS.items()}
+_TENSOR_CODES = {name: code for code, name in TENSOR_TYPES.items()}
+
+
+def write_gguf(file: BinaryIO, metadata: Mapping[str, Any], tensors: Mapping[str, Encoded]) -> None:
+    """NumPy's numbers keep their types. Python's get those that llama.cpp insists on for nearly every key."""
+    parts = [MAGIC, struct.pack("<IQQ", 3, len(tensors), len(metadata))]
+    for key, value in metadata.items():
+        parts += [_string(key), _value(value)]
+    offset = 0
+    for name, tensor in tensors.items():
+        axes, code = len(tensor.shape), _TENSOR_CODES[tensor.encoding.name]
+        parts += [_string(name), struct.pack(f"<I{axes}QIQ", axes, *reversed(tensor.shape), code, offset)]
+        offset += tensor.nbytes + len(_padding(tensor.nbytes))
+    header = b"".join(parts)
+    file.write(header + _padding(len(header)))
+    for name, tensor in tensors.items():
+        with located(f"tensor {quoted(name)}"):
+            file.write(np.ascontiguousarray(tensor.read()).data)
+        file.write(_padding(tensor.nbytes))
+
+
+def _value(value: Any) -> bytes:
+    if isinstance(value, str):
+        return struct.pack("<I", STRING) + _string(value)
+    if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
+        return struct.pack("<IIQ", ARRAY, STRING, len(value)) + b"".join(map(_string, value))
+    numbers = np.asarray(value) if isinstance(value, np.ndarray | np.generic) else _narrowed(np.asarray(value))
+    code = _NUMBER_CODES[numbers.dtype]
+    kind = struct.pack("<IIQ", ARRAY, code, numbers.size) if numbers.ndim else struct.pack("<I", code)
+    return kind + numbers.tobytes()
+
+
+def _narrowed(numbers: np.ndarray) -> np.ndarray:
+    if numbers.dtype.kind == "f":
+        return numbers.astype(np.float32)
+    if numbers.dtype.kind == "i":
+        for dtype in (np.int32,) if numbers.ndim else (np.uint32, np.int32):
+            if np.array_equal(numbers.astype(dtype), numbers):
+                return numbers.astype(dtype)
+    return numbers
+
+
+def _string(text: str) -> bytes:
+    encoded = text.encode(errors="replace")
+    return struct.pack("<Q", len(encoded)) + encoded
+
+
+def _padding(size: int) -> bytes:
+    return bytes(-size % ALIGNMENT)
