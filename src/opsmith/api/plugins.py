@@ -29,7 +29,12 @@ failures: dict[str, str] = {}  # why each installed plug-in that failed did so, 
 _lock = threading.RLock()  # a plug-in may use opsmith while it is imported
 _files: dict[Path, ModuleType] = {}
 _started = _finished = False
-_TABLES: tuple[MutableMapping[Any, Any], ...] = (registry.operators, registry.translations.maps[0], interface.defined)
+_TABLES: tuple[MutableMapping[Any, Any], ...] = (
+    registry.operators,
+    registry.translations.maps[0],
+    registry.architectures.maps[0],
+    interface.defined,
+)
 
 
 def load_plugin(path: str | os.PathLike[str]) -> ModuleType:
