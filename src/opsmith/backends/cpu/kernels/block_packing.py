@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opsmith import lang
-from opsmith.ir.types import FLOAT32, INT32, Array, DType
+from opsmith.ir.types import FLOAT32, INT32, Array, DType, element_type
 from opsmith.lang import Buffer, Span, Traced
 from opsmith.lang.dots import recut
 from opsmith.lang.indices import Position
@@ -56,7 +56,9 @@ class Packing:
     @functools.cached_property
     def record(self) -> DType:
         """One block of a panel."""
-        return np.dtype([("values", _HALVES.get(self.encoding.name, FLOAT32), (self.block, self.width))])
+        return np.dtype(
+            [("values", element_type(_HALVES.get(self.encoding.name, "float32")), (self.block, self.width))]
+        )
 
     def packed(self, weight: Buffer) -> Buffer:
         """A weight (..., rows, bytes) as (..., panels, blocks, bytes)."""
@@ -84,7 +86,7 @@ class Packing:
 
     def _fill(self, rows: Array, panels: Array) -> None:
         if self.encoding.name in _HALVES:
-            values = rows.view(_HALVES[self.encoding.name])
+            values = rows.view(panels["values"].dtype)
         else:
             with np.errstate(all="ignore"):
                 values = self.encoding.decode(rows.reshape(-1, self.encoding.nbytes)).reshape(len(rows), -1)
