@@ -34,6 +34,11 @@ class Runner(ABC):
             output[...] = result
         return list(outputs)
 
+    def hold(self, stores: Sequence[Array]) -> bool:
+        """Whether, from now on, it finds its last inputs at the start of `stores`, and extends them there in place to
+        make its last outputs. If so, `run` neither takes nor gives those. `resize` comes next."""
+        return False
+
     def close(self) -> None:  # noqa: B027
         """Free the working memory. It is called once, and never during a run."""
 

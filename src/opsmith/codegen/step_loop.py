@@ -7,7 +7,7 @@ An instruction is four 32-bit numbers: what to do, then a, b and c, which are mo
     ADD MULTIPLY DIVIDE MIN MAX   a = f(b, c); division rounds down, and gives 0 for a zero divisor
     UNLESS_ONE   a = b, or c where that is 1
     LOAD      a = the int64 at address b; an address is two words: which base, and an offset from it
-    COPY      c bytes to address a from address b
+    COPY      c bytes to address a from address b, unless those are the same
     CALL      run the step at a
     JUMP      go on at instruction a, unless b < c
     REQUIRE   stop if b < c; if a is 1, also if b > c
@@ -188,6 +188,9 @@ write:
 copy:
   %to = call ptr @address(ptr %frame, ptr %a.at)
   %from = call ptr @address(ptr %frame, ptr %b.at)
+  %in.place = icmp eq ptr %to, %from
+  br i1 %in.place, label %next, label %move
+move:
   call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %right, i1 false)
   call void @spend(ptr %spent, i64 %right)
   br label %next

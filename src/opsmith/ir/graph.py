@@ -18,6 +18,7 @@ from opsmith.ir.arraylike import ArrayLike
 from opsmith.ir.conditions import Rule
 from opsmith.ir.dims import Dim, Expr
 from opsmith.ir.errors import Error
+from opsmith.ir.growth import growth_of
 from opsmith.ir.names import Names
 from opsmith.ir.printing import graph_text
 from opsmith.ir.types import FLOAT32, INT64, Array, DType, TensorType, is_float
@@ -222,11 +223,13 @@ class Earlier:
 
 
 class State(NamedTuple):
-    """A tensor that a session keeps between runs."""
+    """A tensor that a session keeps between runs. One with a `capacity` starts empty and grows (see `growth.py`)."""
 
     before: Value  # read like an input
     after: Value
     initial: Array
+    capacity: int = 0  # in entries
+    block: int = 1  # the entries in each row
 
 
 class Graph:
@@ -249,11 +252,13 @@ class Graph:
         self.outputs = dict(outputs)
         self.name = name
         self.sizes = dict(sizes or {})  # for each run-time size, the value in whose shape it is measured
-        self.state = dict(state or {})
+        self.state = dict(sorted((state or {}).items(), key=lambda item: item[1].capacity != 0))  # what grows is last
         self.metadata = dict(metadata or {})  # text about the model, such as its author or its labels
         self._rules = list(rules)  # those that its reader has listed, in the file's order
-        for key, (before, after, initial) in self.state.items():
-            if not before.type == after.type or (before.dtype, before.shape) != (initial.dtype, initial.shape):
+        self.growth = growth_of(self.state, self.sizes)
+        for key, (before, after, initial, capacity, _) in self.state.items():
+            is_steady = before.type == after.type and (before.dtype, before.shape) == (initial.dtype, initial.shape)
+            if not capacity and not is_steady:
                 raise Error(
                     f"the state {key!r} is {before.type}, starts as {TensorType.of(initial)}, and becomes {after.type}"
                 )

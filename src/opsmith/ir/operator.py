@@ -49,6 +49,8 @@ class Operator:
     takes_epilogue: ClassVar[bool] = False
     # Output element i reads only element i of each input, so the output may overwrite an input that is done with.
     in_place: ClassVar[bool] = False
+    # Its output is its first input with more rows. The kernel finds that input in `y` already, and stores the changes.
+    extends: ClassVar[bool] = False
     # `reference` also works on arrays of dimensions, so a model's shape arithmetic folds through it.
     folds_dims: ClassVar[bool] = False
     # Every input's axes line up with the output's, so `permuted` speaks of all inputs and not only of the first.

@@ -1,5 +1,6 @@
 """Models written in Python: modules with named parameters, which run eagerly on arrays and compile as graphs."""
 
+from opsmith.nn.attention import CachedAttention, Rotary, positions
 from opsmith.nn.containers import ModuleList, Sequential
 from opsmith.nn.generic import Layer
 from opsmith.nn.layers import Embedding, Experts, Flatten, Linear
@@ -11,6 +12,7 @@ from opsmith.nn.windows import AvgPool2d, Conv1d, Conv2d, MaxPool2d
 __all__ = [
     "AvgPool2d",
     "BatchNorm2d",
+    "CachedAttention",
     "Conv1d",
     "Conv2d",
     "Embedding",
@@ -24,5 +26,7 @@ __all__ = [
     "ModuleList",
     "Parameter",
     "RMSNorm",
+    "Rotary",
     "Sequential",
+    "positions",
 ]

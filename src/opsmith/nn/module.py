@@ -58,14 +58,17 @@ class Module(Branch):
         for parameter in self.parameters().values():
             parameter.data = None
 
-    def graph(self, inputs: Mapping[str, TensorType], outputs: Sequence[str] | None = None) -> Graph:
+    def graph(
+        self, inputs: Mapping[str, TensorType], outputs: Sequence[str] | None = None, *, capacity: int | None = None
+    ) -> Graph:
         """What `forward` does to `inputs`, which it gets by position, as a graph for `opsmith.compile`.
 
         Without `outputs`, a dict's keys name the results; or else "output", or "output_0", "output_1"...
+        With a `capacity`, a session's `CachedAttention` layers remember up to so many tokens.
         """
         if not isinstance(inputs, Mapping) or not all(isinstance(type, TensorType) for type in inputs.values()):
             raise Error('inputs must be a dict of types, such as {"x": opsmith.TensorType("float32", ("batch", 3))}')
-        builder = GraphBuilder(type(self).__name__)
+        builder = GraphBuilder(type(self).__name__, capacity=capacity)
         values = [builder.input(name, given.dtype, given.shape) for name, given in inputs.items()]
         results = calls.Call(self, builds_graph=True).run(self, lambda: self._forward(values, {}))
         with located(type(self).__name__):

@@ -43,6 +43,15 @@ class Call:
     outputs: tuple[Placed, ...]
     origins: tuple[Origin, ...]
 
+    @property
+    def carries_over(self) -> bool:
+        """Whether it copies a whole input to the start of a longer output, as for state that grows."""
+        if self.node is not None:
+            return False
+        (x,), (y,) = self.inputs, self.outputs
+        is_flat = x.layout == y.layout == Layout.dense(x.layout.shape) and x.storage.nbytes != y.storage.nbytes
+        return is_flat and (x.storage.kind, y.storage.kind) == ("input", "output") and type(x.storage.nbytes) is not int
+
 
 def schedule(
     graph: Graph, wants_rows: Callable[[Node], Container[int]], is_in_place: Callable[[Node], bool]
@@ -130,6 +139,9 @@ class _Scheduler:
                 inputs[position] = self.row_copies[value]
         outputs = tuple(self.homes.get(value) or _dense(value) for value in node.outputs)
         self.places |= zip(node.outputs, outputs, strict=True)
+        if node.op.extends:
+            start = outputs[0].layout.sliced(0, 0, node.inputs[0].shape[0])
+            self._copy(node.inputs[0], outputs[0].seen_as(start), node.origins)
         if any(value.type.size != 0 for value in node.outputs):
             self.calls.append(Call(node, tuple(inputs), outputs, node.origins))
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 
-from opsmith.ir.graph import Graph, State, Value
+from opsmith.ir.graph import Graph, Value
 from opsmith.ops.views import Transpose
 
 
@@ -73,7 +73,7 @@ def with_state(graph: Graph, source: Graph, extra: Mapping[str, Value] | None = 
     inputs, outputs = list(graph.inputs.items()), list(graph.outputs.items())
     given, wanted = len(source.inputs), len(source.outputs)
     pairs = zip(source.state.items(), inputs[given:], outputs[wanted:], strict=False)
-    state = {name: State(before, after, it.initial) for (name, it), (_, before), (_, after) in pairs}
+    state = {name: it._replace(before=before, after=after) for (name, it), (_, before), (_, after) in pairs}
     own = dict(inputs[:given] + inputs[given + len(state) :])
     results = dict(outputs[:wanted]) | dict(extra or {})
     return Graph(own, results, graph.name, graph.sizes, state, graph.rules, metadata=source.metadata)

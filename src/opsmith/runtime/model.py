@@ -1,11 +1,9 @@
 """A compiled model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from numbers import Integral
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
-
-import numpy as np
 
 from opsmith.backends.interface import Backend, Program
 from opsmith.ir.containers import OBJECT, unboxed
@@ -16,12 +14,11 @@ from opsmith.runtime import parts, pipeline, placement
 from opsmith.runtime.observing import Callback, observed_stages
 from opsmith.runtime.sessions import Sessions
 from opsmith.runtime.signature import Signature
+from opsmith.runtime.state import Stores
 
 
 class Model:
     """What `opsmith.compile` returns. Any number of threads may call it at once, until it is closed."""
-
-    _initial: tuple[Array, ...] = ()  # the state that every run starts from, outside a session
 
     def __init__(
         self,
@@ -32,8 +29,7 @@ class Model:
         after: Callback | None = None,
     ) -> None:
         # Nothing here keeps the graph, so its weights go once the backends have their own form of them.
-        whole, graph = graph, graph.stateless()
-        signature = Signature.of(graph)
+        signature, graph = Signature.of(graph), graph.stateless()
         assignments = placement.assign(graph, backends)
         placement.warn_of_fallbacks(assignments)
         stages: Sequence[pipeline.Stage]
@@ -42,10 +38,6 @@ class Model:
         else:
             stages = observed_stages(graph, assignments, before, after)
         self._start(pipeline.prepare(graph, stages, threads), signature, graph.name, threads)
-        if whole.state:
-            self._initial = tuple(np.array(state.initial, order="C") for state in whole.state.values())
-            inputs, outputs = ({name: it.type for name, it in ends.items()} for ends in (whole.inputs, whole.outputs))
-            self._signature = replace(signature, inputs=inputs, outputs=outputs)
 
     @classmethod
     def _of_program(cls, program: Program, signature: Signature, name: str, threads: int) -> Self:
@@ -73,7 +65,7 @@ class Model:
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """Outputs by name, in the file's order. They are new arrays, which no later run touches."""
         try:
-            if type(inputs) is dict and not self._initial and (outputs := self._sessions.repeat(inputs)):
+            if type(inputs) is dict and (outputs := self._sessions.repeat(inputs)):
                 return outputs
         except (Error, MemoryError) as error:
             raise locate(error, self._name) from None
@@ -106,37 +98,60 @@ class Model:
         outputs = ", ".join(f"{name!r}: {type}" for name, type in self._signature.outputs.items())
         return f"<Model ({self._signature.listing()}) -> ({outputs})>"
 
-    def _run(self, given: Any, named: bool, state: list[Array] | None = None) -> list[Array]:
-        """`state` is updated, unless the run fails."""
+    def _run(self, given: Any, named: bool, session: "Session | None" = None) -> list[Array]:
         signature = self._signature
         try:
             inputs = signature.arrays(signature.ordered(given) if named else given)
-            inputs += state or self._initial
-            outputs = self._sessions.run(inputs)
+            outputs = (session or Session(self))._advance(inputs) if signature.state else self._sessions.run(inputs)
         except (Error, MemoryError) as error:
             raise locate(error, self._name) from None
-        if self._initial:
-            count = len(signature.outputs)
-            if state:
-                state[:] = outputs[count:]
-            del outputs[count:]
         return [unboxed(y) if y.dtype == OBJECT else y for y in outputs] if signature.boxes else outputs
 
 
 class Session:
-    """A model and its present state, such as an LSTM's memory. One thread uses it at a time."""
+    """A model and its present state, such as an LSTM's memory or a KV cache. One thread uses it at a time."""
 
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._model, signature = model, model._signature
+        growing = [it for it in signature.state if it.block]
+        self._stores = Stores(growing, signature.growth.capacity) if signature.growth else None
         self.reset()
+
+    @property
+    def length(self) -> int:
+        """The entries that runs have appended to the state."""
+        return self._length
+
+    @property
+    def capacity(self) -> int:
+        """The most that `length` can be."""
+        return growth.capacity if (growth := self._model._signature.growth) else 0
 
     def reset(self) -> None:
         """Go back to the state that the model starts with."""
-        self._state = list(self._model._initial)
+        self._fixed, self._length = [it.initial for it in self._model._signature.state if not it.block], 0
+
+    def truncate(self, length: int) -> None:
+        """Forget all but the first `length` entries."""
+        if isinstance(length, bool) or not isinstance(length, Integral) or not 0 <= length <= self._length:
+            raise Error(f"the state holds {self._length} entries, so it cannot be cut to {length!r}")
+        if self._fixed and length < self._length:
+            raise Error("the model also has state that each run overwrites, so it can be reset but not truncated")
+        self._length = int(length)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        return dict(zip(self._model.outputs, self._model._run(inputs, True, self._state), strict=True))
+        return dict(zip(self._model.outputs, self._model._run(inputs, True, self), strict=True))
 
     def __call__(self, *inputs: Any) -> Any:
-        outputs = self._model._run(inputs, False, self._state)
+        outputs = self._model._run(inputs, False, self)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _advance(self, inputs: list[Array]) -> list[Array]:
+        """A run writes only past the length, so one that fails has changed nothing."""
+        sessions, length, count = self._model._sessions, self._length, len(self._model._signature.outputs)
+        if self._stores is None:
+            outputs = sessions.run(inputs + self._fixed)
+        else:
+            outputs, length = sessions.extend(inputs + self._fixed, self._stores, length)
+        self._fixed, self._length = outputs[count:], length
+        return outputs[:count]

@@ -1,14 +1,20 @@
 """Gives each concurrent caller of a program its own runner, and releases them all when the last is done."""
 
+import weakref
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from opsmith.backends.interface import Program, Runner
+from opsmith.ir import dims
 from opsmith.ir.errors import Error
 from opsmith.ir.types import Array, DType
 from opsmith.runtime.signature import Signature
+from opsmith.runtime.state import Stores
+
+Result = TypeVar("Result")
 
 
 class _Session:
@@ -17,6 +23,8 @@ class _Session:
     runner: Runner | None = None
     shapes: list[tuple[int, ...]] | None = None
     usual: list[tuple[str, DType, tuple[int, ...]]] | None = None  # the inputs that `repeat` takes
+    stores: weakref.ref[Stores] | None = None  # the growing state that the runner was last offered
+    is_holding = False  # whether it took that
 
 
 class Sessions:
@@ -35,6 +43,13 @@ class Sessions:
         self.idle: list[_Session] = []
 
     def run(self, arrays: list[Array]) -> list[Array]:
+        return self._lending(self._run, arrays)
+
+    def extend(self, arrays: list[Array], stores: Stores, length: int) -> tuple[list[Array], int]:
+        """A run that adds to the `length` entries in `stores`. Also gives their new number."""
+        return self._lending(self._extend, arrays, stores, length)
+
+    def _lending(self, work: Callable[..., Result], *arguments: Any) -> Result:
         try:
             session = self.idle.pop()
         except IndexError:
@@ -44,20 +59,43 @@ class Sessions:
                 raise Error("the model is closed")
             if (runner := session.runner) is None:
                 runner = session.runner = self.program[0].runner()
-            shapes = [array.shape for array in arrays]
-            if shapes != session.shapes:
-                sizes, session.shapes, session.usual = self.signature.sizes(shapes), None, None
-                runner.resize(sizes)
-                session.shapes = shapes
-                if not self.signature.boxes:
-                    session.usual = [
-                        (name, x.dtype, x.shape) for name, x in zip(self.signature.inputs, arrays, strict=True)
-                    ]
-            return runner.run(arrays)
+            return work(session, runner, *arguments)
         finally:
             self.idle.append(session)
             if self.closed:
                 self.close()
+
+    def _run(self, session: _Session, runner: Runner, arrays: list[Array]) -> list[Array]:
+        signature, shapes = self.signature, [array.shape for array in arrays]
+        if shapes != session.shapes:
+            sizes, session.shapes, session.usual = signature.sizes(shapes[: len(signature.inputs)]), None, None
+            runner.resize(sizes)
+            session.shapes = shapes
+            if not signature.boxes and not signature.state:
+                session.usual = [(name, x.dtype, x.shape) for name, x in zip(signature.inputs, arrays, strict=True)]
+        return runner.run(arrays)
+
+    def _extend(
+        self, session: _Session, runner: Runner, arrays: list[Array], stores: Stores, length: int
+    ) -> tuple[list[Array], int]:
+        signature, growth = self.signature, self.signature.growth
+        assert growth
+        sizes = signature.sizes([array.shape for array in arrays[: len(signature.inputs)]], length)
+        if (after := dims.evaluate(growth.after, sizes)) > growth.capacity:
+            raise Error(
+                f"the state holds {length} entries and the run adds {after - length}, "
+                f"but its capacity is {growth.capacity}"
+            )
+        if session.stores is None or session.stores() is not stores:
+            session.stores = None
+            session.is_holding = runner.hold(stores.arrays)
+            session.stores = weakref.ref(stores)
+        runner.resize(sizes)
+        if session.is_holding:
+            return runner.run(arrays), after
+        outputs, count = runner.run([*arrays, *stores.views(length)]), len(stores.arrays)
+        stores.take(outputs[-count:], length)
+        return outputs[:-count], after
 
     def repeat(self, named: dict[str, Any]) -> dict[str, Array] | None:
         """A run on plain arrays just like the last ones, or else None. On a small model, each call saved here shows."""

@@ -1,9 +1,10 @@
 """Checks a caller's arrays against a model's inputs, and works out the free dimensions from them."""
 
+import base64
 import functools
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from opsmith.ir.containers import ContainerType
 from opsmith.ir.dims import Expr
 from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import Graph
+from opsmith.ir.growth import Growth, checked_capacity
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, Array, TensorType, is_float
 from opsmith.runtime.interchange import as_array
+from opsmith.runtime.state import Kept
 
 
 @dataclass(frozen=True)
@@ -25,18 +28,33 @@ class Signature:
     outputs: dict[str, TensorType]
     rules: list[Rule]  # those that the inputs' shapes settle
     meetings: list[tuple[int, str]]  # where inputs first come together: a bit for each input, and the node's label
+    state: tuple[Kept, ...] = ()  # the program's further inputs and outputs; those that grow are last
+    growth: Growth | None = None
 
     @classmethod
     def of(cls, graph: Graph) -> "Signature":
         inputs, outputs = ({name: v.type for name, v in ends.items()} for ends in (graph.inputs, graph.outputs))
-        free = {size.name for type in inputs.values() for size in type.shape if isinstance(size, Expr)}
+        state = tuple(
+            Kept(it.after.type, np.array(it.initial, order="C"), it.block if it.capacity else 0)
+            for it in graph.state.values()
+        )
+        growth, graph = graph.growth, graph.stateless()
+        free = {size.name for x in graph.inputs.values() for size in x.shape if isinstance(size, Expr)}
         for value in (*graph.inputs.values(), *(value for node in graph.nodes for value in node.outputs)):
             if (
                 unknown := {name for size in value.shape for name in dims.symbols(size) if name not in graph.sizes}
                 - free
             ):
                 raise Error(f"the size {min(unknown)!r} in {value.type} is not a dimension of any input")
-        return cls(inputs, outputs, Pending(graph.rules, graph.sizes).at_once, _meetings(graph))
+        return cls(inputs, outputs, Pending(graph.rules, graph.sizes).at_once, _meetings(graph), state, growth)
+
+    def program_ends(self) -> tuple[int, list[TensorType]]:
+        """How many inputs the program has, and the types of its outputs. State is among both."""
+        return len(self.inputs) + len(self.state), [*self.outputs.values(), *(it.after for it in self.state)]
+
+    def with_capacity(self, capacity: int) -> "Signature":
+        """The program is the same for every capacity."""
+        return replace(self, growth=self.growth and self.growth._replace(capacity=checked_capacity(capacity)))
 
     @functools.cached_property
     def boxes(self) -> bool:
@@ -45,13 +63,20 @@ class Signature:
 
     def to_json(self) -> str:
         ends = [[(name, *_fields(t)) for name, t in types.items()] for types in (self.inputs, self.outputs)]
-        return dim_table.dumps([*ends, [(label, astuple(condition)) for label, condition in self.rules], self.meetings])
+        rules = [(label, astuple(condition)) for label, condition in self.rules]
+        state = [(_fields(t), x.shape, base64.b64encode(x.tobytes()).decode(), block) for t, x, block in self.state]
+        return dim_table.dumps([*ends, rules, self.meetings, state, self.growth and tuple(self.growth)])
 
     @classmethod
     def from_json(cls, text: str) -> "Signature":
-        *ends, conditions, meetings = dim_table.loads(text)
+        *ends, conditions, meetings, kept, growth = dim_table.loads(text)
         inputs, outputs = ({name: _type(*fields) for name, *fields in types} for types in ends)
-        return cls(inputs, outputs, [Rule(label, Condition(*fields)) for label, fields in conditions], list(meetings))
+        rules = [Rule(label, Condition(*fields)) for label, fields in conditions]
+        state = tuple(
+            Kept(_type(*fields), np.frombuffer(base64.b64decode(data), fields[0]).reshape(shape), block)
+            for fields, shape, data, block in kept
+        )
+        return cls(inputs, outputs, rules, list(meetings), state, growth and Growth(*growth))
 
     def ordered(self, named: Mapping[str, Any]) -> list[Any]:
         if type(named) is not dict and not isinstance(named, Mapping):  # the second test alone is slow
@@ -73,9 +98,9 @@ class Signature:
             for (name, expected), item in zip(self.inputs.items(), given, strict=True)
         ]
 
-    def sizes(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
-        """The free dimensions, once every shape and every node's rules agree with them."""
-        sizes = dims.Memo({})
+    def sizes(self, shapes: Sequence[tuple[int, ...]], length: int = 0) -> dict[str, int]:
+        """The free dimensions, once every shape and every node's rules agree with them. `length` is the state's."""
+        sizes = dims.Memo({self.growth.length: length} if self.growth else {})
         pairs = list(zip(self.inputs.items(), shapes, strict=True))
         for (_, type), shape in pairs:
             for expected, size in zip(type.shape, shape, strict=False):

@@ -114,6 +114,9 @@ class _Lowering:
                 self._branch(op, call)
             elif isinstance(op, Loop):
                 self._loop(op, call)
+            elif call.carries_over:  # a session has both at one address, and then a `Copy` does nothing
+                (x,), (y,) = call.inputs, call.outputs
+                self.steps.append(plan.Copy(self._place(y), self._place(x), TensorType(x.dtype, x.layout.shape).nbytes))
             else:
                 self._launch(call)
             self._require(pending.due_after(op.measures if op else ()))

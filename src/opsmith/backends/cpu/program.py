@@ -69,6 +69,13 @@ class NativeRunner(Runner):
         self.frame_address = address(frame)
         self.outputs: list[tuple[tuple[int, ...], DType]] = []
         self.threads = 1
+        self.held = 0  # how many of the inputs, and of the outputs, lie in a session's memory
+
+    def hold(self, stores: Sequence[Array]) -> bool:
+        self.held, end = len(stores), FRAME_BASES + self.program.first_heap
+        for position, store in enumerate(stores, end - self.held):
+            self.frame[position] = self.frame[position - len(self.program.dtypes)] = address(store)
+        return True
 
     def resize(self, sizes: Mapping[str, int]) -> None:
         program, assembled, words = self.program, self.program.assembled, self.words
@@ -81,7 +88,8 @@ class NativeRunner(Runner):
         if words[assembled.arena_bytes] > len(self.arena):
             self.arena = _larger(self.arena, words[assembled.arena_bytes])
         self.frame[FRAME_BASES + ARENA] = address(self.arena)
-        self.outputs = [((0,) if n in program.late else self._shape(n), it) for n, it in enumerate(program.dtypes)]
+        dtypes = program.dtypes[: len(program.dtypes) - self.held]
+        self.outputs = [((0,) if n in program.late else self._shape(n), it) for n, it in enumerate(dtypes)]
         self.threads = program.threads if words[assembled.most_pieces] > 1 else 1
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -93,7 +101,11 @@ class NativeRunner(Runner):
     def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
         program, frame, count = self.program, self.frame, self.threads
         position = FRAME_BASES + FIRST_INPUT
-        for array in [*inputs, *outputs]:
+        for array in inputs:
+            frame[position] = address(array)
+            position += 1
+        position += self.held
+        for array in outputs:
             frame[position] = address(array)
             position += 1
         frame[FRAME_POOL] = 0 if count == 1 else threads.pools.get(count) or threads.start_pool(count)

@@ -108,6 +108,7 @@ def _types(values: Iterable[Value]) -> list[TensorType]:
 def check_sizes(graph: Graph) -> None:
     """Each size is a dimension of an input, or is measured once, before it is used and where it can be seen."""
     free = {size.name for x in graph.inputs.values() for size in x.shape if isinstance(size, Expr) and size.name}
+    free |= {graph.growth.length} if graph.growth else set()
     _check_scope(graph, free, set(free))
 
 

@@ -13,7 +13,7 @@ from opsmith.ir.conditions import Condition, Rule
 from opsmith.ir.containers import ContainerType
 from opsmith.ir.dims import Expr
 from opsmith.ir.errors import Error, located
-from opsmith.ir.graph import Graph, Node, State, Value, ancestors
+from opsmith.ir.graph import Graph, Node, Value, ancestors
 from opsmith.ir.types import TensorType
 
 
@@ -50,7 +50,8 @@ class _Part:
         self.inputs = {name: x for name, x in whole.inputs.items() if name in kept} | given
         inner = (part for node in self._nodes for it in node.op.graphs.values() for part in it.nested())
         self._measured = {name for part in inner for name in part.sizes}.union(*(it.op.measures for it in self._nodes))
-        self.dim = Substitution([*self._measured, str(dims.TICKET)])
+        length = [whole.growth.length] if whole.growth else []
+        self.dim = Substitution([*self._measured, *length, str(dims.TICKET)])
 
     def graph(self) -> Graph:
         copier = Copier(self.dim)
@@ -59,7 +60,8 @@ class _Part:
         copier.copy(self._nodes, self._rules(), is_certain=True)
         outputs = {name: copier.value(y) for name, y in self._outputs.items()}
         state = {
-            name: State(copier.value(a), copier.value(b), initial) for name, (a, b, initial) in self._state.items()
+            name: it._replace(before=copier.value(it.before), after=copier.value(it.after))
+            for name, it in self._state.items()
         }
         graph = Graph(inputs, outputs, "", copier.sizes, state, copier.rules, self._whole.metadata)
         checks.check_sizes(graph)
@@ -77,6 +79,9 @@ class _Part:
             nodes = set(ancestors(wanted, ends, sizes))
             used = {*wanted, *(x for node in nodes for x in node.inputs)} - given
             state = {name: it for name, it in whole.state.items() if name in self._state or it.before in used}
+            if whole.growth and any(whole.growth.length in node.symbols for node in nodes):
+                lead = next(name for name, it in whole.state.items() if it.capacity and it.block == 1)
+                state.setdefault(lead, whole.state[lead])  # its first dimension is the length
             if len(state) == len(self._state):
                 return [node for node in whole.nodes if node in nodes], used
             self._state = state

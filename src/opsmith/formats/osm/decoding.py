@@ -223,7 +223,7 @@ class _Scope:
     def _state(self, record: Record, before: Value) -> State:
         if (initial := self._value(record.initial).data) is None:
             raise Error(f"the state {record.name!r} starts with a value that is not a constant")
-        return State(before, self._value(record.after), initial)
+        return State(before, self._value(record.after), initial, record.capacity, record.block)
 
     def _rule(self, record: Record) -> Rule:
         left, right = map(self._decoder.expressions.dim, (record.left, record.right))

@@ -59,7 +59,8 @@ class _Encoder:
         row["outputs"] = [{"name": name, "value": number(value)} for name, value in graph.outputs.items()]
         row["state"] = [
             {"name": name, "before": number(before), "after": number(after), "initial": number(constant(initial))}
-            for name, (before, after, initial) in graph.state.items()
+            | ({"capacity": capacity, "block": block} if capacity else {})
+            for name, (before, after, initial, capacity, block) in graph.state.items()
         ]
         row["values"] = list(map(self._value, values))
         row["measured"] = [self.expressions.size(dims.symbol(name)) for name in graph.sizes]

@@ -27,6 +27,8 @@ INTERNAL: Mapping[str, str] = {
     "measure": "opsmith.ir.measures:Measure",
     "require": "opsmith.ir.control:Require",
     "stretch": "opsmith.ops.stretch:Stretch",
+    "append_to_cache": "opsmith.ops.kv_cache:AppendToCache",
+    "attend_to_cache": "opsmith.ops.kv_cache:AttendToCache",
     "quantized": "opsmith.ops.quantized.node:Quantized",
     "reinterpret": "opsmith.ops.quantized.conversion:Reinterpret",
     "affine": "opsmith.ops.quantized.operations:Affine",

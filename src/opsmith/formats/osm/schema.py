@@ -31,7 +31,7 @@ TABLES = {
     "Value": "name:str type:i32=-1 buffer:i32=-1 strides:[i64]",
     "Node": "operator:i32=-1 inputs:[i32] outputs:[i32] origins:[i32]",
     "Port": "name:str value:i32=-1",
-    "State": "name:str before:i32=-1 after:i32=-1 initial:i32=-1",
+    "State": "name:str before:i32=-1 after:i32=-1 initial:i32=-1 capacity:i64 block:i64=1",
     "Rule": "label:str complaint:str left:i64 right:i64 is_exact:bool shows_sizes:bool",
     "Graph": "inputs:[Port] outputs:[Port] state:[State] values:[Value] nodes:[Node] measured:[i64] rules:[Rule]",
     "Entry": "key:str text:str",

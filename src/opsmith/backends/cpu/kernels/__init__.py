@@ -3,6 +3,7 @@
 from opsmith.backends.cpu.kernels import (
     attention,
     blocks,
+    cached_attention,
     conv,
     depthwise,
     few_outputs,
@@ -17,6 +18,6 @@ from opsmith.backends.cpu.kernels import (
 )
 
 __all__ = [
-    "attention", "blocks", "conv", "depthwise", "few_outputs", "integer_conv", "integer_depthwise", "integer_matmul",
-    "integer_winograd", "matmul", "plain_conv", "winograd", "winograd_line",
+    "attention", "blocks", "cached_attention", "conv", "depthwise", "few_outputs", "integer_conv",
+    "integer_depthwise", "integer_matmul", "integer_winograd", "matmul", "plain_conv", "winograd", "winograd_line",
 ]  # fmt: skip

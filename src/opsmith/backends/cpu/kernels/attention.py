@@ -28,7 +28,7 @@ from opsmith.passes.scores import FusedAttention
 
 _KEYS = 96  # in a block, about
 _FEW_ROWS = 4  # share a task, and so a block of keys while it is in the cache
-_LOWEST = float(np.finfo(np.float32).min)  # the first peak: -inf would make NaN of a block that is all masked
+LOWEST = float(np.finfo(np.float32).min)  # the first peak: -inf would make NaN of a block that is all masked
 _POWER_OF_TWO = (1.0, 0.693146974, 0.240222412, 0.0555073458, 0.00967156617, 0.00132646592)  # from -0.5 to 0.5
 _ROUNDER = 1.5 * 2**23 + 127  # adding this leaves the nearest integer in the low bits, biased as an exponent
 
@@ -154,7 +154,7 @@ def _many_rows(task: _Task, width: int) -> None:
             queries[span, row] = task.q[*task.place(row), span] * task.scale()
     for position in lang.loop(value_size):
         sums[position, everyone] = 0.0
-    peak, total = (lang.var(lang.constant(start, lanes=width)) for start in (_LOWEST, 0.0))
+    peak, total = (lang.var(lang.constant(start, lanes=width)) for start in (LOWEST, 0.0))
     first, last = task.keys()
     for start in lang.loop(first, last, length):
         count, earlier = (last - start).min(length), peak.value
@@ -165,13 +165,13 @@ def _many_rows(task: _Task, width: int) -> None:
         score = task.scorer(range(width))
         for key in lang.loop(count):
             scores[key, everyone] = found = score(scores[key, everyone], start + key)
-            peak.value = _larger(peak.value, found)
+            peak.value = larger(peak.value, found)
         highest = peak.value
-        decay, subtotal = _weight(earlier, highest), lang.var(lang.constant(0.0, lanes=width))
+        decay, subtotal = weight_of(earlier, highest), lang.var(lang.constant(0.0, lanes=width))
         scores[count, everyone] = -math.inf
         for key in lang.loop(0, count, 2):  # two at once, since each step of a weight waits for the one before
             flat, pair = scores.grouped(2), Span(key * width, 2 * width)
-            flat[pair] = weights = _weight(flat[pair], highest.take([*range(width)] * 2))
+            flat[pair] = weights = weight_of(flat[pair], highest.take([*range(width)] * 2))
             subtotal.value += operator.add(*_halves(weights))
         total.value = lang.fma(total.value, decay, subtotal.value)
         for part in lang.spans(value_size, height):
@@ -201,7 +201,7 @@ def _few_rows(task: _Task, most: int) -> None:
     along, across = (lanes * (min(-(-n // lanes), 8) if isinstance(n, int) and n else 1) for n in (size, value_size))
 
     for row in lang.loop(task.count):
-        peaks[row], totals[row] = _LOWEST, 0.0
+        peaks[row], totals[row] = LOWEST, 0.0
         for span in lang.spans(size):
             queries[row, span] = task.q[*task.place(row), span] * task.scale()
         for span in lang.spans(value_size):
@@ -216,12 +216,12 @@ def _few_rows(task: _Task, most: int) -> None:
                 for span in lang.spans(size, along):
                     product.value += (queries[row, span] * task.k[start + key, span]).take(range(along))
                 scores[key] = found = score(product.value.fold(operator.add), start + key)
-                peak.value = _larger(peak.value, found)
+                peak.value = larger(peak.value, found)
             scores[Span(count, lanes)] = -math.inf
             highest = peak.value
-            decay, subtotal = _weight(peaks[row], highest), lang.var(lang.constant(0.0, lanes=lanes))
+            decay, subtotal = weight_of(peaks[row], highest), lang.var(lang.constant(0.0, lanes=lanes))
             for key in lang.loop(0, count, lanes):
-                scores[Span(key, lanes)] = weight = _weight(scores[Span(key, lanes)], highest)
+                scores[Span(key, lanes)] = weight = weight_of(scores[Span(key, lanes)], highest)
                 subtotal.value += weight
             peaks[row], totals[row] = highest, lang.fma(totals[row], decay, subtotal.value.fold(operator.add))
             for span in lang.spans(value_size, across):
@@ -240,12 +240,12 @@ def _halves(x: Traced) -> tuple[Traced, Traced]:
     return x.take(range(x.lanes // 2)), x.take(range(x.lanes // 2, x.lanes))
 
 
-def _larger(peak: Traced, score: Traced) -> Traced:
+def larger(peak: Traced, score: Traced) -> Traced:
     """One instruction, which ignores a score of NaN. That reaches the result through its weight."""
     return lang.where(score > peak, score, peak)
 
 
-def _weight(score: Traced, peak: Traced) -> Traced:
+def weight_of(score: Traced, peak: Traced) -> Traced:
     """exp(score - peak). It cannot overflow, which makes it half the work of `lang.exp`; far down, it is exactly 0."""
     exponent = lang.maximum((score - peak) * math.log2(math.e), -127.0)
     shifted = exponent + _ROUNDER
