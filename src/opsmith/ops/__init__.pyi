@@ -570,6 +570,13 @@ def roi_max_pool(
     batch.
     """
 
+def rotary(x: Any, cos: Any, sin: Any, adjacent: bool = False, *, out: Any = None) -> Any:
+    """Turn pairs of each head's values by the angles whose cosines and sines are given.
+
+    x is (..., heads, size), and cos and sin are (..., pairs). Pair i is the values at i and pairs + i, or if
+    `adjacent`, at 2i and 2i + 1. The values after the last pair stay as they are.
+    """
+
 def round(x: Any, *, out: Any = None) -> Any:
     """Round to the nearest whole number, ties to even."""
 
