@@ -32,7 +32,9 @@ def hub(tmp_path, monkeypatch):
 
     monkeypatch.setattr(huggingface_hub, "list_repo_files", list_repo_files)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", hf_hub_download)
-    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))  # last: the library reads it once, as the lines above import it
+    monkeypatch.setenv(
+        "HF_HUB_CACHE", str(tmp_path / "cache")
+    )  # last: the library reads it once, as the lines above import it
     return hub
 
 

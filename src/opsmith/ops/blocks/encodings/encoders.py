@@ -4,14 +4,16 @@ The formats of 32 values have one customary rounding, which these match to the b
 search, and ours looks for the least squared error. It holds a group in each column, so that sums run along vectors.
 """
 
+import itertools
+
 import numpy as np
 
 from opsmith.ir.errors import Error
 from opsmith.ir.types import Array
 
-# A search tries scales that stretch a group's range over this many more steps than the format has.
-_Q4_K_STRETCHES = (-0.6, -0.2, 0.2, 0.6, 1.0)
-_Q6_K_STRETCHES = (-2.0, -1.4, -0.9, -0.45, 0.0, 0.45)
+# A search lets each end of a group's range pass the last code by this many steps.
+_Q4_K_OVERHANGS = (-0.35, 0.1, 0.55)
+_Q6_K_OVERHANGS = (-2.0, -1.4, -0.9, -0.45, 0.0, 0.45)
 
 
 def f16(values: Array) -> Array:
@@ -48,6 +50,9 @@ def q4_k(values: Array) -> Array:
     x = _columns(values, 32)
     steps, depths = _best_lines(x)
     scale, scales = _shared(steps.reshape(-1, 8), 63)
+    # A rounded step turns the line about the group's mean, and not about its lowest code.
+    means = x.mean(0)
+    depths = np.maximum(depths + (means + depths) * _inverse(steps) * ((scale * scales).ravel() - steps), 0)
     minimum, minima = _shared(depths.reshape(-1, 8), 63)
     codes = _rounded((x + (minimum * minima).ravel()) * _inverse(scale * scales).ravel(), 0, 15)
     scales, minima = scales.astype(np.uint8), minima.astype(np.uint8)
@@ -75,8 +80,8 @@ def _best_steps(x: Array) -> Array:
     peaks = _peaks(x)
     unit = x * _inverse(-peaks)
     best, most = np.zeros_like(peaks), np.zeros_like(peaks)
-    for stretch in _Q6_K_STRETCHES:
-        integers = _rounded(unit * np.float32(32 + stretch), -32, 31)
+    for overhang in _Q6_K_OVERHANGS:
+        integers = _rounded(unit * np.float32(32 + overhang), -32, 31)
         overlap = _dots(integers, unit)
         step = overlap * _inverse(_dots(integers, integers))
         explained = step * overlap
@@ -90,8 +95,8 @@ def _best_lines(x: Array) -> tuple[Array, Array]:
     span = x.max(0) - low
     unit, total, count = (x - low) * _inverse(span), x.sum(0), len(x)
     steps, depths, most = span / 15, -low, np.zeros_like(low)
-    for stretch in _Q4_K_STRETCHES:
-        codes = _rounded(unit * np.float32(15 + stretch) - np.float32(stretch / 2), 0, 15)
+    for below, above in itertools.product(_Q4_K_OVERHANGS, repeat=2):
+        codes = _rounded(unit * np.float32(15 + below + above) - np.float32(below), 0, 15)
         sums, squares, overlap = codes.sum(0), _dots(codes, codes), _dots(codes, x)
         depth = np.maximum((sums * overlap - squares * total) * _inverse(count * squares - sums * sums), 0)
         step = np.maximum((overlap + depth * sums) * _inverse(squares), 0)
