@@ -37,6 +37,8 @@ class Rope:
         if (base := own.number("rope_theta", 10_000.0)) <= 1:
             raise Error(f"{own.spelt('rope_theta')} must be more than 1, not {base}")
         kind = own.text("rope_type", None) or own.text("type", "default")
+        if kind in ("su", "yarn") and own.get("long_factor"):  # what Phi-3 first called it
+            return _longrope(cls(own, base, width, "longrope"))
         return own.choice("rope_type", _SCALINGS, kind)(cls(own, base, width, kind))
 
     @property
