@@ -45,7 +45,6 @@ def refusal(path, **options):
         ("llama", {"rope_scaling": "linear"}, "rope_scaling must be an object, not 'linear'"),
         ("llama", {"rope_parameters": {"rope_theta": 1}}, "rope_theta must be more than 1"),
         ("llama", {"layer_types": ["linear_attention"] * 2}, "layer_types must be a list of 2 items"),
-        ("llama", {"quantization_config": {"quant_method": "gptq"}}, "no support for weights that transformers"),
         ("llama", {"vocab_size": 2**31 - 1}, "'lm_head.weight' is (260, 64), but must be (2147483647, 64)"),
         ("llama", {"num_hidden_layers": 1000}, "missing: and 8,977 more"),
         ("llama", {"num_hidden_layers": 1}, "extra: 'model.layers.1."),

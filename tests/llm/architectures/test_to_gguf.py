@@ -30,7 +30,14 @@ UNSAVED = {
     "gpt2-scaled-by-layer": "h.1.heads.attention.scale",
 }
 # llama.cpp ignores the keys that state these models' windows, scale, YaRN's betas and routing.
-BEYOND_LLAMA_CPP = ["mistral", "qwen2-windows", "phi3-window", "gemma2-own-scale", "llama-yarn", "qwen3-moe-unnormalized"]
+BEYOND_LLAMA_CPP = [
+    "mistral",
+    "qwen2-windows",
+    "phi3-window",
+    "gemma2-own-scale",
+    "llama-yarn",
+    "qwen3-moe-unnormalized",
+]
 SAVED = [case for case in BUILT_IN if case not in UNSAVED]
 
 

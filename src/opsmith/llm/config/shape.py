@@ -67,7 +67,6 @@ class Config:
 
     @classmethod
     def read(cls, settings: Settings) -> "Config":
-        settings.refuse("quantization_config", "weights that transformers quantized; use the float ones, or GGUF")
         width, heads = (settings.size(key, most=_MOST_WIDTH) for key in ("hidden_size", "num_attention_heads"))
         kv_heads = settings.size("num_key_value_heads", heads)
         if heads % kv_heads:
