@@ -12,26 +12,53 @@ from opsmith.cli.output import print_json, print_line, status
 
 
 @click.command()
-@click.argument("source", metavar="IN", type=options.FILE)
+@click.argument("source", metavar="IN", type=click.Path(readable=False))
 @click.argument("target", metavar="OUT", type=options.FILE)
 @reading_options
 @options.layout
 @options.channels_last
+@click.option("--quantize", metavar="TYPE", help="For a .gguf file, the type of its matrices, such as q4_0 or q8_0.")
 @options.json
 def convert(
-    source: Path, target: Path, reading: Reading, layout: str | None, channels_last: bool | None, as_json: bool
+    source: str,
+    target: Path,
+    reading: Reading,
+    layout: str | None,
+    channels_last: bool | None,
+    quantize: str | None,
+    as_json: bool,
 ) -> None:
     """Write a model in another format.
 
-    The suffix of OUT names it: .osm, .json, .onnx, .tflite or .armnn.
+    The suffix of OUT names it: .osm, .json, .onnx, .tflite or .armnn. For .gguf, IN is a language model: a folder, a
+    GGUF file or a Hugging Face name.
     """
-    check_target(target, layout=layout, channels_last=channels_last)
-    with status(f"Reading {source.name}"):
-        graph = load(source, **reading)
-    with status(f"Writing {target.name}"):
-        save(graph, target, layout=layout, channels_last=channels_last)
+    if target.suffix.lower() == ".gguf":
+        if any(reading.values()) or layout or channels_last is not None:
+            raise click.UsageError("a .gguf file takes only --quantize; the other options are for graphs")
+        _convert_language_model(source, target, quantize)
+    elif quantize is not None:
+        raise click.UsageError("--quantize is for language models, written as .gguf; see `opsmith quantize`")
+    else:
+        check_target(target, layout=layout, channels_last=channels_last)
+        with status(f"Reading {Path(source).name}"):
+            graph = load(source, **reading)
+        with status(f"Writing {target.name}"):
+            save(graph, target, layout=layout, channels_last=channels_last)
     size = target.stat().st_size
     if as_json:
         print_json({"path": str(target), "bytes": size})
     else:
         print_line(f"Wrote {target}: {size:,} bytes")
+
+
+def _convert_language_model(source: str, target: Path, quantize: str | None) -> None:
+    from opsmith.llm import saving
+    from opsmith.llm.checkpoints import open_checkpoint
+    from opsmith.llm.quantizing import target_encoding
+
+    if quantize is not None:
+        target_encoding(quantize)  # before a long download
+    checkpoint = open_checkpoint(source)
+    with status(f"Writing {target.name}"):
+        saving.save(checkpoint, target, quantize)
