@@ -14,15 +14,15 @@ from tests.llm.llama_cpp_logits import ids_and_logits
 CONTEXT = 512
 TEXT = """\
 The harbour town kept two clocks. One hung over the fish market and followed the sun; the other stood in the railway \
-station and followed the capital, eleven minutes ahead. For thirty years nobody minded, until a ferry and a train, both \
-on time, missed each other on the morning of the mayor's wedding.
+station and followed the capital, eleven minutes ahead. For thirty years nobody minded, until a ferry and a train, \
+both on time, missed each other on the morning of the mayor's wedding.
 
 A tide is a very long wave. The Moon pulls harder on the near side of the Earth than on the far side, so the oceans \
 stretch into two bulges, and a coast passes through both in about 24 hours and 50 minutes. When the Sun lines up with \
 the Moon, the range is larger.
 
-To make flatbread, mix 250 g of flour with a teaspoon of salt and 160 ml of warm water. Knead for five minutes, let the \
-dough rest under a cloth, and cook each round in a dry pan until it blisters.
+To make flatbread, mix 250 g of flour with a teaspoon of salt and 160 ml of warm water. Knead for five minutes, let \
+the dough rest under a cloth, and cook each round in a dry pan until it blisters.
 
 def median(values):
     ordered = sorted(values)

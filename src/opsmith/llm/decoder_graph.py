@@ -7,7 +7,7 @@ from opsmith.ir.blame import blamed
 from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import Graph
 from opsmith.ir.types import FLOAT32, TensorType
-from opsmith.llm.architectures.loading import matched
+from opsmith.llm.architectures.loading import gguf_name, matched
 from opsmith.llm.checkpoints import Checkpoint
 from opsmith.llm.quantizing import quantized
 from opsmith.nn.tree import members
@@ -25,7 +25,10 @@ def decoder_graph(
         raise Error(f"cache must be one of {', '.join(CACHES)}, not {cache!r}")
     with located(checkpoint.name):
         module, weights = matched(checkpoint, context and int(context))
-        module.load(weights if quantize is None else quantized(weights, quantize))
+        if quantize is not None:
+            stored = {gguf_name(type(module), name): tensor for name, tensor in weights.items()}
+            weights = dict(zip(weights, quantized(stored, quantize).values(), strict=True))
+        module.load(weights)
         for _, member in members(module):
             if isinstance(member, nn.CachedAttention):
                 member.dtype = CACHES[cache]
