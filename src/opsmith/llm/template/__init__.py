@@ -42,7 +42,7 @@ class Template:
         folders = [str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin]
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", sandbox.__file__, *folders],
+                [sys.executable, "-I", "-S", sandbox.__file__, str(sandbox.SECONDS), *folders],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -70,7 +70,8 @@ def _answer(compile: Callable[[str], Any], line: bytes) -> dict[str, str]:
 
 
 def main() -> None:
-    sys.path += sys.argv[1:]
+    seconds, *folders = sys.argv[1:]
+    sys.path += folders
     compile = _compiler()
     if sys.platform != "win32":
         import resource
@@ -78,7 +79,7 @@ def main() -> None:
         with contextlib.suppress(ValueError, OSError):  # a lower limit is in force, or the system has none
             resource.setrlimit(resource.RLIMIT_AS, (MEGABYTES << 20, MEGABYTES << 20))
     for line in sys.stdin.buffer:
-        faulthandler.dump_traceback_later(SECONDS, exit=True)  # a native thread, so it needs no help from Python
+        faulthandler.dump_traceback_later(float(seconds), exit=True)  # a native thread: it needs no GIL
         answer = _answer(compile, line)
         faulthandler.cancel_dump_traceback_later()
         print(json.dumps(answer), flush=True)

@@ -20,6 +20,8 @@ _CLASSES = {"GPT2Tokenizer": "gpt-2", "Qwen2Tokenizer": "qwen2"}
 def read(folder: Path, config: Mapping[str, Any]) -> Tokenizer:
     settings = _json(folder / "special_tokens_map.json") | _json(folder / "tokenizer_config.json")
     core = _core(folder, settings, config)
+    core.no_truncation()
+    core.no_padding()
     with library_errors("the tokenizer's files are damaged"):
         _add_tokens(core, settings)
         named = {

@@ -46,8 +46,6 @@ class Tokenizer:
         self.byte_level = isinstance(core.decoder, decoders.ByteLevel) or "ByteLevel" in repr(core.decoder)
         self._pieces: dict[int, bytes] = {}
 
-        core.no_truncation()
-        core.no_padding()
         core.add_special_tokens(
             [
                 AddedToken(token.content, lstrip=token.lstrip, rstrip=token.rstrip, normalized=False, special=True)
@@ -82,8 +80,8 @@ class Tokenizer:
         if id not in self._pieces:
             self._pieces[id] = self._spell(id)
         piece = self._pieces[id]
-        if first and piece.startswith(b" ") and not self.core.decode([id]).startswith(" "):
-            return piece[1:]  # the space that SentencePiece puts before every text
+        if first and piece.startswith(b" ") and not self.byte_level:
+            return self.core.decode([id]).encode()  # without the space that SentencePiece puts before every text
         return piece
 
     def _spell(self, id: int) -> bytes:
