@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import opsmith
+from opsmith.llm.checkpoints import open_checkpoint
 from tests.llm.chatting import END, HALT, TURN, FakeDecoder, fake_model, in_folder, write_byte_tokenizer
 from tests.llm.tokenizer.vocabularies import sentencepiece_keys, sentencepiece_model, write_vocabulary
-from opsmith.llm.checkpoints import open_checkpoint
 
 GREEDY = {"temperature": 0, "max_tokens": 6}
 

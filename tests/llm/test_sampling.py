@@ -63,7 +63,9 @@ def test_penalty_counts_the_prompt_and_the_reply_once_each():
 def test_extreme_temperatures():
     logits = np.float32([1, 1e10, -np.inf, 2])
     assert Sampler(Sampling(temperature=1e-320), []).choose(logits) == 1
-    np.testing.assert_allclose(probabilities(Sampler(Sampling(temperature=1e300), []), logits), [1 / 3, 1 / 3, 0, 1 / 3])
+    np.testing.assert_allclose(
+        probabilities(Sampler(Sampling(temperature=1e300), []), logits), [1 / 3, 1 / 3, 0, 1 / 3]
+    )
 
 
 @pytest.mark.parametrize("temperature", [0, 1])

@@ -78,7 +78,9 @@ def test_a_bad_template_is_an_error(source, message, template):
 SLOW = "{% if slow %}{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}{% endif %}ok"
 
 
-@pytest.mark.parametrize("source", [SLOW, "{% if slow %}{{ (slow + 8) ** 99999999 > 0 }}{% endif %}ok"], ids=["loop", "power"])
+@pytest.mark.parametrize(
+    "source", [SLOW, "{% if slow %}{{ (slow + 8) ** 99999999 > 0 }}{% endif %}ok"], ids=["loop", "power"]
+)
 def test_an_endless_template_is_stopped(source, monkeypatch):
     monkeypatch.setattr(sandbox, "SECONDS", 0.5)
     template = Template(source)

@@ -39,7 +39,9 @@ def test_so_do_its_other_names(name, rng, tmp_path):
 
 
 def test_the_vocabulary_tells_the_rules_apart(rng, tmp_path):
-    paths = [write_vocabulary(tmp_path / name, byte_level() | {"pre": name, "add_bos_token": False}) for name in FAMILIES]
+    paths = [
+        write_vocabulary(tmp_path / name, byte_level() | {"pre": name, "add_bos_token": False}) for name in FAMILIES
+    ]
     text = awkward_text(rng) + " unmerged"
     assert len({tuple(tokenizer_of(path).encode(text)) for path in paths}) == len(FAMILIES)
 

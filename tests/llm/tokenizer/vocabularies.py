@@ -29,7 +29,10 @@ def random_text(rng, count):
     """Pieces of the samples, cut anywhere, with some rare characters."""
     whole = "".join(SAMPLES)
     pieces = [whole[start : start + rng.integers(1, 9)] for start in rng.integers(len(whole), size=count)]
-    return "".join(piece + "\x01\x04\x1b\x7f\u0416\u9f98\U0001d538\ufffd"[n : n + 1] for piece, n in zip(pieces, rng.integers(80, size=count), strict=True))
+    return "".join(
+        piece + "\x01\x04\x1b\x7f\u0416\u9f98\U0001d538\ufffd"[n : n + 1]
+        for piece, n in zip(pieces, rng.integers(80, size=count), strict=True)
+    )
 
 
 def awkward_text(rng):

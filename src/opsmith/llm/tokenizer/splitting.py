@@ -20,6 +20,7 @@ class Rule:
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _SUFFIX = r"(?:'[sStTmMdD]|'[rRvV][eE]|'[lL][lL])"
+_ASIAN = "[\u0800-\u9fa5\uac00-\ud7ff&&\\S]+"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 # As in llama.cpp, only ASCII letters have a case here.
@@ -35,8 +36,6 @@ def _cased_words(digits: int, suffix: str = "") -> str:
     return rf"{words}|\p{{N}}{{1,{digits}}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
 
 
-_DEEPSEEK = r"[!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|" + _SPACES
-
 # The first name of each is the one that is written.
 _FAMILIES = {
     "gpt-2 phi-2 mpt olmo jais exaone4": Rule((_GPT2,)),
@@ -46,8 +45,7 @@ _FAMILIES = {
     "qwen2 deepseek-r1-qwen stablelm2 megrez": Rule((_words(1),)),
     "tekken": Rule((_cased_words(1),), whole_words=True, adds_start=True),
     "gpt-4o llama4": Rule((_cased_words(3, f"{_SUFFIX}?"),)),
-    "deepseek-v3": Rule((r"\p{N}{1,3}", "[\u4e00-\u9fa5\u3040-\u30ff]+", _DEEPSEEK)),
-    "deepseek-coder": Rule((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[\u0800-\u9fa5\uac00-\ud7ff]+", r"\p{N}")),
+    "deepseek-coder": Rule((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _ASIAN, r"\p{N}")),
     "falcon": Rule((r"[\p{P}$+<=>^~|`]+", _GPT2, "[0-9]{3}")),
     "default": Rule((r"[\p{P}$+<=>^~|]+", _GPT2, r"\p{N}+", "[0-9]{3}")),
 }
