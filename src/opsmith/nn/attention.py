@@ -50,7 +50,8 @@ class Rotary(Module):
         tables = x.builder._shared if isinstance(x, Value) and isinstance(x.builder, GraphBuilder) else {}
         if (key := (Rotary, self.frequencies.tobytes(), self.factor, x.shape[0])) not in tables:
             tables[key] = self._table(positions(x))
-        return ops.rotary(x, *(it.astype(x.dtype) for it in tables[key]), adjacent=self.adjacent)
+        cos, sin = (it if it.dtype == x.dtype else it.astype(x.dtype) for it in tables[key])
+        return ops.rotary(x, cos, sin, adjacent=self.adjacent)
 
     def _table(self, positions: Any) -> tuple[Any, Any]:
         # In float32, an angle at position 100,000 would be off by up to 0.004. So whole turns go first, in float64.
