@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from opsmith import lang, nn, ops
+from opsmith import lang, nn, ops, trace
 from opsmith.api import compile, load, save
 from opsmith.backends.tuned import tuned
 from opsmith.formats.limits import Limits
@@ -47,6 +47,7 @@ __all__ = [
     "require_at_least",
     "require_equal",
     "save",
+    "trace",
     "translates",
     "tuned",
 ]

@@ -1,17 +1,20 @@
 """Stands between the runtime and a third party's backend. Native code trusts its inputs, so results are checked."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import MappingProxyType
 from typing import TypeVar
 
 import numpy as np
 
 from opsmith.backends.interface import Backend, Program, Runner
+from opsmith.backends.outlining import Sketch
 from opsmith.ir.blame import at, line_of
 from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import Graph, Node, listed
 from opsmith.ir.types import Array, TensorType
+from opsmith.trace.outline import Outline
+from opsmith.trace.recording.lanes import Probe
 
 T = TypeVar("T")
 
@@ -45,12 +48,15 @@ class GuardedBackend(Backend):
         types = [value.type for value in graph.outputs.values()]
         with guarding(place):
             program = _expected(self.backend.prepare(graph, threads), Program, "prepare")  # type: ignore[type-abstract]
-        return _GuardedProgram(program, types, place)
+        return _GuardedProgram(program, types, place, Sketch(graph, self.name, {}))
 
 
 class _GuardedProgram(Program):
-    def __init__(self, program: Program, types: list[TensorType], place: str) -> None:
-        self.program, self.types, self.place = program, types, place
+    def __init__(self, program: Program, types: list[TensorType], place: str, sketch: Sketch) -> None:
+        self.program, self.types, self.place, self.sketch = program, types, place, sketch
+
+    def outline(self) -> Outline:
+        return self.sketch.as_one_step()
 
     def runner(self) -> Runner:
         with guarding(self.place):
@@ -59,13 +65,15 @@ class _GuardedProgram(Program):
 
     def close(self) -> None:
         with guarding(self.place):
-            self.program.close()
+            vars(self).pop("program").close()  # A trace may keep the outline, but not the weights.
 
 
 class _GuardedRunner(Runner):
     def __init__(self, runner: Runner, types: list[TensorType], place: str) -> None:
         self.runner, self.types, self.place = runner, types, place
         self.sized: list[TensorType] = []
+        self.probe: Probe | None = None
+        self.index = 0
 
     def resize(self, sizes: Mapping[str, int]) -> None:
         self.sized = [type.with_shape(type.sized(sizes)) for type in self.types]
@@ -73,13 +81,20 @@ class _GuardedRunner(Runner):
             self.runner.resize(MappingProxyType(sizes))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        with guarding(self.place):
+        with guarding(self.place), self.probe.operator(self.index) if self.probe else nullcontext():
             results = self.runner.run([read_only(array) for array in inputs])
             if not isinstance(results, list | tuple):
                 raise Error(f"`run` must return a list of arrays, not {type(results).__name__}")
             if len(results) != len(self.sized):
                 raise Error(f"`run` must return {len(self.sized)} arrays, but returned {len(results)}")
             return [_copied(result, self.sized[position], position) for position, result in enumerate(results)]
+
+    def attach(self, probe: Probe, first: int, is_whole: bool) -> bool:
+        self.probe, self.index = probe, first
+        return False
+
+    def detach(self) -> None:
+        self.probe = None
 
     def close(self) -> None:
         with guarding(self.place):

@@ -8,6 +8,8 @@ from opsmith.ir import registry
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph, Node
 from opsmith.ir.types import Array
+from opsmith.trace.outline import Outline
+from opsmith.trace.recording.lanes import Probe
 
 BUILT_IN = ("cpu", "ref", "opencl")
 ARM_NN_NAMES = {"CpuRef": "ref", "CpuAcc": "cpu", "GpuAcc": "opencl"}
@@ -39,6 +41,20 @@ class Runner(ABC):
         make its last outputs. If so, `run` neither takes nor gives those. `resize` comes next."""
         return False
 
+    # The next three serve tracing. A third party's runner is traced from outside, and need not have them.
+
+    def attach(self, probe: Probe, first: int, is_whole: bool) -> bool:
+        """Record the steps of the outline, numbered from `first`, until `detach`. A runner that `is_whole` may record
+        the inference too, and then returns True."""
+        return False
+
+    def detach(self) -> None:  # noqa: B027
+        """It is also called when a run fails."""
+
+    def known_sizes(self) -> Mapping[str, int]:
+        """The free dimensions, and what the last run measured."""
+        return {}
+
     def close(self) -> None:  # noqa: B027
         """Free the working memory. It is called once, and never during a run."""
 
@@ -48,6 +64,10 @@ class Program(ABC):
 
     @abstractmethod
     def runner(self) -> Runner: ...
+
+    def outline(self) -> Outline:
+        """Its steps, for a trace. It may be asked for after `close`."""
+        return Outline()
 
     def close(self) -> None:  # noqa: B027
         """Free the weights and the code. It is called once, after every runner has closed."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from opsmith.backends.interface import Backend, Program, Runner
+from opsmith.backends.outlining import Sketch
 from opsmith.ir import dims
 from opsmith.ir.blame import blamed
 from opsmith.ir.conditions import Pending, Rule
@@ -20,6 +21,8 @@ from opsmith.ir.graph import Graph, Node
 from opsmith.ir.measures import measured_sizes
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import Array, TensorType
+from opsmith.trace.outline import Outline
+from opsmith.trace.recording.lanes import Probe
 
 
 class RefBackend(Backend):
@@ -47,6 +50,7 @@ class _Step:
     outputs: list[int]
     types: list[TensorType]
     rules: list[Rule]  # those that waited for the sizes which it measures
+    index: int | None  # in the outline, which has the steps of subgraphs in place of their node
 
     def evaluate(self, inputs: list[Array], interpreter: "_Interpreter") -> list[Array]:
         op, function, sizes = self.op, self.function, interpreter.sizes
@@ -67,11 +71,17 @@ class _Step:
                 raise Error(f"{source} gives shape {dims.show(result.shape)}, but infer says {dims.show(expected)}")
         return results
 
+    def traced(self, inputs: list[Array], interpreter: "_Interpreter") -> list[Array]:
+        if self.index is None or interpreter.probe is None:
+            return self.evaluate(inputs, interpreter)
+        with interpreter.probe.operator(interpreter.first + self.index):
+            return self.evaluate(inputs, interpreter)
+
 
 class _Routine:
     """One graph's steps."""
 
-    def __init__(self, graph: Graph, prepared: ExitStack) -> None:
+    def __init__(self, graph: Graph, prepared: ExitStack, indices: Mapping[Node, int]) -> None:
         values = [*graph.inputs.values(), *graph.constants(), *(v for node in graph.nodes for v in node.outputs)]
         number = {value: position for position, value in enumerate(values)}
         pending = Pending(graph.rules, graph.sizes)
@@ -89,13 +99,14 @@ class _Routine:
                 [number[value] for value in node.outputs],
                 [value.type for value in node.outputs],
                 pending.due_after(node.op.measures),
+                indices.get(node),
             )
             for node in graph.nodes
         ]
 
     def run(self, inputs: Sequence[Array], interpreter: "_Interpreter") -> list[Array]:
         arrays = self.constants | dict(zip(self.inputs, inputs, strict=True))
-        unread = self.readers.copy()
+        unread, evaluate = self.readers.copy(), _Step.evaluate if interpreter.probe is None else _Step.traced
 
         def read(number: int) -> Array:
             unread[number] -= 1
@@ -103,7 +114,7 @@ class _Routine:
 
         for step in self.steps:
             with located(step.label):
-                arrays |= zip(step.outputs, step.evaluate(list(map(read, step.inputs)), interpreter), strict=True)
+                arrays |= zip(step.outputs, evaluate(step, list(map(read, step.inputs)), interpreter), strict=True)
             for rule in step.rules:
                 rule.check(interpreter.sizes)
         return list(map(read, self.outputs))
@@ -111,13 +122,18 @@ class _Routine:
 
 class _Interpreted(Program):
     def __init__(self, graph: Graph) -> None:
+        indices: dict[Node, int] = {}
+        self.sketch = Sketch(graph, "ref", indices)
         with ExitStack() as prepared:
             # Under None the graph itself, which is not kept.
-            self.routines = {None if it is graph else it: _Routine(it, prepared) for it in graph.nested()}
+            self.routines = {None if it is graph else it: _Routine(it, prepared, indices) for it in graph.nested()}
             self.prepared = prepared.pop_all()
 
     def runner(self) -> Runner:
         return _Interpreter(self)
+
+    def outline(self) -> Outline:
+        return self.sketch.outline()
 
     def close(self) -> None:
         self.routines = {}
@@ -125,6 +141,9 @@ class _Interpreted(Program):
 
 
 class _Interpreter(Runner):
+    probe: Probe | None = None
+    first = 0
+
     def __init__(self, program: _Interpreted) -> None:
         self.program = program
         self.sizes = dims.Memo({})
@@ -135,6 +154,16 @@ class _Interpreter(Runner):
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         # Copied, since a result may be a view of an input or of a weight.
         return [np.array(result, order="C") for result in self.program.routines[None].run(inputs, self)]
+
+    def attach(self, probe: Probe, first: int, is_whole: bool) -> bool:
+        self.probe, self.first = probe, first
+        return False
+
+    def detach(self) -> None:
+        self.probe = None
+
+    def known_sizes(self) -> Mapping[str, int]:
+        return dict(self.sizes)
 
     def call(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
         routine = self.program.routines[graph]

@@ -48,7 +48,7 @@ class Model:
 
     def _start(self, program: Program, signature: Signature, name: str, threads: int) -> None:
         self._name, self._threads, self._signature = name, threads, signature
-        self._sessions = Sessions(program, signature)
+        self._sessions = Sessions(program, signature, name)
 
     @property
     def inputs(self) -> Mapping[str, TensorType]:

@@ -1,8 +1,10 @@
 """Runs the parts of a graph one after another, as one program. Arrays cross the borders in host memory."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from opsmith.backends.interface import Program, Runner
@@ -10,6 +12,8 @@ from opsmith.ir.conditions import Pending, Rule
 from opsmith.ir.graph import Graph, Value
 from opsmith.ir.measures import measured_sizes
 from opsmith.ir.types import Array, TensorType
+from opsmith.trace.outline import Outline, Tensor
+from opsmith.trace.recording.lanes import Probe
 
 
 class Stage(Protocol):
@@ -51,6 +55,7 @@ class _Pipeline(Program):
         results = set(graph.outputs.values())
         self.inputs = [number[value] for value in graph.inputs.values()]
         self.outputs = [number[value] for value in graph.outputs.values()]
+        self.input_tensors = list(map(Tensor.of, graph.inputs.values()))
         self.wiring: list[_Wiring] = []
         pending = Pending(graph.rules, graph.sizes)
         for stage in stages:
@@ -65,6 +70,20 @@ class _Pipeline(Program):
                 self.programs.append(stage.prepare(threads))
                 prepared.callback(self.programs[-1].close)
             self.prepared = prepared.pop_all()
+        self.outlines = [program.outline for program in self.programs]  # which outlast `close`
+
+    def outline(self) -> Outline:
+        whole = Outline(tensors=list(self.input_tensors), inputs=range(len(self.inputs)))
+        tensors = dict(zip(self.inputs, whole.inputs, strict=True))
+        for outline, wiring in zip(self.outlines, self.wiring, strict=True):
+            tensors.update(zip(wiring.outputs, whole.join(outline(), [tensors[x] for x in wiring.inputs]), strict=True))
+        whole.outputs = [tensors[y] for y in self.outputs]
+        return whole
+
+    @cached_property
+    def firsts(self) -> list[int]:
+        """The number of each part's first step."""
+        return [0, *itertools.accumulate(len(outline().steps) for outline in self.outlines)]
 
     def runner(self) -> Runner:
         return _PipelineRunner(self)
@@ -107,6 +126,18 @@ class _PipelineRunner(Runner):
         # Two outputs may be one value, and yet each is the caller's own array.
         numbers = self.pipeline.outputs
         return [arrays[n].copy() if n in numbers[:position] else arrays[n] for position, n in enumerate(numbers)]
+
+    def attach(self, probe: Probe, first: int, is_whole: bool) -> bool:
+        for runner, start in zip(self.runners, self.pipeline.firsts, strict=False):
+            runner.attach(probe, first + start, is_whole=False)
+        return False
+
+    def detach(self) -> None:
+        for runner in self.runners:
+            runner.detach()
+
+    def known_sizes(self) -> Mapping[str, int]:
+        return {name: size for runner in self.runners for name, size in runner.known_sizes().items()} | self.sizes
 
     def close(self) -> None:
         self.runners = []

@@ -13,6 +13,8 @@ from opsmith.ir.errors import Error
 from opsmith.ir.types import Array, DType
 from opsmith.runtime.signature import Signature
 from opsmith.runtime.state import Stores
+from opsmith.runtime.tracing import TracedRunner, subject_of
+from opsmith.trace.recording.recorder import recordings
 
 Result = TypeVar("Result")
 
@@ -34,9 +36,10 @@ class Sessions:
     is refused, or the program is left for that run to release.
     """
 
-    def __init__(self, program: Program, signature: Signature) -> None:
+    def __init__(self, program: Program, signature: Signature, name: str) -> None:
         self.program = [program]  # whoever pops it closes it
         self.signature = signature
+        self.subject = subject_of(program, signature, name)
         self.numbered_outputs = list(enumerate(signature.outputs))
         self.closed = False
         self.live: set[_Session] = set()
@@ -59,7 +62,7 @@ class Sessions:
                 raise Error("the model is closed")
             if (runner := session.runner) is None:
                 runner = session.runner = self.program[0].runner()
-            return work(session, runner, *arguments)
+            return work(session, TracedRunner(runner, self.subject) if recordings else runner, *arguments)
         finally:
             self.idle.append(session)
             if self.closed:
@@ -105,7 +108,7 @@ class Sessions:
             return None
         try:
             usual, runner, arrays = session.usual, session.runner, []
-            if self.closed or usual is None or runner is None or len(named) != len(usual):
+            if self.closed or recordings or usual is None or runner is None or len(named) != len(usual):
                 return None
             for name, dtype, shape in usual:
                 x = named.get(name)

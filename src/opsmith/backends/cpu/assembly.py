@@ -13,7 +13,20 @@ import numpy as np
 
 from opsmith.backends.cpu import plan
 from opsmith.backends.cpu.plan import Argument, Plan
-from opsmith.codegen.step_loop import ADD, CALL, COPY, DIVIDE, END, JUMP, LOAD, MAX, MIN, MULTIPLY, REQUIRE, UNLESS_ONE
+from opsmith.codegen.step_loop.layout import (
+    ADD,
+    CALL,
+    COPY,
+    DIVIDE,
+    END,
+    JUMP,
+    LOAD,
+    MAX,
+    MIN,
+    MULTIPLY,
+    REQUIRE,
+    UNLESS_ONE,
+)
 from opsmith.ir import dims
 from opsmith.ir.dims import Atom, Dim, Expr, Shape
 from opsmith.ir.errors import Error
@@ -35,6 +48,7 @@ class Assembled:
     start: int  # the second part's first instruction
     steps: list[plan.Step | None]  # for each instruction, what it belongs to
     free: dict[str, int]  # the sizes to fill in before the first part
+    symbols: dict[str, int]  # those, and the sizes that a run measures
     ticket: int
     arena_bytes: int
     most_pieces: int
@@ -47,7 +61,7 @@ def assemble(source: Plan, shapes: Sequence[Shape], first_heap: int, function: C
     return _Assembler(source, first_heap, function).assembled(shapes)
 
 
-class _Arithmetic:
+class Arithmetic:
     """Gives each size a word, and the instructions that fill it in."""
 
     def __init__(self, changing: set[str]) -> None:
@@ -98,6 +112,11 @@ class _Arithmetic:
                 (self.body if field in self.changing else self.setup).append([ADD, position, field, self.word(0)])
         return start
 
+    def room(self, nbytes: Dim) -> int:
+        """What a block takes of the arena. In a branch that will not be taken, a size may be negative."""
+        padded = self.apply("+", self.apply("max", self.word(nbytes), self.word(0)), self.word(ALIGNMENT - 1))
+        return self.apply("*", self.apply("//", padded, self.word(ALIGNMENT)), self.word(ALIGNMENT))
+
     def _polynomial(self, size: Expr) -> None:
         terms = (
             functools.reduce(functools.partial(self.apply, "*"), [*map(self._atom, monomial), self.word(coefficient)])
@@ -117,7 +136,7 @@ class _Arithmetic:
         return position
 
 
-class _Assembler(_Arithmetic):
+class _Assembler(Arithmetic):
     def __init__(self, source: Plan, first_heap: int, function: Callable[[str, int], int]) -> None:
         loaded = {step.name for step in source.steps if isinstance(step, plan.Load)}
         assigned = {name for step in source.steps if isinstance(step, plan.Assign) for name, _ in step.sizes}
@@ -150,6 +169,7 @@ class _Assembler(_Arithmetic):
             start=start,
             steps=[*[None] * start, *owners, *[None] * (len(self.body) - len(owners))],
             free={name: position for name, position in self.symbols.items() if position not in self.changing},
+            symbols=self.symbols,
             ticket=self.symbols[str(dims.TICKET)],
             arena_bytes=arena_bytes,
             most_pieces=self.most_pieces,
@@ -158,13 +178,11 @@ class _Assembler(_Arithmetic):
         )
 
     def _locate(self) -> int:
-        """As `passes.memory.locate`. In a branch that will not be taken, a size may make no sense, and be negative."""
+        """As `passes.memory.locate`."""
         ends: dict[int, int] = {}
         for slot in self.source.slots:
             self.offsets[slot.block] = self._highest([ends[lower] for lower in slot.above])
-            padded = self.apply("+", self.apply("max", self.word(slot.nbytes), self.word(0)), self.word(ALIGNMENT - 1))
-            room = self.apply("*", self.apply("//", padded, self.word(ALIGNMENT)), self.word(ALIGNMENT))
-            ends[slot.block] = self.apply("+", room, self.offsets[slot.block])
+            ends[slot.block] = self.apply("+", self.room(slot.nbytes), self.offsets[slot.block])
         covered = {lower for slot in self.source.slots for lower in slot.above}
         return self._highest([end for block, end in ends.items() if block not in covered])
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opsmith.backends.cpu import plan
+from opsmith.backends.cpu.outlining import Outliner
 from opsmith.backends.cpu.plan import ARENA, FIRST_INPUT, NO_BASE, WEIGHTS, Argument, Plan
 from opsmith.backends.cpu.traces import Traces, implementation_of
 from opsmith.ir import dims
@@ -40,19 +41,22 @@ class Lowered:
 
 
 def lower(graph: Graph, target: Target, checked: bool) -> Lowered:
-    state = _Lowering(Traces(target, checked), {name for part in graph.nested() for name in part.sizes})
     first_output = FIRST_INPUT + len(graph.inputs)
+    inputs = [Argument(base, 0) for base in range(FIRST_INPUT, first_output)]
+    late = {name for part in graph.nested() for name in part.sizes}
+    state = _Lowering(Traces(target, checked), late, Outliner(graph.inputs.values(), inputs))
     outputs = [
         state.block(y.type.nbytes, y.shape) if state.is_late(y.shape) else Argument(base, 0)
         for base, y in enumerate(graph.outputs.values(), first_output)
     ]
-    state.graph(graph, [Argument(base, 0) for base in range(FIRST_INPUT, first_output)], outputs, is_whole=True)
+    state.graph(graph, inputs, outputs, is_whole=True)
     state.keep(outputs)
     blocks = dict(enumerate(state.blocks))
     heaps = plan_heaps({number: blocks.pop(number) for number in state.late_blocks})
     slots = plan_arena(blocks, dims.evaluator(_planning_size))
     results = tuple(output.block for output in outputs)
-    whole = Plan(tuple(state.steps), tuple(slots), tuple(heaps.items()), results, state.weight_bytes)
+    notes = state.outliner.notes(graph, outputs, state.blocks)
+    whole = Plan(tuple(state.steps), tuple(slots), tuple(heaps.items()), results, state.weight_bytes, notes)
     return Lowered(whole, state.traces.modules, list(state.weights.values()))
 
 
@@ -61,8 +65,8 @@ def _planning_size(name: str) -> int:
 
 
 class _Lowering:
-    def __init__(self, traces: Traces, late: set[str]) -> None:
-        self.traces = traces
+    def __init__(self, traces: Traces, late: set[str], outliner: Outliner) -> None:
+        self.traces, self.outliner = traces, outliner
         self.late = late  # the run-time sizes
         self.steps: list[plan.Step] = []
         self.blocks: list[Block] = []
@@ -126,7 +130,8 @@ class _Lowering:
         otherwise, end = next(self.labels), next(self.labels)
         self.steps.append(plan.Jump(otherwise, 0, op.condition))
         for graph, after in (op.then, [plan.Jump(end), plan.Label(otherwise)]), (op.otherwise, [plan.Label(end)]):
-            self.graph(graph, inputs, outputs)
+            with self.outliner.subgraph():
+                self.graph(graph, inputs, outputs)
             self.steps += [plan.Assign(tuple(op.settled([y.shape for y in graph.outputs.values()]).items())), *after]
         self.keep([*inputs, *outputs])
 
@@ -140,6 +145,7 @@ class _Lowering:
         def carry(sources: Sequence[Argument], types: Sequence[TensorType], others: dict[str, Dim]) -> None:
             for place, source, type in zip(state, sources, types, strict=False):
                 self._reserve(place, type.nbytes, call)
+                self.outliner.copy(len(self.steps), call.origins, place, source, type)
                 self.steps.append(plan.Copy(place, source, type.nbytes))
             sizes = {**others, **op.settled([type.shape for type in types[: op.carried]])}
             self.steps.append(plan.Assign(tuple(sizes.items())))
@@ -150,7 +156,8 @@ class _Lowering:
         self.steps += [plan.Label(top), plan.Jump(end, 0, proceed), plan.Jump(end, op.count, op.limit)]
         following = [self.block(type.nbytes) for type in results[: op.carried]]
         rows = [replace(stack, offset=op.count * entry.nbytes) for stack, entry in zip(stacks, entries, strict=True)]
-        self.graph(op.body, [*state, *inputs[op.carried :]], [*following, *rows])
+        with self.outliner.subgraph():
+            self.graph(op.body, [*state, *inputs[op.carried :]], [*following, *rows])
         stacked = op.settled([(op.count, *entry.shape) for entry in entries], op.carried)
         later = dims.minimum(op.count, 1)  # the first iteration sets the shapes
         for name, size in stacked.items():
@@ -177,6 +184,7 @@ class _Lowering:
         # An empty result may still have any number of empty rows.
         is_needed = dims.minimum(sum(dims.product(y.layout.shape) for y in call.outputs), 1)
         tasks = tuple(stage.tasks * is_needed for stage in kernel.stages)
+        self.outliner.launch(len(self.steps), call, name, self.places, scratch.values())
         self.steps.append(
             plan.Launch(name, tasks, arguments, self._cycles(call), tuple(kernel.complaints), call.origins)
         )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from itertools import starmap
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from opsmith.ir import dim_table, dims
 from opsmith.ir.conditions import Condition
@@ -90,6 +90,13 @@ class Jump:
 Step = Launch | Load | Assign | Require | Reserve | Copy | Label | Jump
 
 
+class Notes(NamedTuple):
+    """What only a trace needs. It stays text until one is made."""
+
+    outline: str
+    usage: str  # JSON: for each step of the outline, its position and scratch; for each block, its lifetime
+
+
 @dataclass(frozen=True)
 class Plan:
     steps: tuple[Step, ...]
@@ -97,6 +104,7 @@ class Plan:
     heaps: tuple[tuple[int, int], ...]  # the other blocks, each with its heap: an allocation that grows as needed
     results: tuple[int | None, ...]  # for each output, its block if its shape is known only after the run
     weight_bytes: int
+    notes: Notes
 
     @property
     def launches(self) -> list[Launch]:
@@ -108,13 +116,14 @@ class Plan:
     def to_bytes(self) -> bytes:
         steps = [(type(step).__name__, astuple(step)) for step in self.steps]
         slots = list(map(astuple, self.slots))
-        return dim_table.dumps([steps, slots, self.heaps, self.results, self.weight_bytes]).encode()
+        return dim_table.dumps([steps, slots, self.heaps, self.results, self.weight_bytes, self.notes]).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Plan":
-        steps, slots, *rest = dim_table.loads(data.decode())
+        steps, slots, heaps, results, weight_bytes, notes = dim_table.loads(data.decode())
         kinds = {kind.__name__: kind for kind in get_args(Step)}
-        return cls(tuple(_record(kinds[kind], fields) for kind, fields in steps), tuple(starmap(Slot, slots)), *rest)
+        steps = tuple(_record(kinds[kind], fields) for kind, fields in steps)
+        return cls(steps, tuple(starmap(Slot, slots)), heaps, results, weight_bytes, Notes(*notes))
 
 
 def _record(kind: Any, fields: Any) -> Any:

@@ -7,21 +7,34 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opsmith.backends.cpu import pages, plan, threads
+from opsmith.backends.cpu import pages, plan, threads, tracing
 from opsmith.backends.cpu.assembly import TOO_LARGE, assemble
 from opsmith.backends.cpu.cache import Cache
 from opsmith.backends.cpu.compiler import Compiled
+from opsmith.backends.cpu.marking import Marked, marked
 from opsmith.backends.cpu.pages import address
 from opsmith.backends.cpu.plan import ARENA, FIRST_INPUT, WEIGHTS
 from opsmith.backends.interface import Program, Runner
 from opsmith.codegen import llvm
 from opsmith.codegen.llvm_ir import stage_name
-from opsmith.codegen.step_loop import FRAME_AT, FRAME_BASES, FRAME_CODE, FRAME_POOL, FRAME_WORDS, OVERFLOW, PAUSED
+from opsmith.codegen.step_loop.layout import (
+    CONTEXT_WORDS,
+    FRAME_AT,
+    FRAME_BASES,
+    FRAME_CODE,
+    FRAME_POOL,
+    FRAME_WORDS,
+    MARKED,
+    OVERFLOW,
+    PAUSED,
+)
 from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import listed
 from opsmith.ir.measures import NEGATIVE
 from opsmith.ir.types import Array, DType, TensorType
 from opsmith.lang.storage import WORKERS
+from opsmith.trace.outline import Outline
+from opsmith.trace.recording.lanes import Probe
 
 
 class NativeProgram(Program):
@@ -46,9 +59,14 @@ class NativeProgram(Program):
             lambda kernel, stage: library.address(stage_name(kernel, stage)) if library else 0,
         )
         self.step_loop = threads.load_step_loop(Cache())
+        self.plan = compiled.plan
+        self.marked: dict[tuple[int, bool, bool], Marked] = {}
 
     def runner(self) -> "NativeRunner":
         return NativeRunner(self)
+
+    def outline(self) -> Outline:
+        return Outline.from_text(self.plan.notes.outline)
 
     def close(self) -> None:
         # These are the only references. A traceback may keep the program itself for a long time.
@@ -69,6 +87,9 @@ class NativeRunner(Runner):
         self.frame_address = address(frame)
         self.outputs: list[tuple[tuple[int, ...], DType]] = []
         self.threads = 1
+        self.code = self.frame[FRAME_CODE]  # the plain instructions
+        self.marked: Marked | None = None  # the last that it ran, whose words it still has
+        self.probe: Probe | None = None
         self.held = 0  # how many of the inputs, and of the outputs, lie in a session's memory
 
     def hold(self, stores: Sequence[Array]) -> bool:
@@ -122,6 +143,24 @@ class NativeRunner(Runner):
             results[position] = self.heaps[heap][: math.prod(shape) * dtype.itemsize].view(dtype).reshape(shape).copy()
         return results
 
+    def attach(self, probe: Probe, first: int, is_whole: bool) -> bool:
+        program, key = self.program, (first, is_whole, probe.functions)
+        found = program.marked.get(key) or program.marked.setdefault(key, marked(program.plan, program.assembled, *key))
+        if found is not self.marked:
+            words = (ctypes.c_int64 * len(found.assembled.words)).from_buffer_copy(found.assembled.words.data)
+            ctypes.memmove(words, self.words, program.assembled.words.nbytes)
+            self.marked, self.words, self.frame[FRAME_WORDS] = found, words, ctypes.addressof(words)
+        context = probe.lane.buffer.address, tracing.clock(), probe.model, probe.thread
+        self.words[found.context : found.context + CONTEXT_WORDS] = context
+        self.probe, self.frame[FRAME_CODE], self.frame[FRAME_AT] = probe, found.address, 0
+        return is_whole
+
+    def detach(self) -> None:
+        self.probe, self.frame[FRAME_CODE] = None, self.code
+
+    def known_sizes(self) -> Mapping[str, int]:
+        return {name: self.words[position] for name, position in self.program.assembled.symbols.items()}
+
     def close(self) -> None:
         # A later call fails in Python, and does not reach freed memory.
         del self.frame, self.arena, self.heaps, self.words
@@ -131,13 +170,21 @@ class NativeRunner(Runner):
 
     def _execute(self, start: int) -> None:
         """The loop comes back early for more memory, and now and then in a long `Loop`, so that Ctrl-C is heard."""
-        while status := self.program.step_loop(self.frame_address, start):
-            start = self.frame[FRAME_AT]
-            if status != PAUSED:
-                self._attend(start, status)
+        try:
+            while status := self.program.step_loop(self.frame_address, start):
+                start = self.frame[FRAME_AT]
+                if status == MARKED and self.probe:
+                    self.probe.lane.write_out()
+                    start += 1
+                elif status != PAUSED:
+                    self._attend(start, status)
+        except BaseException:
+            if self.probe and self.marked:
+                tracing.leave_all(self.marked.assembled, self.words[:], self.frame[FRAME_AT], self.probe)
+            raise
 
     def _attend(self, instruction: int, status: int) -> None:
-        assembled = self.program.assembled
+        assembled = self.marked.assembled if self.probe and self.marked else self.program.assembled
         step = assembled.steps[instruction]
         if isinstance(step, plan.Launch):
             raise Error(f"{listed(step.origins)}: {TOO_LARGE if status == OVERFLOW else step.complaints[status - 1]}")

@@ -1,0 +1,229 @@
+"""Runs one step, alone or shared out among the threads of a pool.
+
+Each thread starts on its own run of a step's pieces, so that from layer to layer it tends to meet the data that it
+wrote, and then takes what others have left. A step ends when its pieces are done, not when every thread has come, so
+a thread that the system has put aside delays nobody unless it holds a piece. Counters count down: a late thread can
+only ever take a real piece of the current step.
+"""
+
+POSIX = """
+declare i32 @sched_yield()
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_cond_broadcast(ptr)"""
+# Without POSIX threads there is never a pool, so these are never called.
+NO_THREADS = "\n".join(
+    f"{line.replace('declare', 'define internal')} {{ ret i32 0 }}" for line in POSIX.split("\n")[1:]
+)
+
+IR = """
+define internal i32 @run_step(ptr %pool, ptr %step, ptr %frame) nounwind {
+  %worth.at = getelementptr i64, ptr %step, i64 3
+  %worth = load i64, ptr %worth.at
+  %divisible = icmp sgt i64 %worth, 1
+  %pooled = icmp ne ptr %pool, null
+  %split = and i1 %pooled, %divisible
+  br i1 %split, label %together, label %alone
+together:
+  %shared = call i32 @share_out(ptr %pool, ptr %step, ptr %frame, i64 %worth)
+  ret i32 %shared
+alone:
+  %own = call i32 @run_piece(ptr %step, ptr %frame, i64 0, i64 1, i64 0)
+  ret i32 %own
+}
+
+; Take the pool and wake it. A caller who finds it taken works alone.
+define internal i1 @acquire(ptr %pool) nounwind {
+  %none = icmp eq ptr %pool, null
+  br i1 %none, label %refused, label %try
+try:
+  %busy = getelementptr i64, ptr %pool, i64 $BUSY
+  %was = atomicrmw xchg ptr %busy, i64 1 seq_cst
+  %taken = icmp ne i64 %was, 0
+  br i1 %taken, label %refused, label %owned
+owned:
+  %sleepers.at = getelementptr i64, ptr %pool, i64 $SLEEPERS
+  %sleepers = load atomic i64, ptr %sleepers.at seq_cst, align 8
+  %asleep = icmp sgt i64 %sleepers, 0
+  br i1 %asleep, label %wake, label %awake
+wake:
+  %mutex = getelementptr i64, ptr %pool, i64 $MUTEX
+  %condition = getelementptr i64, ptr %pool, i64 $CONDITION
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call i32 @pthread_cond_broadcast(ptr %condition)
+  br label %awake
+awake:
+  ret i1 true
+refused:
+  ret i1 false
+}
+
+define internal i32 @run_piece(ptr %step, ptr %frame, i64 %piece, i64 %pieces, i64 %thread) nounwind {
+  %function = load ptr, ptr %step
+  %distance.at = getelementptr i64, ptr %step, i64 1
+  %distance = load i64, ptr %distance.at
+  %arguments = getelementptr i64, ptr %step, i64 %distance
+  %tasks.at = getelementptr i64, ptr %step, i64 2
+  %tasks = load i64, ptr %tasks.at
+  %bases = getelementptr i64, ptr %frame, i64 $FRAME_BASES
+  %low = mul i64 %tasks, %piece
+  %high = add i64 %low, %tasks
+  %first = udiv i64 %low, %pieces
+  %end = udiv i64 %high, %pieces
+  %status = call i32 %function(ptr %bases, ptr %arguments, i64 %first, i64 %end, i64 %thread)
+  ret i32 %status
+}
+
+define internal i32 @share_out(ptr %pool, ptr %step, ptr %frame, i64 %worth) nounwind {
+entry:
+  %threads = load i64, ptr %pool
+  %most = mul i64 %threads, $PIECES_PER_THREAD
+  %pieces = call i64 @llvm.smin.i64(i64 %worth, i64 %most)
+  %unfinished = getelementptr i64, ptr %pool, i64 $UNFINISHED
+  store atomic i64 %pieces, ptr %unfinished monotonic, align 8
+  %shares = getelementptr i64, ptr %pool, i64 $SHARES
+  br label %post
+post:
+  %thread = phi i64 [0, %entry], [%following, %post]
+  %begin = phi i64 [0, %entry], [%end, %post]
+  %following = add i64 %thread, 1
+  %scaled = mul i64 %following, %pieces
+  %rounded = add i64 %scaled, %threads
+  %ceiling = sub i64 %rounded, 1
+  %end = udiv i64 %ceiling, %threads
+  %share = getelementptr [$LINE x i64], ptr %shares, i64 %thread
+  %end.at = getelementptr i64, ptr %share, i64 1
+  store i64 %end, ptr %end.at
+  %step.at = getelementptr i64, ptr %share, i64 2
+  store ptr %step, ptr %step.at
+  %frame.at = getelementptr i64, ptr %share, i64 3
+  store ptr %frame, ptr %frame.at
+  %pieces.at = getelementptr i64, ptr %share, i64 4
+  store i64 %pieces, ptr %pieces.at
+  %left = sub i64 %end, %begin
+  store atomic i64 %left, ptr %share release, align 8
+  %more = icmp slt i64 %following, %threads
+  br i1 %more, label %post, label %help
+help:
+  call void @drain(ptr %pool, i64 0)
+  br label %wait
+wait:
+  %spins = phi i64 [0, %help], [%spun, %spin], [0, %yield]
+  %remaining = load atomic i64, ptr %unfinished acquire, align 8
+  %done = icmp eq i64 %remaining, 0
+  br i1 %done, label %finish, label %spin
+spin:
+  call void @relax()
+  %spun = add i64 %spins, 1
+  %patient = icmp slt i64 %spun, $SPINS
+  br i1 %patient, label %wait, label %yield
+yield:
+  call i32 @sched_yield()
+  br label %wait
+finish:
+  %status.at = getelementptr i64, ptr %pool, i64 $STATUS
+  %status = atomicrmw xchg ptr %status.at, i32 0 monotonic
+  ret i32 %status
+}
+
+; Run pieces from every share, starting with the thread's own, until none is left.
+define internal void @drain(ptr %pool, i64 %thread) nounwind {
+entry:
+  %threads = load i64, ptr %pool
+  %shares = getelementptr i64, ptr %pool, i64 $SHARES
+  br label %look
+look:
+  %turn = phi i64 [0, %entry], [%turn, %counted], [%next.turn, %move]
+  %done = phi i64 [0, %entry], [%one.more, %counted], [%done, %move]
+  %ahead = add i64 %thread, %turn
+  %owner = urem i64 %ahead, %threads
+  %share = getelementptr [$LINE x i64], ptr %shares, i64 %owner
+  %seen = load atomic i64, ptr %share monotonic, align 8
+  %hopeful = icmp sgt i64 %seen, 0
+  br i1 %hopeful, label %claim, label %move
+claim:
+  %left = atomicrmw sub ptr %share, i64 1 acquire
+  %claimed = icmp sgt i64 %left, 0
+  br i1 %claimed, label %work, label %move
+work:
+  %end.at = getelementptr i64, ptr %share, i64 1
+  %end = load i64, ptr %end.at
+  %step.at = getelementptr i64, ptr %share, i64 2
+  %step = load ptr, ptr %step.at
+  %frame.at = getelementptr i64, ptr %share, i64 3
+  %frame = load ptr, ptr %frame.at
+  %pieces.at = getelementptr i64, ptr %share, i64 4
+  %pieces = load i64, ptr %pieces.at
+  %piece = sub i64 %end, %left
+  %status = call i32 @run_piece(ptr %step, ptr %frame, i64 %piece, i64 %pieces, i64 %thread)
+  %fine = icmp eq i32 %status, 0
+  br i1 %fine, label %counted, label %failed
+failed:
+  %status.at = getelementptr i64, ptr %pool, i64 $STATUS
+  store atomic i32 %status, ptr %status.at monotonic, align 8
+  br label %counted
+counted:
+  %one.more = add i64 %done, 1
+  br label %look
+move:
+  %next.turn = add i64 %turn, 1
+  %more = icmp slt i64 %next.turn, %threads
+  br i1 %more, label %look, label %report
+report:
+  %unfinished = getelementptr i64, ptr %pool, i64 $UNFINISHED
+  atomicrmw sub ptr %unfinished, i64 %done release
+  ret void
+}
+
+; Spin while a run is on and briefly after it, then sleep until the next.
+define ptr @opsmith_worker(ptr %share) nounwind {
+entry:
+  call i64 @flush_denormals()
+  %pool.at = getelementptr i64, ptr %share, i64 $SHARE_POOL
+  %pool = load ptr, ptr %pool.at
+  %thread.at = getelementptr i64, ptr %share, i64 $SHARE_THREAD
+  %thread = load i64, ptr %thread.at
+  %busy.at = getelementptr i64, ptr %pool, i64 $BUSY
+  %sleepers = getelementptr i64, ptr %pool, i64 $SLEEPERS
+  %mutex = getelementptr i64, ptr %pool, i64 $MUTEX
+  %condition = getelementptr i64, ptr %pool, i64 $CONDITION
+  br label %watch
+watch:
+  %spins = phi i64 [0, %entry], [0, %work], [%spun, %spin], [0, %yield], [0, %woken]
+  %left = load atomic i64, ptr %share monotonic, align 8
+  %posted = icmp sgt i64 %left, 0
+  br i1 %posted, label %work, label %spin
+work:
+  call void @drain(ptr %pool, i64 %thread)
+  br label %watch
+spin:
+  call void @relax()
+  %spun = add i64 %spins, 1
+  %patient = icmp slt i64 %spun, $SPINS
+  br i1 %patient, label %watch, label %tired
+tired:
+  %running = load atomic i64, ptr %busy.at monotonic, align 8
+  %idle = icmp eq i64 %running, 0
+  br i1 %idle, label %lie.down, label %yield
+yield:
+  call i32 @sched_yield()
+  br label %watch
+lie.down:
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  atomicrmw add ptr %sleepers, i64 1 seq_cst
+  br label %test
+test:
+  %busy = load atomic i64, ptr %busy.at seq_cst, align 8
+  %quiet = icmp eq i64 %busy, 0
+  br i1 %quiet, label %sleep, label %woken
+sleep:
+  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  br label %test
+woken:
+  atomicrmw sub ptr %sleepers, i64 1 seq_cst
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  br label %watch
+}
+"""
