@@ -1,11 +1,10 @@
 """A report as one HTML page. It has no script and fetches nothing, and text from a model stays text."""
 
-import html
 import math
 from collections.abc import Callable, Container, Iterable, Sequence
 from pathlib import Path
 
-from opsmith.files import writing
+from opsmith.tools import pages
 from opsmith.tools.compare.report import LAYER_HEADINGS, MODEL_HEADINGS, OUTPUT_HEADINGS, Difference, Report
 
 _STYLE = """
@@ -26,23 +25,19 @@ _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 960, 280, 64, 20, 14, 40
 
 
 def write_page(path: Path, report: Report) -> None:
-    with writing(path) as file:
-        file.write(page(report).encode(errors="backslashreplace"))
+    pages.write(path, page(report))
 
 
 def page(report: Report) -> str:
-    title = _text(f"{report.b.title} against {report.a.title}")
+    title = f"{report.b.title} against {report.a.title}"
     bad = {number for number, layer in enumerate(report.layers) if layer.accumulated.snr_db < report.threshold_db}
     legend = (
         '<p><span class="accumulated">&#9679; accumulated</span>: each model runs from its input. '
         "<span class=\"alone\">&#9679; alone</span>: B's layer is fed A's inputs.</p>"
     )
     parts = [
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">',
-        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">",
-        f'<meta name="viewport" content="width=device-width"><title>{title}</title><style>{_STYLE}</style></head>',
-        f"<body><h1>{title}</h1>",
-        *(f"<p>{_text(line)}</p>" for line in report.findings()),
+        f"<h1>{pages.escaped(title)}</h1>",
+        *(f"<p>{pages.escaped(line)}</p>" for line in report.findings()),
         "<h2>Models</h2>",
         _table(MODEL_HEADINGS, report.model_rows(), texts=1),
         "<h2>Outputs</h2>",
@@ -58,11 +53,7 @@ def page(report: Report) -> str:
             "<h2>Layers</h2>",
             _table(("", *LAYER_HEADINGS), rows, texts=3, bad=bad, anchor="layer"),
         ]
-    return "\n".join([*parts, "</body></html>\n"])
-
-
-def _text(text: str) -> str:
-    return html.escape("".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text))
+    return pages.document(title, _STYLE, "\n".join(parts))
 
 
 def _table(
@@ -72,7 +63,7 @@ def _table(
 
     def cells(tag: str, row: Sequence[str]) -> str:
         starts = [f'<{tag} class="text">'] * texts + [f"<{tag}>"] * (len(row) - texts)
-        return "".join(f"{start}{_text(cell)}</{tag}>" for start, cell in zip(starts, row, strict=True))
+        return "".join(f"{start}{pages.escaped(cell)}</{tag}>" for start, cell in zip(starts, row, strict=True))
 
     lines = [f"<table><tr>{cells('th', headings)}</tr>"]
     for number, row in enumerate(rows):
@@ -128,7 +119,7 @@ def _plot(
         parts.append(f'<g class="{kind}"><polyline points="{" ".join(map(",".join, points))}"/>')
         for number, (across, down) in enumerate(points):
             snr, error = differences[number].cells()
-            tip = f"<title>{_text(layers[number].name)}, {kind}: {snr}, largest error {error}</title>"
+            tip = f"<title>{pages.escaped(layers[number].name)}, {kind}: {snr}, largest error {error}</title>"
             circle = f'<circle class="{kind}" cx="{across}" cy="{down}" r="3">{tip}</circle>'
             parts.append(f'<a href="#layer{number}">{circle}</a>')
         parts.append("</g>")
