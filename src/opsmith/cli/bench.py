@@ -1,6 +1,5 @@
 """`opsmith bench`."""
 
-import re
 from dataclasses import asdict
 from pathlib import Path
 from time import perf_counter
@@ -9,11 +8,10 @@ from typing import Any
 import click
 
 from opsmith.cli import options
-from opsmith.cli.loading import Reading, compile_model, reading_options
+from opsmith.cli.loading import Reading, compile_model, inputs_to_time, reading_options, wants_language_model
 from opsmith.cli.output import describe, duration, print_json, print_line, print_table, status
-from opsmith.data.inputs import read_inputs
 from opsmith.ir.types import TensorType
-from opsmith.tools.benchmark import measure, sample_input
+from opsmith.tools.benchmark import measure
 
 
 @click.command()
@@ -46,20 +44,13 @@ def bench(
     Inputs that are not given are made up, with a batch of one.
     """
     language = {name: value for name, value in language.items() if value is not None}
-    if _is_language_model(path):
-        if sources or reading:
-            raise click.UsageError(
-                "a language model takes neither --input nor the options that say how to read a graph"
-            )
+    if wants_language_model(path, sources, reading, language):
         _bench_language_model(str(path), seconds, as_json, backends=backends, threads=threads, **language)
         return
-    if language:
-        raise click.UsageError(f"--{min(language).replace('_', '-')} is for language models, and {path} is not one")
     start = perf_counter()
     model = compile_model(path, reading, backends, threads)
     compile_seconds = perf_counter() - start
-    given = read_inputs(sources, model.inputs)
-    inputs = {name: given[name] if name in given else sample_input(name, model.inputs[name]) for name in model.inputs}
+    inputs = inputs_to_time(model, sources)
     with status("Measuring", animated=False):
         latency = measure(lambda: model.run(inputs), seconds)
 
@@ -87,21 +78,6 @@ def bench(
         ("maximum", duration(latency.maximum)),
     ]
     print_table(rows, "<<")
-
-
-def _is_language_model(path: Path) -> bool:
-    if path.suffix in (".gguf", ".safetensors") or path.name == "config.json":
-        return True
-    try:
-        if path.is_dir():
-            return (path / "config.json").exists() or any(path.glob("*.gguf"))
-        if path.is_file():
-            with path.open("rb") as file:
-                return file.read(4) == b"GGUF"
-        # A Hugging Face name, and not a mistyped file.
-        return len(path.parts) == 2 and not path.anchor and not re.fullmatch(r"\.[a-z]+", path.suffix)
-    except OSError:
-        return False
 
 
 def _bench_language_model(

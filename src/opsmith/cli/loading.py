@@ -12,10 +12,13 @@ import click
 from opsmith.api import compile, load
 from opsmith.cli import options
 from opsmith.cli.output import status
+from opsmith.data.inputs import read_inputs
 from opsmith.formats.limits import Limits
 from opsmith.ir.containers import ContainerType
 from opsmith.ir.errors import Error
+from opsmith.ir.types import Array
 from opsmith.runtime.model import Model
+from opsmith.tools.benchmark import sample_input
 
 Reading: TypeAlias = dict[str, Any]  # the arguments of `load` that were given
 
@@ -109,3 +112,34 @@ def compile_model(path: Path, reading: Reading, backends: Sequence[str], threads
             if isinstance(type, ContainerType):
                 raise Error(f"{path}: the {role} {name!r} is {type}, but this command takes only tensors; use Python")
     return model
+
+
+def inputs_to_time(model: Model, sources: Sequence[str]) -> dict[str, Array]:
+    """Those that are not given are made up."""
+    given = read_inputs(sources, model.inputs)
+    return {name: given[name] if name in given else sample_input(name, model.inputs[name]) for name in model.inputs}
+
+
+def wants_language_model(path: Path, sources: Sequence[str], reading: Reading, language: dict[str, Any]) -> bool:
+    """For a command that takes either kind of model. The other kind's options are a wrong call."""
+    is_one = _is_language_model(path)
+    if is_one and (sources or reading):
+        raise click.UsageError("a language model takes neither --input nor the options that say how to read a graph")
+    if language and not is_one:
+        raise click.UsageError(f"--{min(language).replace('_', '-')} is for language models, and {path} is not one")
+    return is_one
+
+
+def _is_language_model(path: Path) -> bool:
+    if path.suffix in (".gguf", ".safetensors") or path.name == "config.json":
+        return True
+    try:
+        if path.is_dir():
+            return (path / "config.json").exists() or any(path.glob("*.gguf"))
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(4) == b"GGUF"
+        # A Hugging Face name, and not a mistyped file.
+        return len(path.parts) == 2 and not path.anchor and not re.fullmatch(r"\.[a-z]+", path.suffix)
+    except OSError:
+        return False
