@@ -107,17 +107,18 @@ def test_llama_cpp_and_we_get_transformers_logits_from_a_saved_file(made, family
 @pytest.mark.parametrize(
     ("family", "to"),
     [
-        *(("llama", to) for to in ("f16", "bf16", "q8_0", "q4_0", "q5_0", "q4_k", "q6_k")),
+        *(("qwen2", to) for to in ("f16", "bf16", "q8_0", "q4_0", "q5_0", "q4_k", "q6_k")),
         *((family, "q4_0") for family in ("qwen3_moe", "gemma2", "phi3", "gpt2")),
     ],
 )
 def test_a_saved_file_is_the_model_that_was_quantized_on_load(made, family, to, tmp_path):
+    """To the bit. Llama is left to the test above: GGUF reorders its Q and K, and so the terms of their sums."""
     folder, ids, floats = made(family)
     save(open_checkpoint(folder), tmp_path / "m.gguf", to)
     stored = {tensor.name: tensor.tensor_type.name.lower() for tensor in gguf.GGUFReader(tmp_path / "m.gguf").tensors}
     assert (stored["blk.0.attn_output.weight"], stored["output_norm.weight"]) == (to, "f32")
     on_load = last_logits(folder, ids, quantize=to)
-    assert distance(last_logits(tmp_path / "m.gguf", ids), on_load) < 1e-4
+    np.testing.assert_array_equal(last_logits(tmp_path / "m.gguf", ids), on_load)
     assert distance(on_load, floats[-1]) > 1e-4
     # Both round the activations to eight bits, each in its own way.
     assert distance(ids_and_logits(tmp_path / "m.gguf", TEXT, 256)[1][-1], on_load) < 0.1
