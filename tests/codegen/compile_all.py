@@ -15,6 +15,8 @@ from opsmith.ops.activations import Gelu
 from opsmith.ops.arithmetic import Cast, Div
 from opsmith.ops.attention import Attention
 from opsmith.ops.bits import BitCast
+from opsmith.ops.blocks.encodings import ENCODINGS
+from opsmith.ops.blocks.products import EncodedLinear, EncodedRows
 from opsmith.ops.conv import Conv, ConvTranspose
 from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.gather import Gather
@@ -76,12 +78,19 @@ def integer_layers(x):
         yield Requantize(rounding=rounding)(IntegerMatMul()(a, b, zero, zero), *factors(0.01, rounding))
 
 
+def encoded_layers(ids):
+    for name in "q6_k", "q8_0", "f16":
+        raw = np.zeros(ENCODINGS[name].raw_shape((35, 256)), np.uint8)
+        yield EncodedLinear(encoding=name)(EncodedRows(encoding=name)(ids, raw), raw)
+
+
 def kernels(target):
     """Lengths are odd, so that each kernel has whole vectors and a partial one."""
     families = [(formulas, TensorType(dtype, [23]), False) for dtype in ("float32", "int32", "bool")]
     families += [(on_any_type, TensorType(dtype, [23]), False) for dtype in ALL_DTYPES]
     families += [(layers, TensorType("float32", ["batch", 14, 13, 35]), False)]
     families += [(integer_layers, TensorType("int8", [1, 14, 13, 35]), False)]
+    families += [(encoded_layers, TensorType("int32", ["rows"]), False)]
     families += [(lambda x: Softmax()(MatMul()(x, ones(5, 7))), TensorType("float32", ["rows", 5]), True)]
     for family, type, checked in families:
         yield from CpuBackend(target.name, checked).lower(graph_of(family, type)).modules.values()

@@ -9,12 +9,14 @@ from opsmith.codegen import llvm
 from opsmith.ir.errors import Error
 from opsmith.ir.types import TensorType
 from opsmith.lang import Span
+from opsmith.lang.dots import recut, short_dot
 from opsmith.lang.targets import TARGETS
 from opsmith.ops.integer_products import IntegerConv
 from opsmith.ops.requantize import Requantize, factors
-from tests.codegen.harness import trace
+from tests.codegen.harness import Native, trace
 from tests.codegen.listing import innermost_loops
 from tests.codegen.test_instructions import edges, evaluate, machine, pairs  # noqa: F401
+from tests.support import TARGETS as RUNNABLE
 from tests.support import graph_of
 
 
@@ -38,6 +40,24 @@ def test_dot_wraps_and_never_saturates(machine, rng):  # noqa: F811
     np.testing.assert_array_equal(totals, expected.astype(np.int32))
 
 
+@pytest.mark.parametrize("target", RUNNABLE)
+def test_short_dot_wraps_and_never_saturates(target, rng):
+    a, b = rng.choice(np.int8([0, 1, 127, 127]), (3, 64)), rng.choice(np.int8([-128, -128, -1, 127]), (3, 64))
+    totals = rng.choice(edges("int16"), (3, 32))
+    expected, widths = totals.copy(), (2, 16, 32)
+    for row, lanes in enumerate(widths):
+        expected[row, :lanes] += (a[row].astype(np.int16) * b[row]).reshape(-1, 2).sum(1, np.int16)[:lanes]
+
+    def body(y, a, words):
+        for _ in lang.grid():
+            for row, lanes in enumerate(widths):
+                operands = a[row, Span(0, 2 * lanes)], recut(words[row, Span(0, lanes // 2)], "int8")
+                y[row, Span(0, lanes)] = short_dot(*operands, y[row, Span(0, lanes)])
+
+    Native(target).run(body, totals, a, b.view(np.int32))
+    np.testing.assert_array_equal(totals, expected)
+
+
 def test_upper_halves_narrowing_and_joining(machine):  # noqa: F811
     a, b = pairs("int32")
     cases = [(lang.multiply_high, (a.astype(np.int64) * b >> 32).astype(np.int32), a, b)]
@@ -56,6 +76,8 @@ def test_upper_halves_narrowing_and_joining(machine):  # noqa: F811
     [
         (lambda: lang.dot(*(lang.constant(1, "int32"),) * 3), "sums 8- and 16-bit integers"),
         (lambda: lang.dot(*(lang.constant(1, "int8", 3),) * 2, lang.constant(0, "int32")), "cannot make 1 sums"),
+        (lambda: short_dot(*(lang.constant(1, "int8", 2),) * 3), "half as many int16 sums"),
+        (lambda: recut(lang.constant(1, "int8", 6), "int16"), "6 lanes of int8 cannot be recut"),
         (lambda: lang.multiply_high(*(lang.constant(1, "int16"),) * 2), "takes int32"),
         (lambda: lang.narrowed(lang.constant(1.0), "int8"), "between integers"),
         (lambda: lang.join([lang.constant(1.0), lang.constant(1, "int8")]), "of one type"),

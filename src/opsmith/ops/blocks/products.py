@@ -31,7 +31,6 @@ def rounded(x: Array) -> Array:
 class OnEncoded(Operator, register=False):
     encoding: str
 
-    dtypes = ("float32",)
     quantizes = "exact"
 
     def width(self, weight: TensorType, rank: int) -> Dim:
@@ -49,6 +48,8 @@ class OnEncoded(Operator, register=False):
 
 
 class _Product(OnEncoded, register=False):
+    dtypes = ("float32",)
+
     def require_fit(self, x: TensorType, weight: TensorType, rank: int) -> None:
         width = self.width(weight, rank)
         complaint = f"{x} cannot be multiplied by a {self.encoding} weight whose rows have {width} values"

@@ -6,6 +6,7 @@ lanes. It is one forward stream of blocks, each of them the scales and then the 
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -67,7 +68,9 @@ class Packing:
         return lang.packed(weight, (*outer, -(-rows // self.width), blocks, self.record.itemsize), self)
 
     def __call__(self, weight: Array, result: Array) -> None:
-        step = max(_SLAB // (self.width * max(result.shape[-2], 1) * self.block), 1)
+        if not result.size:
+            return
+        step = max(_SLAB // (self.width * result.shape[-2] * self.block), 1)
         for matrix in np.ndindex(weight.shape[:-2]):
             for first in range(0, result.shape[-3], step):
                 panels = result[matrix][first : first + step].view(self.record)[..., 0]
@@ -110,7 +113,7 @@ class _Piece(NamedTuple):
 
     word: int
     start: int
-    count: int
+    length: int
     worth: int  # their place in the code
 
 
@@ -169,7 +172,7 @@ class IntegerPacking(Packing):
                 _moved(self._load(block, "words", lang.index(run) * self.bits + it.word, rows), it.start, it.worth, it)
                 for it in _pieces(self.bits)[first + number]
             )
-            return functools.reduce(Traced.__or__, parts).view(INT32)
+            return functools.reduce(operator.or_, parts).view(INT32)
 
         def factor(name: str, group: int) -> Traced:
             whole = self._load(block, name, 0, rows).astype(FLOAT32)
@@ -230,7 +233,7 @@ def _pieces(bits: int) -> list[list[_Piece]]:
         codes.append([])
         for word, places in itertools.groupby(spare[first : first + bits], key=lambda place: place[0]):
             taken = [bit for _, bit in places]
-            codes[-1].append(_Piece(word, taken[0], len(taken), sum(piece.count for piece in codes[-1])))
+            codes[-1].append(_Piece(word, taken[0], len(taken), sum(piece.length for piece in codes[-1])))
     return codes
 
 
@@ -238,4 +241,4 @@ def _moved(words: Any, source: int, destination: int, piece: _Piece) -> Any:
     """A piece alone, taken from one place in each byte to another; for NumPy and for kernels."""
     if source != destination:
         words = words >> source - destination if source > destination else words << destination - source
-    return words & ((1 << piece.count) - 1 << destination) * EACH_BYTE
+    return words & ((1 << piece.length) - 1 << destination) * EACH_BYTE

@@ -68,11 +68,10 @@ class BlockProduct:
 
     def multiply(self, rows: Rows, panel: Buffer, number: Index) -> None:
         """`panel` is (blocks, bytes), and the `number`-th of its matrix."""
-        may_tile = not isinstance(rows.most, int) or rows.most >= _FEWEST_TILED
         with lang.when(rows.count < _FEWEST_TILED):
             for row in lang.loop(rows.count):
                 self._store(rows.result(row), number, self._streamed(rows.records(row), panel))
-        if may_tile:
+        if not isinstance(rows.most, int) or rows.most >= _FEWEST_TILED:
             with lang.when(rows.count >= _FEWEST_TILED):
                 self._tiled(rows, panel, number)
 
@@ -107,16 +106,16 @@ class BlockProduct:
                 lefts = [rows.records(row) for row in members]
                 tile = totals.sliced(0, top, self.tile_rows)
                 with lang.when(turn == 0):
-                    for row in range(self.tile_rows):
-                        tile[row, Span(0, width)] = 0
+                    for line in range(self.tile_rows):
+                        tile[line, Span(0, width)] = 0
                 last = (rows.count - top).min(self.tile_rows)
                 with lang.when(turn == passes - 1):
                     for row in lang.loop(last):
                         _prefetch(rows.result(top + row), number * width)
                 for group in lang.loop(present * per_block):
                     # The tiles share the job of fetching the next stretch.
-                    line = (top // self.tile_rows * (stretch * per_block) + group) * (_LINE // 2)
-                    panel.prefetch(first + present, line)
+                    done = top // self.tile_rows * (stretch * per_block) + group
+                    panel.prefetch(first + present, done * (_LINE // 2))
                     self._advance(tile, [left.at(first * per_block + group) for left in lefts], decoded.at(group))
                 with lang.when(turn == passes - 1):
                     for row in lang.loop(last):
