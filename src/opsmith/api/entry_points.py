@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-OPERATORS, BACKENDS = "opsmith.operators", "opsmith.backends"
+OPERATORS, BACKENDS, RUNTIMES = "opsmith.operators", "opsmith.backends", "opsmith.runtimes"
 
 
 def entry_points() -> list[EntryPoint]:
@@ -22,7 +22,8 @@ def entry_points() -> list[EntryPoint]:
     from importlib import metadata
 
     found = metadata.entry_points()
-    return sorted([*found.select(group=OPERATORS), *found.select(group=BACKENDS)], key=lambda entry: entry.name)
+    ours = [entry for group in (OPERATORS, BACKENDS, RUNTIMES) for entry in found.select(group=group)]
+    return sorted(ours, key=lambda entry: entry.name)
 
 
 def _may_hold_plugins(folder: str) -> bool:

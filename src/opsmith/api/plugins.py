@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from opsmith.api.entry_points import BACKENDS, OPERATORS, entry_points
+from opsmith.api.entry_points import BACKENDS, OPERATORS, RUNTIMES, entry_points
 from opsmith.backends import catalogue, interface, tuned
 from opsmith.ir import registry
 from opsmith.ir.blame import Line, at, line_of
@@ -33,6 +33,7 @@ _TABLES: tuple[MutableMapping[Any, Any], ...] = (
     registry.operators,
     registry.translations.maps[0],
     registry.architectures.maps[0],
+    registry.runtimes,
     interface.defined,
 )
 
@@ -90,7 +91,7 @@ def _import_installed() -> None:
         if entry.group == BACKENDS:
             catalogue.installed.setdefault(entry.name, functools.partial(_backend_class, entry))
     for entry in found:
-        if entry.group == OPERATORS:
+        if entry.group in (OPERATORS, RUNTIMES):
             _attempt(entry, lambda entry: importlib.import_module(entry.module))
 
 

@@ -19,6 +19,7 @@ from opsmith.cli.op import op
 from opsmith.cli.output import printable, warn
 from opsmith.cli.quantize import quantize
 from opsmith.cli.run import run
+from opsmith.cli.trace import trace
 from opsmith.ir import registry
 from opsmith.ir.errors import Error
 
@@ -36,7 +37,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[backends, bench, chat, compare, convert, demo, inspect, op, quantize, run],
+    commands=[backends, bench, chat, compare, convert, demo, inspect, op, quantize, run, trace],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="opsmith", prog_name="opsmith")

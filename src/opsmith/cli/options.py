@@ -49,7 +49,7 @@ plugin = click.Option(
     is_eager=True,
     expose_value=False,
     callback=_load_plugins,
-    help="Import a Python file that defines operators, kernels or backends. Repeatable.",
+    help="Import a Python file that defines operators, kernels, backends or runtimes. Repeatable.",
 )
 model = click.argument("path", metavar="MODEL", type=FILE)
 inputs = click.option(

@@ -21,8 +21,10 @@ operators: dict[str, type[Operator]] = {}  # by snake_case name
 built_in: dict[str, type[Operator]] = {}  # what `x + y` means, whoever else has taken the name since
 # By (format, the operator's name there). Users' come first, even though a format registers its own on first use.
 translations: ChainMap[tuple[str, str], Translation] = ChainMap({}, {})
+runtimes: dict[str, Any] = {}  # subclasses of `trace.Runtime`, by the event that enters an operator
 # Classes of language model, likewise: by ("config.json" or "GGUF", the name that such a file gives).
 architectures: ChainMap[tuple[str, str], Any] = ChainMap({}, {})
+runtimes: dict[str, Any] = {}  # subclasses of `trace.Runtime`, by the event that enters an operator
 
 
 def discover() -> None:

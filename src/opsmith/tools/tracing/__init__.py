@@ -1,0 +1,1 @@
+"""Converting traces: what joins their events to models and firmware."""

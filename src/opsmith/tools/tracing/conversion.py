@@ -1,0 +1,178 @@
+"""Any trace, with its models and its firmware, as Trace Event Format."""
+
+import functools
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Protocol, TypeAlias
+
+from opsmith.ir.errors import Error
+from opsmith.tools.tracing import descriptions, models
+from opsmith.tools.tracing.runtimes import MicroTvm, OldMicroTvm
+from opsmith.trace.elf import Firmware
+from opsmith.trace.events import Record
+from opsmith.trace.losses import Loss, Losses, counted
+from opsmith.trace.ordering import Entry, Timeline, across_reboots
+from opsmith.trace.reading import tef
+from opsmith.trace.reading.batches import BATCH_SIZE, batched
+from opsmith.trace.reading.mapping import mapped
+from opsmith.trace.reading.sources import Stream, open_streams
+from opsmith.trace.tef import identities, writing
+from opsmith.trace.tef.balancing import balanced
+from opsmith.trace.tef.meanings import SAMPLES, Interpreter
+from opsmith.trace.tef.nesting import FUNCTIONS_PID, Nesting, Placed, are_entangled
+from opsmith.trace.tef.plugged import blaming, plugged_in
+from opsmith.trace.tef.survey import Survey
+from opsmith.trace.tef.writing import TefEvent
+
+File: TypeAlias = str | os.PathLike[str]
+
+NAMINGS = ("current", "2025")
+
+
+class Recorded(Protocol):
+    def records(self) -> Iterable[Record]: ...
+
+
+class Conversion:
+    """Reads a trace once. Its events can then be had any number of times, and `losses` says what they lack."""
+
+    def __init__(
+        self,
+        trace: File | Recorded,
+        *,
+        models: Sequence[File] = (),
+        model_ids: Sequence[int] = (),
+        elf: File | None = None,
+        metadata: Sequence[File] = (),
+        instrumentation: File | None = None,
+        naming: str | None = None,
+        instants: bool = False,
+        trim_metadata: bool = False,
+    ) -> None:
+        if model_ids and len(model_ids) != len(models):
+            raise Error(f"there are {counted(len(models), 'model')} and {counted(len(model_ids), 'model id')}")
+        self.losses = Losses()
+        self._runtimes, self._timeline = plugged_in(), Timeline()
+        self._survey = survey = Survey(self._runtimes, self.losses)
+        self._firmware = None if elf is None else Firmware(elf)
+        self._tef: tuple[Path, int] | None = None
+        streams = self._open(trace, [*map(Path, metadata)])
+        if instrumentation is not None:
+            streams += self._open(instrumentation, [*map(Path, metadata)])
+        if self._tef and instrumentation is not None:
+            raise Error(f"{self._tef[0]}: it is TEF already, which cannot be merged with another trace")
+        for stream in streams:
+            self._timeline.add(survey.watching(across_reboots(stream.batches)))
+        if survey.dropped:
+            self.losses.add(Loss("dropped", f"a full buffer dropped {counted(survey.dropped, 'event')}"))
+
+        self.formats = ["tef"] if self._tef else list(dict.fromkeys(stream.format for stream in streams))
+        self._modules = identities.module_ids(survey)
+        self._ids = [*{**survey.model_ids, **dict.fromkeys(self._modules.values())}]
+        if len(self._modules) > 1 and 0 in self._ids:
+            self._ids.remove(0)
+        self._is_several = len(set(self._ids) - {0}) > 1
+        self.naming = naming or ("2025" if "flat" in self.formats and not self._is_several else "current")
+        if self.naming == "2025":
+            old = OldMicroTvm()
+            self._runtimes |= {event: old for event, it in self._runtimes.items() if type(it) is MicroTvm}
+        self._instants, self._trims = instants or self.naming == "2025", trim_metadata
+        self._models = self._describe([*map(Path, models)], model_ids)
+
+    def events(self) -> Iterator[TefEvent]:
+        """`MODEL` events, then the trace in time order, then names. Events may share their `args`."""
+        for part in self._parts():
+            yield from writing.as_dicts(part) if part and isinstance(part[0], tuple) else part  # type: ignore[arg-type,misc]
+
+    def write(self, path: File) -> int:
+        """As JSON. Returns the number of events."""
+        lines = (
+            writing.as_lines(part) if part and isinstance(part[0], tuple) else [*map(writing.as_json, part)]  # type: ignore[arg-type]
+            for part in self._parts()
+        )
+        return writing.write_lines(lines, Path(path))
+
+    def _open(self, trace: File | Recorded, metadata: Sequence[Path]) -> list[Stream]:
+        if not isinstance(trace, str | os.PathLike):
+            return [Stream("recording", batched(trace.records()))]
+        path = Path(trace)
+        if not path.is_dir() and (start := tef.first_event(mapped(path))) is not None:
+            self._tef = path, start
+            return []
+        return open_streams(path, metadata, self.losses)
+
+    def _entries(self) -> Iterator[list[Entry]]:
+        if len(self._modules) > 1:
+            return identities.with_module_ids(self._timeline, self._runtimes, self._modules)
+        return iter(self._timeline)
+
+    def _describe(self, paths: Sequence[Path], given: Sequence[int]) -> list[descriptions.Description]:
+        outlines = self._survey.outlines
+        own = [{"id": id} | descriptions.completed(descriptions.of_outline(it)) for id, it in outlines.items()]
+        ids = [id for id in self._ids if id not in outlines]
+        if not paths:
+            return own
+        # The runtimes that the trace shows know their files best.
+        runtimes = sorted(self._runtimes.items(), key=lambda item: item[0] not in self._survey.counts)
+        files = [(path, models.described(path, dict.fromkeys(it for _, it in runtimes))) for path in paths]
+        if own and not ids:
+            self.losses.add(Loss("note", "the trace describes its own models, so no model file is used"))
+            return own
+        with blaming("cannot list the trace's operators"):
+            seen = identities.operators_seen(self._entries(), self._runtimes, ids or [0])
+        return own + models.Matcher(ids, seen, self._modules, self._firmware, self.losses).matched(files, given)
+
+    def _parts(self) -> Iterator[list[TefEvent] | list[Placed]]:
+        self.losses.forget("unmatched")
+        self.losses.forget("left out")
+        yield [writing.metadata("MODEL", model) for model in self._models]
+        if self._tef:
+            self.losses.forget("bytes")
+            path, start = self._tef
+            events = balanced(tef.read_tef(mapped(path), start, str(path), self.losses), self.losses)
+            yield from iter(lambda: list(itertools.islice(events, BATCH_SIZE)), [])
+            return
+        survey, is_old = self._survey, self.naming == "2025"
+        numbers: dict[int, int] | None = {} if self._is_several and not is_old else None
+        interpret = Interpreter(self._runtimes, survey.outlines, functools.cache(self._function), is_old, numbers)
+        main = next((tid for tid, name in survey.threads.items() if name == "main"), 0)
+        apart = are_entangled(self._timeline, survey.counts)
+        nesting = Nesting(interpret, self.losses, main=main, instants=self._instants, apart=apart)
+        yield from nesting(self._shown())
+        if nesting.left_out:
+            what = counted(nesting.left_out, "event")
+            self.losses.add(Loss("left out", f"left out {what} with no duration; --instants keeps such events"))
+        yield [*self._names(nesting), *self._memory()]
+
+    def _shown(self) -> Iterator[list[Entry]]:
+        batches, first = self._entries(), None
+        if self._trims:
+            spans = (time for batch in self._timeline for time, _, body in batch if body[0] not in SAMPLES)
+            end = max(spans, default=None)
+            batches = ([entry for entry in batch if end is None or entry[0] <= end] for batch in batches)
+        for batch in filter(None, batches):
+            if self.naming == "2025":
+                first = batch[0][0] if first is None else first
+                batch = [(time - first, serial, body) for time, serial, body in batch]
+            yield batch
+
+    def _function(self, address: int) -> str:
+        name = self._survey.symbols.get(address) or (self._firmware and self._firmware.function_at(address))
+        return name or f"{address:#x}"
+
+    def _names(self, nesting: Nesting) -> Iterator[TefEvent]:
+        for tid, name in self._survey.threads.items():
+            yield writing.label("thread", 0, tid, name)
+            if tid in nesting.function_threads:
+                yield writing.label("thread", FUNCTIONS_PID, tid, f"{name} (functions)")
+
+    def _memory(self) -> Iterator[TefEvent]:
+        regions, firmware = self._survey.regions, self._firmware
+        if regions and firmware:
+            symbols = {str(address): name for address in regions if (name := firmware.variable_at(address))}
+            yield writing.metadata("MEMORY::SYMBOLS", symbols)
+            yield writing.metadata("MEMORY::STATICALLY_ASSIGNED_MEM", firmware.static_bytes(regions))
+        elif regions:
+            yield writing.metadata("MEMORY::SYMBOLS", None)

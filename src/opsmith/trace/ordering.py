@@ -1,0 +1,126 @@
+"""Puts the events of any number of streams in time order, in bounded memory.
+
+It is an external sort: runs are sorted as they arrive and go to a temporary file in pages, which are merged on reading.
+"""
+
+import bisect
+import itertools
+import marshal
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+from opsmith.ir.errors import Error
+from opsmith.trace.events import builtin
+from opsmith.trace.reading.batches import REBOOT, Batch, Body, fields_of
+
+Entry: TypeAlias = tuple[int, int, Body]
+"""Nanoseconds, a serial number that keeps the wire's order among equal times, and the body."""
+
+_RUN, _PAGE = 1 << 15, 1 << 11  # events
+_IN_MEMORY = 1 << 22  # bytes
+_PAUSE = 1000  # nanoseconds between the last event of one boot and the time 0 of the next
+_ENTER, _EXIT = builtin.INFERENCE_ENTER.name, builtin.INFERENCE_EXIT.name
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._pages: list[tuple[int, int, int]] = []  # the first time, the offset and the size of each
+        self._run: list[Entry] = []
+        self._serials = itertools.count()
+
+    def add(self, batches: Iterable[Batch]) -> None:
+        for times, bodies in batches:
+            self._run += zip(times, self._serials, bodies, strict=False)
+            if len(self._run) >= _RUN:
+                self._spill()
+
+    def __iter__(self) -> Iterator[list[Entry]]:
+        """Batches in order. Events of one time are never split between two."""
+        self._spill()
+        pages = sorted(self._pages)
+        waiting: list[Entry] = []
+        for n, (_, offset, size) in enumerate(pages, 1):
+            self._file.seek(offset)
+            waiting += marshal.loads(self._file.read(size))
+            waiting.sort()
+            count = bisect.bisect_left(waiting, pages[n][:1]) if n < len(pages) else len(waiting)
+            ready, waiting = waiting[:count], waiting[count:]
+            if ready:
+                yield _untied(ready)
+
+    def _spill(self) -> None:
+        self._run.sort()
+        try:
+            for start in range(0, len(self._run), _PAGE):
+                page = marshal.dumps(self._run[start : start + _PAGE])
+                self._pages.append((self._run[start][0], self._file.seek(0, 2), len(page)))
+                self._file.write(page)
+            self._file.flush()
+        except OSError as error:
+            raise Error(f"cannot sort the trace in a temporary file: {error.strerror}; TMPDIR moves it") from None
+        self._run = []
+
+
+def across_reboots(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Moves each boot after the one before it, with one `REBOOT` between them."""
+    base, latest, has_rebooted = 0, -1, False
+    for times, bodies in batches:
+        marks = [n for n, body in enumerate(bodies) if body[0] == REBOOT[0]]
+        for start, end in itertools.pairwise([-1, *marks, len(bodies)]):
+            has_rebooted |= start >= 0 and latest >= 0
+            if part := times[start + 1 : end]:
+                if has_rebooted:
+                    yield [latest + 1], [REBOOT]
+                    base, has_rebooted = 0 if min(part) > latest + _PAUSE else latest + _PAUSE, False
+                part = [time + base for time in part] if base else part
+                latest = max(latest, max(part))
+                yield part, bodies[start + 1 : end]
+
+
+def _untied(entries: list[Entry]) -> list[Entry]:
+    """A coarse clock gives an inference's ends the times of its operators, which may have been sent later."""
+    for time in {time for time, _, body in entries if body[0] in (_ENTER, _EXIT)}:
+        start = bisect.bisect_left(entries, time, key=_time)
+        end = bisect.bisect_right(entries, time, start, key=_time)
+        if end - start > 1:
+            threads: dict[int, list[Entry]] = {}
+            for entry in entries[start:end]:
+                threads.setdefault(fields_of(entry[2]).get("thread_id", 0), []).append(entry)
+            orders = {thread: iter(_nested(tied)) for thread, tied in threads.items()}
+            entries[start:end] = [next(orders[fields_of(it[2]).get("thread_id", 0)]) for it in entries[start:end]]
+    return entries
+
+
+def _nested(tied: list[Entry]) -> list[Entry]:
+    """One thread's events of one time, with each operator inside the inference that it belongs to."""
+    operators = [entry for entry in tied if "op_idx" in entry[2][1]]
+    others = [entry for entry in tied if "op_idx" not in entry[2][1]]
+    names = [entry[2][0] for entry in others]
+    if not operators or not {_ENTER, _EXIT}.intersection(names):
+        return tied
+    if _ENTER not in names:
+        earlier = len(operators)
+    elif _EXIT not in names[: names.index(_ENTER)]:
+        earlier = 0
+    else:  # One inference ends and the next begins, where the operators' numbers start again.
+        numbers = [fields_of(entry[2])["op_idx"] for entry in operators]
+        restarts = (
+            n
+            for n, entry in enumerate(operators)
+            if entry[2][0].endswith("_enter") and (n == 0 or numbers[n] <= numbers[n - 1])
+        )
+        earlier = next(restarts, len(operators))
+    if earlier < len(operators):
+        after = names.index(_ENTER) + 1
+        others[after:after] = operators[earlier:]
+    before = names.index(_EXIT) if earlier else 0
+    others[before:before] = operators[:earlier]
+    return others
+
+
+def _time(entry: Entry) -> int:
+    return entry[0]

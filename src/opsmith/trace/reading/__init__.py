@@ -1,0 +1,1 @@
+"""Reading traces in every format and layout, whole or damaged."""

@@ -1,0 +1,194 @@
+"""Reads one file of binary events from end to end, and finds its way back in after damage."""
+
+import itertools
+import struct
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from opsmith.trace.losses import Loss, Losses, counted
+from opsmith.trace.reading.batches import BATCH_SIZE, MOST_CACHED, REBOOT, Batch, Body
+from opsmith.trace.reading.clocks import RebootFinder, Unwrapper
+from opsmith.trace.reading.layouts import START_TAG, Layout
+from opsmith.trace.reading.mapping import Data, Pages, excerpt
+from opsmith.trace.reading.wire import CODES, TEXT, UNKNOWN, Found, Wire
+
+_DOUBTED = 4  # events before a break that may be misread pieces of others
+_SAMPLE, _MOST_SAMPLES = 4096, 8
+
+
+class Scanner:
+    def __init__(self, data: Data, layout: Layout, file: str, losses: Losses) -> None:
+        self._data, self._layout, self._file, self._losses = data, layout, file, losses
+        self._wire = Wire(data, layout)
+        self._times: list[int] = []
+        self._bodies: list[Body] = []
+        self._offsets: list[int] = []
+        self._splits: dict[tuple[int, ...], tuple[Callable[..., Any], int]] = {}
+        self._known: dict[bytes, Body] = {}  # by an event's bytes, less its time
+        self._unknown: Counter[Body] = Counter()
+        self._first_unknown: dict[Body, int] = {}
+        self._time, self._pages = 0, Pages(data)
+        self._restart_clock()
+        self.covered = 0
+        """The bytes of the events that were understood."""
+
+    def batches(self) -> Iterator[Batch]:
+        at, size = self._entry(), len(self._data)
+        while at < size:
+            at, is_broken = self._run(at)
+            if not is_broken:
+                yield from self._commit(len(self._offsets) - _DOUBTED, at)
+            elif at < size:
+                end, resume = self._recover(at)
+                yield from self._commit(len(self._offsets), end)
+                self._report(end, resume)
+                at = resume + len(marker := self._wire.marker(resume) or b"")
+                if marker == START_TAG:
+                    self._restart_clock()
+                    yield [0], [REBOOT]
+        yield from self._commit(len(self._offsets), size)
+        for body, count in self._unknown.items():
+            stream, id = key = body[2]
+            kind = self._layout.kinds.get(key)
+            what = f"do not fit the definition of {kind.name}" if kind else "are not defined"
+            message = (
+                f"skipped {counted(count, 'packet')} with id {id:#x} in stream {stream}, the first at byte "
+                f"{self._first_unknown[body]}: they {what}; --metadata gives the firmware's own definitions"
+            )
+            self._losses.add(Loss("unknown", message, self._file))
+
+    def _entry(self) -> int:
+        """A capture may begin inside an event, which could be taken for a whole one."""
+        chain = self._wire.chain(0, 2 * _DOUBTED)
+        end = sum(found.size for found in chain)
+        if len(chain) == 2 * _DOUBTED or (chain and end == len(self._data)) or self._wire.is_framed:
+            return 0
+        self._report(0, start := next(self._wire.starts(0, len(self._data)), len(self._data)))
+        return start
+
+    def _run(self, at: int) -> tuple[int, bool]:
+        """Reads a batch, or up to a break. An event that was seen before costs two unpackings and two look-ups."""
+        data, identify, splits, known = self._data, self._wire.identify, self._splits, self._known
+        times, bodies, offsets = self._times, self._bodies, self._offsets
+        for _ in range(BATCH_SIZE):
+            try:
+                split, size = splits[identify(data, at)]
+                before, time, after = split(data, at)
+                body = known.get(before + after)
+            except (KeyError, struct.error):
+                body = None
+            if body is None or time >> 62:
+                if not (found := self._learn(at)):
+                    return at, True
+                body, size = found.body, found.size
+                time = found.time if found.time is not None else times[-1] if times else self._time
+            times.append(time)
+            bodies.append(body)
+            offsets.append(at)
+            at += size
+        return at, False
+
+    def _learn(self, at: int) -> Found | None:
+        try:
+            found = self._wire.decode(at)
+        except struct.error:
+            return None
+        if found and found.time is not None:
+            (start, width), header = found.clock, self._wire.identify(self._data, at)
+            if len(self._known) > MOST_CACHED:
+                self._known.clear()
+                self._splits.clear()
+            if header not in self._splits or self._splits[header][1] != found.size:
+                split = struct.Struct(f"<{start}s{CODES[width]}{found.size - start - width}s")
+                self._splits[header] = split.unpack_from, found.size
+            self._known[self._data[at : at + start] + self._data[at + start + width : at + found.size]] = found.body
+        return found
+
+    def _recover(self, broken: int) -> tuple[int, int]:
+        """Where the sound events end, and where they resume. An event that was cut short has eaten into the next."""
+        wire, doubted = self._wire, self._offsets[-_DOUBTED:]
+        for start in wire.starts(doubted[0] + 1, broken) if doubted else ():
+            if start not in doubted and self._steps_over(start, broken):
+                return self._drop_from(max(offset for offset in doubted if offset < start)), start
+        if wire.marker(broken):
+            return broken, broken
+        resume = next(wire.starts(broken + 1, len(self._data)), len(self._data))
+        if doubted and wire.is_text(broken - 3, 4) and self._bodies.count(self._bodies[-1]) == 1:
+            return self._drop_from(doubted[-1]), resume  # text has taken the place of its end
+        return broken, resume
+
+    def _steps_over(self, start: int, broken: int) -> bool:
+        """Whether reading from `start` goes on through the break, or at least meets a marker."""
+        if self._wire.marker(start):
+            return True
+        chain = self._wire.chain(start, 4 * _DOUBTED)
+        ends = list(itertools.accumulate((found.size for found in chain), initial=start))
+        return ends[-1] > broken or (self._wire.is_framed and ends[-1] == broken)
+
+    def _drop_from(self, offset: int) -> int:
+        first = self._offsets.index(offset)
+        del self._times[first:], self._bodies[first:], self._offsets[first:]
+        return offset
+
+    def _commit(self, count: int, end: int) -> Iterator[Batch]:
+        if count <= 0:
+            return
+        times, bodies, offsets = self._times[:count], self._bodies[:count], [*self._offsets, end]
+        del self._times[:count], self._bodies[:count], self._offsets[:count]
+        self._time = times[-1]
+        self.covered += offsets[count] - offsets[0]
+        self._pages.release(offsets[count])
+        if unknown := [n for n, body in enumerate(bodies) if body[0] == UNKNOWN]:
+            for n in unknown:
+                self._unknown[bodies[n]] += 1
+                self._first_unknown.setdefault(bodies[n], offsets[n])
+            known = [body[0] != UNKNOWN for body in bodies]
+            times, bodies = list(itertools.compress(times, known)), list(itertools.compress(bodies, known))
+            if not times:
+                self.covered -= offsets[count] - offsets[0]
+                return
+        times, bodies = self._clock((times, bodies))
+        if self._layout.frequency != 10**9:
+            times = [time * 10**9 // self._layout.frequency for time in times]
+        yield times, bodies
+
+    def _restart_clock(self) -> None:
+        size = dict(self._layout.header).get("timestamp")
+        self._clock: Callable[[Batch], Batch] = (
+            RebootFinder() if size is None else Unwrapper(8 * size) if size < 8 else lambda batch: batch
+        )
+
+    def _report(self, start: int, end: int) -> None:
+        if start == end:
+            return
+        data = self._data
+        if TEXT.fullmatch(data, start, end):
+            message = f"skipped text: {excerpt(data, start, end)}"
+        elif not any(data[start : min(end, start + _SAMPLE)]) and end - start > 16:
+            message = "skipped padding of zero bytes"
+        elif end == len(data) and self._wire.is_cut(start):
+            message = "the trace ends inside an event"
+        else:
+            text = max(TEXT.findall(data[start : min(end, start + _SAMPLE)]), key=len, default=b"")
+            message = "skipped what comes before the first whole event" if start == 0 else "skipped damaged events"
+            message += f", with the text {excerpt(text, 0, len(text))}" if b"\n" in text and len(text) > 16 else ""
+        self._losses.add(Loss("bytes", message, self._file, start, end))
+
+
+def choose_layout(data: Data, layouts: Sequence[Layout]) -> Layout | None:
+    """The one that explains most of a sample, if that is a fair share of what is neither text nor padding."""
+    start, stride = 0, len(data) // _MOST_SAMPLES
+    while (zero := data.find(b"\0", start)) >= 0:  # events are full of zero bytes, and text has none
+        sample = data[max(zero - 256, start) : zero + _SAMPLE]
+        scores = []
+        for layout in layouts:
+            scanner = Scanner(sample, layout, "", Losses())
+            scores.append(scanner.covered if sum(1 for _ in scanner.batches()) else 0)
+            if scores[-1] > 0.95 * len(sample):
+                return layout
+        binary = len(sample.rstrip(b"\0")) - sum(len(text) for text in TEXT.findall(sample) if len(text) > 16)
+        if max(scores) > max(binary // 3, 0):
+            return layouts[scores.index(max(scores))]
+        start = zero + max(stride, _SAMPLE // 2)
+    return None

@@ -1,0 +1,179 @@
+"""Decodes the event at an offset, and judges whether one really starts there. The wire has no checksum."""
+
+import re
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from opsmith.trace.events import Payload
+from opsmith.trace.reading.batches import Body, body_of
+from opsmith.trace.reading.layouts import DUMP_MARKERS, START_TAG, Layout
+from opsmith.trace.reading.mapping import Data
+
+CODES = {0: "0s", 1: "B", 2: "H", 4: "I", 8: "Q"}
+UNKNOWN = "?"
+"""The name of a packet that no definition fits. Its fields are its stream and id."""
+
+_LETTER = rb"[\t\n\r\x1b -~]"
+TEXT = re.compile(_LETTER + b"+")
+_MUCH_TEXT = 16  # no event begins with so many letters
+_MOST_BYTES = 8191
+_MOST_ID = 0x3FF  # of an unknown packet; Zephyr's stay well below
+_CHAIN = 4  # events in a row that show a layout without sizes to be in step
+_WEAK = 16  # an event of fewer bytes can be read into almost anything
+_NEAR = 1 << 26  # nanoseconds
+
+
+class Found(NamedTuple):
+    body: Body
+    time: int | None
+    size: int
+    clock: tuple[int, int]
+    """The offset and the size of its timestamp."""
+
+
+class Wire:
+    def __init__(self, data: Data, layout: Layout) -> None:
+        self.data = data
+        self.layout = layout
+        self.is_framed = layout.name == "packet"
+        self.markers = (START_TAG, *DUMP_MARKERS) if layout.name == "instrumentation" else (START_TAG,)
+        self._names = [name for name, _ in layout.header]
+        self._header = struct.Struct("<" + "".join(CODES[size] for _, size in layout.header))
+        self._offsets = {name: sum(size for _, size in layout.header[:n]) for n, name in enumerate(self._names)}
+        self._clock = self._offsets.get("timestamp", 0), dict(layout.header).get("timestamp", 0)
+        self._streams = {stream for stream, _ in layout.kinds}
+        self._starts = self._pattern()
+        self.identify = struct.Struct(
+            "<" + "".join(f"{size}x" if name == "timestamp" else CODES[size] for name, size in layout.header)
+        ).unpack_from
+        """The header at an offset, less its time."""
+
+    def decode(self, at: int) -> Found | None:
+        """None if no event can start here. Raises `struct.error` if the data ends inside it."""
+        header = dict(zip(self._names, self._header.unpack_from(self.data, at)))  # noqa: B905 (for speed)
+        key = header.get("stream_id", 0), header["id"]
+        if "packet_size" in header:
+            return self._packet(at, key, header["packet_size"], header.get("timestamp"))
+        if not (kind := self.layout.kinds.get(key)):
+            return None
+        fields, end = _unpack(kind.payload, self.data, at + self._header.size)
+        if fields is None or not _is_plausible(kind.payload, fields) or self.is_text(at, _MUCH_TEXT):
+            return None
+        time, clock = header.get("timestamp"), self._clock
+        if time is None and (place := _place_of_time(kind.payload)):
+            time, clock = fields.pop("timestamp"), (self._header.size + place[0], place[1])
+        return None if (time or 0) >> 62 else Found(body_of(kind.name, fields), time, end - at, clock)
+
+    def _packet(self, at: int, key: tuple[int, int], bits: int, time: int | None) -> Found | None:
+        size = bits // 8
+        if bits % 8 or size < self._header.size or key[0] not in self._streams or (time or 0) >> 62:
+            return None
+        if not (kind := self.layout.kinds.get(key)) and key[1] > _MOST_ID:
+            return None
+        if len(payload := self.data[at + self._header.size : at + size]) < size - self._header.size:
+            raise struct.error
+        try:
+            fields, end = _unpack(kind.payload, payload, 0) if kind else (None, 0)
+        except struct.error:
+            fields = None
+        if kind and fields is not None and end == len(payload):
+            return Found(body_of(kind.name, fields), time, size, self._clock)
+        return Found((UNKNOWN, ("stream", "id"), key), time, size, self._clock)
+
+    def marker(self, at: int) -> bytes | None:
+        return next((marker for marker in self.markers if self.data[at : at + len(marker)] == marker), None)
+
+    def is_text(self, at: int, size: int) -> bool:
+        return TEXT.fullmatch(self.data[at : at + size]) is not None
+
+    def starts(self, start: int, end: int) -> Iterator[int]:
+        """The offsets in a range at which there is a marker, or an event that the ones after it bear out."""
+        while (match := self._starts.search(self.data, start, end + 2 * _MUCH_TEXT)) and match.start() < end:
+            if self.marker(start := match.start()) or self._is_in_step(start):
+                yield start
+            start += 1
+
+    def chain(self, at: int, count: int) -> list[Found]:
+        """The events that follow one another from an offset, up to a count."""
+        chain: list[Found] = []
+        try:
+            while len(chain) < count and (found := self.decode(at)):
+                chain.append(found)
+                at += found.size
+        except struct.error:
+            pass
+        return chain
+
+    def is_cut(self, at: int) -> bool:
+        """Whether what is left could be the start of an event."""
+        try:
+            self.decode(at)
+        except struct.error:
+            return True
+        return False
+
+    def _is_in_step(self, at: int) -> bool:
+        if not (chain := self.chain(at, 1 if self.is_framed else _CHAIN)):
+            return False
+        if self.is_framed:  # a stream, an id and a size that agree are no accident
+            return chain[0].body[0] != UNKNOWN
+        first, end = chain[0], at + sum(found.size for found in chain)
+        if len(chain) < _CHAIN and not (self.marker(end) or self.is_text(end, 8) or self.is_cut(end)):
+            return False
+        if first.time is None:
+            return len(chain) > 1 and all(any(found.body[2]) for found in chain)
+        if self.data[at - 1 : at] == b"\n" and (len(chain) > 1 or self.is_text(end, 8)):
+            return True
+        if len(chain) == 1:
+            return first.size >= _WEAK
+        step = ((chain[1].time or first.time) - first.time) % (1 << 8 * first.clock[1])
+        return step < (_NEAR if first.size < _WEAK else 1 << 40)
+
+    def _pattern(self) -> re.Pattern[bytes]:
+        """Matches before every known stream and id, so that Python need not look at each byte of a long stretch."""
+        choices = []
+        for stream in sorted(self._streams):
+            values = {"stream_id": {stream}, "id": {id for owner, id in self.layout.kinds if owner == stream}}
+            parts = [
+                b"(?:%s)" % b"|".join(re.escape(n.to_bytes(size, "little")) for n in values[name] if n < 256**size)
+                if name in values
+                else b".{%d}" % size
+                for name, size in self.layout.header
+            ]
+            choices.append(b"".join(parts))
+        event = rb"(?=%s)(?!%s{%d}|\0{%d})" % (b"|".join(choices), _LETTER, _MUCH_TEXT, _MUCH_TEXT)
+        return re.compile(b"|".join([*map(re.escape, self.markers), event]), re.DOTALL)
+
+
+def _unpack(payload: Payload, data: Data, at: int) -> tuple[dict[str, Any] | None, int]:
+    try:
+        fields, end = payload.unpack(data[at : at + _MOST_BYTES])
+    except struct.error:
+        if at + _MOST_BYTES > len(data):
+            raise
+        return None, at  # a length that no event can have
+    return fields, at + end
+
+
+def _is_plausible(payload: Payload, fields: dict[str, Any]) -> bool:
+    for field in payload.fields:
+        if field.kind == "char":
+            text = fields[field.name].removesuffix("\ufffd")  # a name may be cut inside a character
+            if not text.isprintable() or "\ufffd" in text or fields.get(field.length) == 0:  # type: ignore[arg-type]
+                return False
+        elif field.labels and fields[field.name] >= len(field.labels):
+            return False
+    return True
+
+
+def _place_of_time(payload: Payload) -> tuple[int, int] | None:
+    """The offset and size of an instrumentation record's own timestamp."""
+    bits = 0
+    for field in payload.fields:
+        if field.length is not None:
+            break
+        if field.name == "timestamp" and field.kind == "u" and field.bits >= 8:
+            return bits // 8, field.bits // 8
+        bits += field.bits
+    return None

@@ -1,0 +1,1 @@
+"""From the events of a trace to Trace Event Format."""
