@@ -4,7 +4,10 @@ import sys
 import pytest
 
 import opsmith
+from benchmarks import gguf_files
+from benchmarks.store import HubError
 from opsmith.llm import model as model_module
+from tests import test_docs
 from tests.llm.chatting import CHATML, END, START, TURN, FakeDecoder, fake_model, in_folder, write_byte_tokenizer
 
 
@@ -74,3 +77,15 @@ def test_bad_calls_are_refused(call, message, model):
     with pytest.raises(opsmith.Error, match=message):
         call(model)
     assert model.chat("a") == "ok"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs bash")
+def test_the_manual_runs_on_smollm2(tmp_path):
+    """Here and not with the other pages, since it needs the hub."""
+    try:
+        gguf_files.smollm2_folder()
+    except HubError as error:
+        pytest.skip(f"hub refused: {error}")
+    result = test_docs.outcome(test_docs.DOCS / "llm.md", tmp_path)
+    assert result.returncode == 0, result.stdout
+    assert "Paris" in result.stdout

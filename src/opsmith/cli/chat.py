@@ -86,7 +86,8 @@ def chat(
         return
     for line in _lines():
         try:
-            _reply(conversation, line)
+            with suppress(KeyboardInterrupt):  # a second one, or one just as the reply ends
+                _reply(conversation, line)
         except Error as error:
             if not sys.stdin.isatty():
                 raise

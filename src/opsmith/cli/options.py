@@ -90,7 +90,7 @@ def language_model(command: Command) -> Command:
     decorators = [
         click.option("--quantize", metavar="TYPE", help="Quantize the weights as they load, such as to q4_0 or q8_0."),
         click.option("--context", metavar="N", type=click.IntRange(min=1), help="The most tokens to attend to."),
-        click.option("--cache", type=click.Choice(["f16", "q8"]), help="The KV cache's type.  [default: f16]"),
+        click.option("--cache", type=click.Choice(["f16", "q8", "f32"]), help="The KV cache's type.  [default: f16]"),
     ]
     for decorator in reversed(decorators):
         command = decorator(command)

@@ -77,7 +77,7 @@ def like_phi3():
 @pytest.mark.seeds(1)
 @pytest.mark.parametrize("keys", [sentencepiece_keys, like_llama2, like_gemma, like_phi3])
 def test_sentencepiece_gives_llama_cpps_ids(keys, rng, tmp_path):
-    path = write_vocabulary(tmp_path / "v.gguf", keys(), "Phi 3" if keys is like_gemma else keys.__name__)
+    path = write_vocabulary(tmp_path / "v.gguf", keys(), "Phi-3-mini" if keys is like_phi3 else "test")
     markers = "</s> a</s>b<|user|>\n c<|end|>\n<|endoftext|> d<start_of_turn>user\n\n\n\n\n<end_of_turn>"
     text = awkward_text(rng) + MARKS + markers + "".join(f"x{' ' * length}" for length in range(40)) + "."
     assert tokenizer_of(path).encode(text) == llama_cpp_ids(path, text, tmp_path)

@@ -16,7 +16,10 @@ from tests.llm.tokenizer.vocabularies import (
 )
 
 # As the models' own tokenizer.json files have them.
-LLAMA3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 WORDS = pre_tokenizers.ByteLevel(add_prefix_space=False)
 
 
@@ -68,6 +71,10 @@ def test_llama_cpp_reads_a_saved_sentencepiece_tokenizer(rng, tmp_path):
     core.add_special_tokens(tokens[:3])
     text = awkward_text(rng) + "."
     assert llama_cpp_ids(saved(core, tmp_path)[1], text, tmp_path) == sentencepiece_model().encode(text, add_bos=True)
+
+    core.add_special_tokens(["<|endoftext|>", tokenizers.AddedToken("<|user|>", rstrip=True, normalized=False)])
+    text = "<|user|>\n Hello"
+    assert llama_cpp_ids(saved(core, tmp_path)[1], text, tmp_path) == core.encode(text).ids
 
 
 def test_template_and_end_tokens_are_kept(tmp_path):

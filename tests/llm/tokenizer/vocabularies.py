@@ -100,8 +100,9 @@ def write_vocabulary(path, keys, name="test"):
     import gguf
 
     writer, kinds = gguf.GGUFWriter(path, "llama"), gguf.GGUFValueType
-    writer.add_name(name)
-    for key, value in keys.items():
+    writer.add_name(keys.get("general.name", name))
+    for key in [key for key in keys if key != "general.name"]:
+        value = keys[key]
         value = value.tolist() if isinstance(value, np.ndarray) else value
         kind = kinds.UINT32 if type(value) is int else kinds.get_type(value)
         writer.add_key_value(key if key.startswith("tokenizer.") else f"tokenizer.ggml.{key}", value, kind)

@@ -20,6 +20,7 @@ PREFIX = "tokenizer.ggml."
 TEMPLATE = "tokenizer.chat_template"
 ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}  # transformers' names, and GGUF's
 SPACE = "\u2581"
+KEEP_SPACES = ("<unk>", "<s>", "<|endoftext|>")  # the exceptions among Phi-3's markers
 
 # Older converters left such markers of turns as user-defined tokens.
 _MARKER = re.compile(r"<\|.+\|>|<(start|end)_of_turn>")
@@ -122,7 +123,7 @@ def _added(metadata: Mapping[str, Any], tokens: list[str], kinds: np.ndarray) ->
         AddedToken(
             tokens[id],
             special=bool(kinds[id] != Kind.USER_DEFINED or _MARKER.fullmatch(tokens[id])),
-            rstrip=swallows and tokens[id] not in ("<unk>", "<s>", "<|endoftext|>"),
+            rstrip=swallows and tokens[id] not in KEEP_SPACES,
             normalized=False,
         )
         for id in np.flatnonzero(np.isin(kinds, (Kind.UNKNOWN, Kind.CONTROL, Kind.USER_DEFINED)))

@@ -47,6 +47,8 @@ def keys_of(tokenizer: Tokenizer, vocabulary: int) -> dict[str, Any]:
     keys |= {f"{role}_token_id": id for role, id in ids.items() if id < vocabulary}
     keys["add_bos_token"] = tokenizer.adds_start
     keys = {PREFIX + name: value for name, value in keys.items()}
+    if any(token.rstrip for token in tokenizer.added.values()) and {"</s>", *embedded.KEEP_SPACES} <= set(tokens):
+        keys["general.name"] = "Phi-3"  # the only way to say that markers swallow the spaces after them
     if embedded.read(keys).encode(_PROBE) != tokenizer.encode(_PROBE):
         raise UnsupportedError("GGUF cannot describe this tokenizer: the saved one would give other tokens")
     return keys | ({TEMPLATE: tokenizer.template} if tokenizer.template else {})
