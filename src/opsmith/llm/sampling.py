@@ -95,7 +95,8 @@ def _least_in_nucleus(weights: Array, share: float) -> float:
     total = float(weights.sum())
     # The tokens under this bound together weigh less than what is left out, so only the few others are sorted.
     likely = np.sort(weights[weights >= min((1 - share) * total / len(weights), 1)])[::-1]
-    return float(likely[min(np.searchsorted(likely.cumsum(dtype=np.float64), share * total), len(likely) - 1)])
+    last = int(np.searchsorted(likely.cumsum(dtype=np.float64), share * total))
+    return float(likely[min(last, len(likely) - 1)])
 
 
 def _draw(weights: Array, random: np.random.Generator) -> int:

@@ -10,7 +10,7 @@ from opsmith.llm.checkpoints import Checkpoint
 from opsmith.llm.tokenizer import embedded, read_tokenizer
 from opsmith.llm.tokenizer.embedded import PREFIX, ROLES, SPACE, TEMPLATE, Kind
 from opsmith.llm.tokenizer.splitting import RULES
-from opsmith.llm.tokenizer.tokenizer import BYTE_TOKEN, Tokenizer
+from opsmith.llm.tokenizer.tokenizer import BYTE_TOKEN, END_TOKENS, Tokenizer
 
 # GGUF holds a rule's name and not its patterns, so a rule is recognised by how it cuts this.
 _PROBE = "It's 1234567 o'CLOCK, WE'LL camelCase HTTPServer(a+b)=`c`;\r\n\n  x\t= 3.14/2 ...\n/été 中文かな 😀!  42  \n"
@@ -42,7 +42,7 @@ def keys_of(tokenizer: Tokenizer, vocabulary: int) -> dict[str, Any]:
 
     ids = {ROLES[role]: id for role, id in tokenizer.named.items()}
     # There are keys for two more end tokens. The usual ones are also known by their text.
-    others = sorted(tokenizer.ends - {ids.get("eos")}, key=lambda id: tokenizer.special.get(id) in embedded.END_TOKENS)
+    others = sorted(tokenizer.ends - {ids.get("eos")}, key=lambda id: tokenizer.special.get(id) in END_TOKENS)
     ids |= dict(zip(("eot", "eom"), others, strict=False))
     keys |= {f"{role}_token_id": id for role, id in ids.items() if id < vocabulary}
     keys["add_bos_token"] = tokenizer.adds_start
