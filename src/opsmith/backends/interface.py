@@ -31,7 +31,10 @@ class Runner(ABC):
         """
 
     def run_into(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
-        """Likewise, into C-contiguous arrays that overlap nothing else. Overriding this saves a copy."""
+        """Likewise, into C-contiguous arrays. Overriding this saves a copy.
+
+        They overlap nothing else, except that an output which extends an input may start where that does.
+        """
         for output, result in zip(outputs, self.run(inputs), strict=True):
             output[...] = result
         return list(outputs)

@@ -155,7 +155,7 @@ class GraphBuilder:
             new = Node(registry.built_in["arange"](length=count), ()).outputs[0] + _LENGTH
             concat = registry.built_in["concat"](axis=0)
             self._grow("positions", new.type.with_shape(()), 1, lambda before: concat(before, new))
-            self._shared[key] = new
+            self._shared[key], new.builder = new, self
         positions: Value = self._shared[key]
         return positions
 

@@ -16,6 +16,7 @@ from opsmith.ir.builder import GraphBuilder
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Node, Value
 from opsmith.ir.types import FLOAT32, FLOAT64
+from opsmith.nn import calls
 from opsmith.nn.checks import shape_of
 from opsmith.nn.module import Module
 from opsmith.ops import kv_cache
@@ -47,7 +48,7 @@ class Rotary(Module):
     def forward(self, x: Any) -> Any:
         _check_heads(x)
         # Layers that turn alike share one table.
-        tables = x.builder._shared if isinstance(x, Value) and isinstance(x.builder, GraphBuilder) else {}
+        tables = builder._shared if (builder := _keeping(x)) else {}
         if (key := (Rotary, self.frequencies.tobytes(), self.factor, x.shape[0])) not in tables:
             tables[key] = self._table(positions(x))
         cos, sin = (it if it.dtype == x.dtype else it.astype(x.dtype) for it in tables[key])
@@ -98,7 +99,8 @@ class CachedAttention(Module):
 
 def _keeping(x: Any) -> GraphBuilder | None:
     """The builder of `x`, if its graph keeps state."""
-    builder = x.builder if isinstance(x, Value) else None
+    call = calls.current.get()  # a value that is made of weights alone knows no builder
+    builder = (x.builder or (call and call.builder)) if isinstance(x, Value) else None
     return builder if isinstance(builder, GraphBuilder) and builder._capacity else None
 
 

@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
+from opsmith.ir.builder import GraphBuilder
 from opsmith.ir.errors import Error, locate
 from opsmith.ir.graph import Value, constant, scoped
 from opsmith.ir.types import Array
@@ -16,8 +17,8 @@ current: ContextVar["Call | None"] = ContextVar("call", default=None)
 
 
 class Call:
-    def __init__(self, root: Branch, builds_graph: bool) -> None:
-        self.builds_graph = builds_graph
+    def __init__(self, root: Branch, builds_graph: bool, builder: GraphBuilder | None = None) -> None:
+        self.builds_graph, self.builder = builds_graph, builder
         self._root = root
         self._constants: dict[tuple[Parameter, str], Value] = {}
         self._located: Error | None = None

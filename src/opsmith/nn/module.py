@@ -70,7 +70,7 @@ class Module(Branch):
             raise Error('inputs must be a dict of types, such as {"x": opsmith.TensorType("float32", ("batch", 3))}')
         builder = GraphBuilder(type(self).__name__, capacity=capacity)
         values = [builder.input(name, given.dtype, given.shape) for name, given in inputs.items()]
-        results = calls.Call(self, builds_graph=True).run(self, lambda: self._forward(values, {}))
+        results = calls.Call(self, True, builder).run(self, lambda: self._forward(values, {}))
         with located(type(self).__name__):
             for name, result in _named(results, outputs):
                 builder.output(name, builder.constant(result) if isinstance(result, np.ndarray) else result)

@@ -6,8 +6,10 @@ from opsmith import lang
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error
 from opsmith.ir.example import Example
+from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import Array, TensorType, common_dtype, widened
+from opsmith.ops.concat import Concat
 
 
 class Rotary(Operator):
@@ -43,6 +45,14 @@ class Rotary(Operator):
         y[..., first] = x[..., first] * cos - x[..., second] * sin
         y[..., second] = x[..., second] * cos + x[..., first] * sin
         return y
+
+    def compose(self, x: Value, cos: Value, sin: Value) -> Value:
+        pairs, cos, sin = cos.shape[-1], cos[..., None, :], sin[..., None, :]
+        split, axis = ((pairs, 2), -1) if self.adjacent else ((2, pairs), -2)
+        both = x[..., : 2 * pairs].reshape(*x.shape[:-1], *split).swapaxes(axis, -1)
+        a, b = both[..., 0], both[..., 1]
+        turned = Concat(axis=-1)((a * cos - b * sin)[..., None], (b * cos + a * sin)[..., None]).swapaxes(axis, -1)
+        return Concat(axis=-1)(turned.reshape(*x.shape[:-1], 2 * pairs), x[..., 2 * pairs :])
 
     def kernel(self, y: lang.Buffer, x: lang.Buffer, cos: lang.Buffer, sin: lang.Buffer) -> None:
         pairs = cos.shape[-1]

@@ -64,6 +64,8 @@ def quantize(
         budget, full_integer or integer_io, integer_io,
     )  # fmt: skip
     refuse_quantized(source)
+    if source.growth:
+        raise Error("a graph whose state grows, such as a KV cache, cannot be quantized")
     if samples is None and budget is not None:
         raise Error("a budget needs samples to measure the loss on")
     types = {name: value.type for name, value in source.inputs.items()}

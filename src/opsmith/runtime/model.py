@@ -146,6 +146,9 @@ class Session:
         outputs = self._model._run(inputs, False, self)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
+    def __reduce__(self) -> NoReturn:
+        raise Error("a session cannot be pickled or copied; start another with model.session()")
+
     def _advance(self, inputs: list[Array]) -> list[Array]:
         """A run writes only past the length, so one that fails has changed nothing."""
         sessions, length, count = self._model._sessions, self._length, len(self._model._signature.outputs)

@@ -1,11 +1,14 @@
 """Runs the parts of a graph one after another, as one program. Arrays cross the borders in host memory."""
 
 import itertools
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
+
+import numpy as np
 
 from opsmith.backends.interface import Program, Runner
 from opsmith.ir.conditions import Pending, Rule
@@ -56,6 +59,7 @@ class _Pipeline(Program):
         self.inputs = [number[value] for value in graph.inputs.values()]
         self.outputs = [number[value] for value in graph.outputs.values()]
         self.input_tensors = list(map(Tensor.of, graph.inputs.values()))
+        self.input_types = [value.type for value in graph.inputs.values()]
         self.wiring: list[_Wiring] = []
         pending = Pending(graph.rules, graph.sizes)
         for stage in stages:
@@ -99,6 +103,8 @@ class _PipelineRunner(Runner):
         self.runners: list[Runner] = []
         self.sizes: dict[str, int] = {}
         self.sized: list[dict[str, int] | None] = [None] * len(pipeline.programs)  # what each runner is ready for
+        self.held = 0
+        self.stores: dict[int, weakref.ref[Array]] = {}  # where state lies, before and after it grows
         with ExitStack() as opened:
             for program in pipeline.programs:
                 self.runners.append(program.runner())
@@ -109,13 +115,22 @@ class _PipelineRunner(Runner):
         self.sizes = dict(sizes)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        arrays, sizes = dict(zip(self.pipeline.inputs, inputs, strict=True)), self.sizes
+        pipeline, sizes = self.pipeline, self.sizes
+        if self.held:
+            held = zip(pipeline.inputs[-self.held :], pipeline.input_types[-self.held :], strict=True)
+            inputs = [*inputs, *(self._memory(number, type, sizes) for number, type in held)]
+        arrays = dict(zip(pipeline.inputs, inputs, strict=True))
         for position, (runner, wiring) in enumerate(zip(self.runners, self.pipeline.wiring, strict=True)):
             if self.sized[position] != sizes:
                 self.sized[position] = None
                 runner.resize(sizes)
                 self.sized[position] = sizes
-            results = runner.run([arrays[number] for number in wiring.inputs])
+            given = [arrays[number] for number in wiring.inputs]
+            if self.stores.keys().isdisjoint(wiring.outputs):
+                results = runner.run(given)
+            else:
+                ends = zip(wiring.outputs, wiring.types, strict=True)
+                results = runner.run_into(given, [self._memory(number, type, sizes) for number, type in ends])
             arrays.update(zip(wiring.outputs, results, strict=True))
             if wiring.measures:
                 sizes = sizes | measured_sizes(wiring.measures, wiring.types, results)
@@ -124,8 +139,22 @@ class _PipelineRunner(Runner):
             for number in wiring.spent:
                 del arrays[number]
         # Two outputs may be one value, and yet each is the caller's own array.
-        numbers = self.pipeline.outputs
-        return [arrays[n].copy() if n in numbers[:position] else arrays[n] for position, n in enumerate(numbers)]
+        numbers = pipeline.outputs[: len(pipeline.outputs) - self.held]
+        return [arrays[n].copy() if n in (*numbers[:at], *self.stores) else arrays[n] for at, n in enumerate(numbers)]
+
+    def hold(self, stores: Sequence[Array]) -> bool:
+        """Unless a stage that extends one also has results that cannot be allocated beforehand."""
+        inputs, outputs = (ends[-len(stores) :] for ends in (self.pipeline.inputs, self.pipeline.outputs))
+        extending = [it for it in self.pipeline.wiring if not set(outputs).isdisjoint(it.outputs)]
+        if any(it.measures or any(type.dtype == object for type in it.types) for it in extending):
+            return False
+        self.held = len(stores)
+        self.stores = dict(zip([*inputs, *outputs], map(weakref.ref, [*stores, *stores]), strict=True))
+        return True
+
+    def _memory(self, number: int, type: TensorType, sizes: Mapping[str, int]) -> Array:
+        store = self.stores[number]() if number in self.stores else None
+        return np.empty(type.sized(sizes), type.dtype) if store is None else store[: type.sized(sizes)[0]]
 
     def attach(self, probe: Probe, first: int, is_whole: bool) -> bool:
         for runner, start in zip(self.runners, self.pipeline.firsts, strict=False):

@@ -89,6 +89,7 @@ class Sessions:
                 f"the state holds {length} entries and the run adds {after - length}, "
                 f"but its capacity is {growth.capacity}"
             )
+        stores.prepare(after)
         if session.stores is None or session.stores() is not stores:
             session.stores = None
             session.is_holding = runner.hold(stores.arrays)

@@ -132,7 +132,8 @@ class NativeRunner(Runner):
         frame[FRAME_POOL] = 0 if count == 1 else threads.pools.get(count) or threads.start_pool(count)
         if program.poisoned:
             # NaN, so that reading what was never written shows in the result.
-            for array in (self.arena, *self.heaps, *outputs):
+            given = set(map(address, inputs))
+            for array in (self.arena, *self.heaps, *(y for y in outputs if address(y) not in given)):
                 array.reshape(-1).view(np.uint8).fill(0xFF)
         self._execute(program.assembled.start)
         results = [*outputs]

@@ -184,18 +184,19 @@ class _Task:
                 return x
             return x * scales_of(self.cache.at(half, (start + key) // BLOCK), Span(key % BLOCK, width))
 
-        earlier = self.marks[row, _PEAK]
+        # Not back into `scores`: LLVM would make that a masked store, which is slow on some processors.
+        earlier, seen = self.marks[row, _PEAK], lang.local((_CHUNK,))
         peak, total = lang.var(earlier.spread(width)), lang.var(lang.constant(0.0, lanes=width))
         for key in lang.loop(0, count, width):
             span = Span(key, width)
             score, keys = scaled(scores[span], KEYS, key), span.astype(INT32)
             score = op.softcap * lang.tanh(score * (1 / op.softcap)) if op.softcap else score
             # A choice and not a sum, since what lies past the length may be NaN.
-            scores[span] = score = lang.where((keys < high) & (op.window is None or keys >= low), score, -math.inf)
+            seen[span] = score = lang.where((keys < high) & (op.window is None or keys >= low), score, -math.inf)
             peak.value = larger(peak.value, score)
         highest = peak.value.fold(larger)
         for key in lang.loop(0, count, width):
-            weights = weight_of(scores[Span(key, width)], highest)
+            weights = weight_of(seen[Span(key, width)], highest)
             scores[Span(key, width)] = scaled(weights, VALUES, key)
             total.value += weights
         decay = weight_of(earlier, highest)
@@ -226,9 +227,9 @@ class _Task:
 
     def _fetch(self, fetch: Fetch | None, half: int, block: Index, done: Index, count: int) -> None:
         """As many elements as are about to be read."""
-        for offset in range(0, count, ALIGNMENT // self.cache.dtype.itemsize) if fetch else ():
-            assert fetch
-            fetch(half, block, done + offset)
+        if fetch:
+            for offset in range(0, count, ALIGNMENT // self.cache.dtype.itemsize):
+                fetch(half, block, done + offset)
 
 
 def _widest(height: int) -> int:

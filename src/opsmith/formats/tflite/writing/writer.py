@@ -102,6 +102,8 @@ class Writer:
 
     def _variables(self, befores: list[Value], afters: list[Value]) -> tuple[list[TargetNode], list[TargetNode]]:
         """The nodes that read the state at the start of a run, and those that assign it at the end."""
+        if self._source.growth:
+            raise Error("TFLite cannot express state that grows, such as a KV cache; save it as .osm")
         first, reads, writes = list[TargetNode](), list[TargetNode](), list[TargetNode]()
         for (name, state), before, after in zip(self._source.state.items(), befores, afters, strict=True):
             own, handle = (TargetNode("VAR_HANDLE", [], [Value(int_type())], {"shared_name": name}) for _ in range(2))
