@@ -13,7 +13,8 @@ def ids_and_logits(model: Path, text: str, context: int) -> tuple[list[int], np.
     """The text's tokens, and the logits after each."""
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.gguf")
-        options = ["--ctx-size", context, "--threads", 1, "--no-escape"]
+        # A build with BLAS hands batches of 32 or more to that, in floats. Smaller ones run on its own kernels.
+        options = ["--ctx-size", context, "--threads", 1, "--ubatch-size", 16, "--no-escape"]
         llama_cpp("llama-results", "--model", model, "--prompt", text, "--output", results, *options)
         ids, logits = (np.array(tensor.data) for tensor in gguf.GGUFReader(results).tensors)
     return ids.tolist(), logits.reshape(len(ids), -1)  # The file states the two axes in the wrong order.
