@@ -61,7 +61,9 @@ class Tokenizer:
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            raise Error(f"the text is not valid Unicode: it has {text[error.start]!a} at {error.start}") from None
+            raise Error(
+                f"the text is not valid Unicode: {text[error.start]!a} is an undecoded byte or half a pair"
+            ) from None
         with library_errors("the tokenizer failed"):
             ids = self.core.encode(text, add_special_tokens=False).ids
         if self.size is not None:
@@ -106,7 +108,7 @@ def library_errors(subject: str) -> Iterator[None]:
     """`tokenizers` raises a bare Exception for a bad file, or panics, which is not even that."""
     try:
         yield
-    except (Error, MemoryError, KeyboardInterrupt, SystemExit):
+    except (Error, MemoryError, KeyboardInterrupt, GeneratorExit, SystemExit):
         raise
     except BaseException as error:
         raise Error(f"{subject}: {str(error)[:300]}") from None
