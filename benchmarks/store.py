@@ -33,7 +33,7 @@ def kept(name: str, make: Callable[[Path], object]) -> Path:
 
 def recipe(modules: tuple[str, ...], packages: tuple[str, ...]) -> str:
     """A folder name that stands for all that shapes an export, so that a stale file is never found."""
-    sources = b"".join(Path(__file__).with_name(f"{module}.py").read_bytes() for module in modules)
+    sources = b"".join((Path(__file__).parent / f"{module}.py").read_bytes() for module in modules)
     return hashlib.sha256(sources + " ".join(map(version, packages)).encode()).hexdigest()[:12]
 
 

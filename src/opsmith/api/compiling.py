@@ -4,8 +4,9 @@ import ctypes
 import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
+from pathlib import Path
 
 from opsmith.api.loading import load
 from opsmith.backends import named
@@ -14,6 +15,7 @@ from opsmith.backends.guard import GuardedBackend
 from opsmith.backends.interface import ARM_NN_NAMES, Backend
 from opsmith.ir import registry
 from opsmith.ir.errors import Error, located
+from opsmith.ir.fingerprint import file_digest
 from opsmith.ir.graph import Graph
 from opsmith.runtime.cores import usable_cores
 from opsmith.runtime.model import Model
@@ -44,26 +46,40 @@ def compile(
         if callback is not None and not callable(callback):
             raise Error(f"{name} must be a function of a node and its tensors, not {type(callback).__name__}")
     chosen, count = choose_backends(backends), choose_threads(threads)
-    shortcut = None
     if isinstance(graph, str | os.PathLike):
-        prefers_cpu = chosen[0].name == "cpu" and not isinstance(chosen[0], GuardedBackend | Unavailable)
-        if prefers_cpu and before is None and after is None:
-            from opsmith.api.recall import Shortcut  # it imports LLVM
-
-            shortcut = Shortcut(os.fsdecode(graph), chosen[0])
-            if (model := shortcut.recall(count)) is not None:
-                return model
-        graph = load(graph)
+        path = os.fsdecode(graph)
+        if before is None and after is None:
+            return compile_source(path, lambda: file_digest(Path(path)), lambda: load(path), chosen, count)
+        graph = load(path)
     if not isinstance(graph, Graph):
         raise Error(f"expected a graph or the path of a model file, but got {type(graph).__name__}")
     with located(graph.name):
         model = Model(graph, chosen, count, before, after)
+    nbytes = _weight_bytes(graph)
+    del graph
+    _release_dead_weights(nbytes)
+    return model
+
+
+def compile_source(
+    name: str, identify: Callable[[], str | None], read: Callable[[], Graph], backends: list[Backend], threads: int
+) -> Model:
+    """Compiles the graph that `read` makes, unless the cache has it under the digest that `identify` gives."""
+    shortcut = None
+    if backends[0].name == "cpu" and not isinstance(backends[0], GuardedBackend | Unavailable):
+        from opsmith.api.recall import Shortcut  # it imports LLVM
+
+        shortcut = Shortcut(name, identify, backends[0])
+        if (model := shortcut.recall(threads)) is not None:
+            return model
+    graph = read()
+    with located(graph.name):
+        model = Model(graph, backends, threads)
     if shortcut:
         shortcut.remember(graph)
-    nbytes = sum(it.data.nbytes for part in graph.nested() for it in part.constants() if it.data is not None)
+    nbytes = _weight_bytes(graph)
     del graph
-    if nbytes > _WORTH_COLLECTING:
-        _release_dead_weights()
+    _release_dead_weights(nbytes)
     return model
 
 
@@ -96,7 +112,13 @@ def _backend(item: object) -> Backend:
     return item if registry.is_built_in(type(item)) else GuardedBackend(item)
 
 
-def _release_dead_weights() -> None:
+def _weight_bytes(graph: Graph) -> int:
+    return sum(it.data.nbytes for part in graph.nested() for it in part.constants() if it.data is not None)
+
+
+def _release_dead_weights(nbytes: int) -> None:
+    if nbytes <= _WORTH_COLLECTING:
+        return
     # Nodes and values refer to each other, so only a collection frees a graph; and glibc keeps what it frees.
     gc.collect()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):

@@ -1,13 +1,17 @@
-"""A digest of all that a graph computes with, for finding its compiled form again."""
+"""Digests of all that a model computes with, for finding its compiled form again."""
 
 import hashlib
+from pathlib import Path
 
 import numpy as np
 import xxhash
 
+from opsmith.ir import mapped
 from opsmith.ir.graph import Graph, Value
 from opsmith.ir.layout import memory_order
 from opsmith.ir.types import Array, unbroadcast
+
+_CHUNK_BYTES = 1 << 20
 
 
 def fingerprint(graph: Graph) -> str:
@@ -17,7 +21,7 @@ def fingerprint(graph: Graph) -> str:
     def number(value: Value) -> int:
         if value not in numbers:
             numbers[value] = len(numbers)
-            contents = None if value.data is None else _contents(value.data)
+            contents = None if value.data is None else array_digest(value.data)
             digest.update(repr((value.type.dtype.name, value.shape, value.type.quantization, contents)).encode())
         return numbers[value]
 
@@ -29,10 +33,26 @@ def fingerprint(graph: Graph) -> str:
     return digest.hexdigest()
 
 
-def _contents(array: Array) -> tuple[tuple[int, ...], list[int], str]:
+def array_digest(array: Array) -> str:
     # Hashed in memory order, so that a transposed or broadcast weight is not copied.
     array = unbroadcast(array) if array.size else np.empty(0)
     shape, array = array.shape, array.squeeze()
     order = memory_order(array.strides)
     data = np.ascontiguousarray(array.transpose(order)).reshape(-1).view(np.uint8)
-    return shape, order, xxhash.xxh3_128_hexdigest(data.data)
+    contents = xxhash.xxh3_128_hexdigest(data.data)
+    mapped.release(array)
+    return f"{shape} {order} {contents}"
+
+
+def file_digest(path: Path) -> str | None:
+    """None if the file cannot be read, which its reader will explain."""
+    contents, chunk = xxhash.xxh3_128(), memoryview(bytearray(_CHUNK_BYTES))
+    try:
+        if not path.is_file():
+            return None
+        with path.open("rb", buffering=0) as file:
+            while count := file.readinto(chunk):
+                contents.update(chunk[:count])
+    except (OSError, ValueError):
+        return None
+    return contents.hexdigest()

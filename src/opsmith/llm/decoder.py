@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from opsmith.api import compiling
 from opsmith.backends.interface import Backend
+from opsmith.ir import registry
 from opsmith.ir.errors import Error
+from opsmith.ir.graph import Graph
 from opsmith.ir.types import Array
-from opsmith.runtime.model import Model
 
 if TYPE_CHECKING:
     from opsmith.llm.checkpoints import Checkpoint
@@ -33,19 +34,19 @@ class Decoder:
         quantize: str | None = None,
         backends: Sequence[str | Backend] = compiling.DEFAULT_BACKENDS,
     ) -> None:
-        from opsmith.llm.decoder_graph import decoder_graph  # a warm start needs no architectures
+        def identify() -> str | None:
+            # Anything may shape a user's architecture, so only its graph can identify it.
+            is_built_in = all(map(registry.is_built_in, registry.architectures.values()))
+            return repr((checkpoint.digest(), context, cache, quantize)) if is_built_in else None
 
-        compiling.choose_threads(threads)  # before the slow part
-        *graphs, self.context = decoder_graph(checkpoint, context=context, cache=cache, quantize=quantize)
-        # Given the only reference to the graph, `compile` frees its weights.
-        self.model = compiling.compile(graphs.pop(), backends=backends, threads=threads)
+        def read() -> Graph:
+            from opsmith.llm.decoder_graph import decoder_graph  # a warm start needs no architectures
 
-    @classmethod
-    def of(cls, model: Model, context: int) -> Self:
-        """Around a model that was compiled from `decoder_graph`."""
-        decoder = cls.__new__(cls)
-        decoder.model, decoder.context = model, context
-        return decoder
+            return decoder_graph(checkpoint, context=context, cache=cache, quantize=quantize)
+
+        chosen, count = compiling.choose_backends(backends), compiling.choose_threads(threads)
+        self.model = compiling.compile_source(checkpoint.name, identify, read, chosen, count)
+        self.context = self.model.session().capacity
 
     @property
     def vocabulary(self) -> int:

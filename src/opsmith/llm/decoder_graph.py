@@ -17,8 +17,8 @@ CACHES = {"f16": "float16", "q8": "int8", "f32": "float32"}
 
 def decoder_graph(
     checkpoint: Checkpoint, *, context: int | None = None, cache: str = "f16", quantize: str | None = None
-) -> tuple[Graph, int]:
-    """A graph from "ids" (tokens) to "logits" (vocabulary), with the caches as its state; and their capacity."""
+) -> Graph:
+    """A graph from "ids" (tokens) to "logits" (vocabulary), with the caches as its state."""
     if context is not None and (isinstance(context, bool) or not isinstance(context, Integral) or context < 1):
         raise Error(f"context must be a whole number of tokens from 1 up, not {context!r}")
     if not isinstance(cache, str) or cache not in CACHES:
@@ -38,4 +38,7 @@ def decoder_graph(
         given, wanted = graph.outputs["logits"].type, TensorType(FLOAT32, (1, config.vocabulary))
         if given != wanted:
             raise Error(f"{type(module).__name__}.forward must give the last token's logits, {wanted}, not {given}")
-    return graph, config.context
+        if graph.growth is None:
+            raise Error(f"{type(module).__name__} has no nn.CachedAttention, so it could not remember earlier tokens")
+    graph.name, graph.is_self_contained = checkpoint.name, True
+    return graph

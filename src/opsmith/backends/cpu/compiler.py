@@ -9,6 +9,7 @@ from opsmith.backends.cpu.cache import Cache, digest
 from opsmith.backends.cpu.lowering import Lowered, Weight
 from opsmith.backends.cpu.plan import Plan
 from opsmith.codegen import llvm
+from opsmith.ir import mapped
 from opsmith.ir.blame import blamed
 from opsmith.ir.errors import KernelError
 from opsmith.ir.types import Array
@@ -71,5 +72,6 @@ def _pack(weights: Iterable[Weight], memory: Array) -> None:
         with blamed():
             result = room.view(weight.type.dtype).reshape(weight.type.sized({}))
             returned: object = weight.fill(weight.source, result)
+        mapped.release(weight.source)
         if returned is not None and returned is not result:
             raise KernelError("the `fill` of `lang.packed` writes into its second argument, and returns nothing")

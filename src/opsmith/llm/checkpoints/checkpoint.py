@@ -1,10 +1,14 @@
 """What every kind of checkpoint comes down to."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from opsmith.ir.fingerprint import array_digest
 from opsmith.ops.blocks.encodings import Encoded
 
 
@@ -19,3 +23,14 @@ class Checkpoint:
     config: Mapping[str, Any] = field(default_factory=dict, repr=False)
     # Numbers, strings, lists of strings, and NumPy arrays.
     metadata: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def digest(self) -> str:
+        """Of the settings and the weights. The tokenizer is no part of it."""
+        metadata = {key: _in_full(item) for key, item in self.metadata.items() if not key.startswith("tokenizer.")}
+        tensors = [(name, tensor, array_digest(tensor.read())) for name, tensor in self.tensors.items()]
+        return hashlib.sha256(ascii((self.config, metadata, tensors)).encode()).hexdigest()
+
+
+def _in_full(item: object) -> object:
+    """A long array's own text leaves its middle out."""
+    return item.tolist() if isinstance(item, np.ndarray) else item
