@@ -17,7 +17,11 @@ def test_every_counted_byte_is_read(streams, rng):
     np.testing.assert_array_equal(limits.compiled(limits.Sums(), x, 2)(x), x.sum((1, 2)))
 
 
-def test_bandwidth_is_the_best_run_over_an_array_beyond_the_caches(monkeypatch):
-    monkeypatch.setattr(limits, "_largest_cache", lambda: 10 << 20)
-    monkeypatch.setattr(limits, "measure", lambda *_: Latency(3, 0.5, 1, 2, 2))
-    assert limits.memory_bandwidth.__wrapped__(1) == (80 << 20) / 0.5
+def test_bandwidth_is_what_one_run_reads_over_its_median_time(monkeypatch):
+    def measure(call, _):
+        assert call().sum() * 4 == 32 << 20  # the array holds ones
+        return Latency(3, 0.1, 0.5, 2, 2)
+
+    monkeypatch.setattr(limits, "_largest_cache", lambda: 1 << 20)
+    monkeypatch.setattr(limits, "measure", measure)
+    assert limits.memory_bandwidth.__wrapped__(2) == (32 << 20) / 0.5

@@ -17,11 +17,17 @@ from opsmith.cli.demo import demo
 from opsmith.cli.inspect import inspect
 from opsmith.cli.op import op
 from opsmith.cli.output import printable, warn
+from opsmith.cli.profile import profile
 from opsmith.cli.quantize import quantize
 from opsmith.cli.run import run
 from opsmith.cli.trace import trace
+from opsmith.cli.trace_capture import capture
+from opsmith.cli.trace_view import view
 from opsmith.ir import registry
 from opsmith.ir.errors import Error
+
+trace.add_command(capture)
+trace.add_command(view)
 
 
 class Commands(click.Group):
@@ -37,7 +43,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[backends, bench, chat, compare, convert, demo, inspect, op, quantize, run, trace],
+    commands=[backends, bench, chat, compare, convert, demo, inspect, op, profile, quantize, run, trace],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="opsmith", prog_name="opsmith")

@@ -73,6 +73,11 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
 
 
+def size(nbytes: int) -> str:
+    power = min(max(nbytes.bit_length() - 1, 0) // 10, 3)
+    return f"{nbytes / 1024**power:.1f} {'KMG'[power - 1]}iB" if power else f"{nbytes} B"
+
+
 def warn(message: str) -> None:
     # In one write with its newline: a spinner intercepts the stream, and reads markup in an unfinished line.
     sys.stderr.write(f"Warning: {printable(' '.join(message.split()))}\n")

@@ -1,6 +1,7 @@
 """How fast this host computes and reads memory, measured with small kernels on the threads that a model would use."""
 
 import functools
+import itertools
 import operator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ _MIB = 1 << 20
 _SECONDS = 0.25
 _TASKS_PER_THREAD = 8
 _ROUNDS = 50_000  # a task of about 0.1 ms: long beside its start, and short enough to fit between interruptions
+_PIECE = 16 * _MIB  # what a thread reads in one timed run: about a millisecond
 _ROW = 1 << 16  # float32 values
 _STREAMS = (1, 4)  # some prefetchers fill the bus only from several places at once
 
@@ -43,15 +45,24 @@ def peak_flops(threads: int) -> float:
     target = CpuBackend().target
     chains = min(target.registers - 4, 24)  # enough independent sums to hide the latency of every unit
     x = np.zeros((threads * _TASKS_PER_THREAD, chains, target.lanes), np.float32)
-    return 2 * x.size * _ROUNDS / _best_seconds(MultiplyAdds(rounds=_ROUNDS), x, threads)
+    with compiled(MultiplyAdds(rounds=_ROUNDS), x, threads) as model:
+        return 2 * x.size * _ROUNDS / measure(lambda: model(x), _SECONDS).minimum
 
 
 @functools.cache
 def memory_bandwidth(threads: int) -> float:
     """Bytes in a second, read from an array that no cache holds."""
     nbytes = min(max(8 * _largest_cache(), 64 * _MIB), 1024 * _MIB)
-    x = np.ones(nbytes // _MIB * _MIB // 4, np.float32)  # written, since untouched pages are all one page of zeros
-    return x.nbytes / min(_best_seconds(Sums(), x.reshape(-1, streams, _ROW), threads) for streams in _STREAMS)
+    piece = min(threads * _PIECE, nbytes // _MIB * _MIB)
+    x = np.ones((nbytes // piece, piece // 4), np.float32)  # written, since untouched pages are all one page of zeros
+    return piece / min(_seconds_to_read(x.reshape(len(x), -1, streams, _ROW), threads) for streams in _STREAMS)
+
+
+def _seconds_to_read(pieces: Array, threads: int) -> float:
+    """The median, since some pieces are interrupted, and a cache may keep a few."""
+    turns = itertools.cycle(pieces)
+    with compiled(Sums(), pieces[0], threads) as model:
+        return measure(lambda: model(next(turns)), _SECONDS).median
 
 
 class MultiplyAdds(Operator, register=False):
@@ -102,12 +113,6 @@ class Sums(Operator, register=False):
 def compiled(op: Operator, x: Array, threads: int) -> Model:
     value = Value(TensorType.of(x), "x")
     return Model(Graph({"x": value}, {"y": op(value)}), [CpuBackend(checked=False)], threads)
-
-
-def _best_seconds(op: Operator, x: Array, threads: int) -> float:
-    """A limit is the best that was seen: other work on the machine only ever slows a run."""
-    with compiled(op, x, threads) as model:
-        return measure(lambda: model(x), _SECONDS).minimum
 
 
 def _largest_cache() -> int:

@@ -114,7 +114,10 @@ def test_the_timeline_zooms_and_pans(show):
 
 def test_a_profile_opens_on_its_median_inference(show):
     events = [it for start, length in ((0, 900), (1000, 100), (2000, 50)) for it in inference(start, ["A"], [length])]
-    assert window(show(events, opens_on_inference=True)) == pytest.approx([998, 1102])
+    events += inference(3000, ["A", "B"], [100, 400]) + inference(4000, ["A"], [10])
+    page = show(events, is_repeated=True)
+    assert window(page) == pytest.approx([998, 1102])
+    assert [row[4] for row in table(page, "operators")] == ["55.6%", "44.4%"]  # five calls of 100, and one of 400
 
 
 def test_a_click_in_any_view_shows_in_all(show):

@@ -38,6 +38,7 @@ def content(gathered: Gathered) -> dict[str, Any]:
             threads.append({"name": name, "rows": _rows(numbers, origin), "flame": _flame(frames)})
     return {
         "events": gathered.count,
+        "origin": origin / 1000,  # as a `ts`
         "duration": end - origin,
         "staticBytes": gathered.samples.static_bytes,
         "problems": problems,

@@ -74,6 +74,8 @@ def spelled(key: str, value: object) -> str:
     """An argument as text, which also keeps the 64-bit integers that JavaScript would round."""
     if key in _ADDRESSES and isinstance(value, int) and value > 0xFFFF:
         return hex(value)
+    if isinstance(value, list | tuple) and value and all(isinstance(it, str) for it in value):
+        return ", ".join(value)
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 

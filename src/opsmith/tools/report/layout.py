@@ -28,7 +28,8 @@ def lay_out(count: int, edges: Sequence[tuple[int, int]]) -> tuple[list[Point], 
     """The centre of each node, and the bends of each edge. An edge goes from a lower number to a higher one."""
     nodes = [_Vertex(rank, NODE_WIDTH) for rank in _ranks(count, edges)]
     trunks: list[list[_Vertex]] = [[] for _ in nodes]  # all the edges from a node share their bends
-    routes, spare = [], _MOST_BENDS
+    routes: list[list[_Vertex]] = []
+    spare = _MOST_BENDS
     for source, target in edges:
         trunk, span = trunks[source], nodes[target].rank - nodes[source].rank - 1
         if (missing := max(span - len(trunk), 0)) > spare:

@@ -58,9 +58,13 @@ class ModelGraph:
         self.nodes: list[Node] = []
         self.operators: dict[tuple[int, int], int] = {}  # by subgraph and index
         self.edges: dict[tuple[int, int], None] = {}
-        self._makers: dict[Tensor, int] = {}
+        self._makers: dict[Tensor, list[int]] = {}  # each part of a concatenation may be written in place
 
-        tensors = {(it.get("subgraph_idx", 0), it["index"]): Tensor.of(it) for it in given.get("tensors", ())}
+        tensors: dict[tuple[int, int], Tensor] = {}
+        shared: dict[tuple[int, str], Tensor] = {}  # one that crosses into a subgraph is listed again there
+        for it in given.get("tensors", ()):
+            tensor = shared.setdefault((it["index"], it.get("name")), Tensor.of(it))
+            tensors[it.get("subgraph_idx", 0), it["index"]] = tensor
         by_name = {it.name: it for it in reversed(tensors.values())}
 
         def ends(role: str) -> Iterator[tuple[str, Tensor]]:
@@ -86,8 +90,9 @@ class ModelGraph:
 
     def _add(self, node: Node) -> None:
         number = len(self.nodes)
-        self.edges |= {(self._makers[it], number): None for it in node.inputs if it in self._makers}
-        self._makers |= dict.fromkeys(node.outputs, number)
+        self.edges |= {(maker, number): None for it in node.inputs for maker in self._makers.get(it, ())}
+        for it in node.outputs:
+            self._makers.setdefault(it, []).append(number)
         self.nodes.append(node)
 
 

@@ -22,15 +22,18 @@ def write_report(
     events: Iterable[Any],
     losses: Callable[[], Sequence[str]] = tuple,
     notes: Sequence[str] = (),
-    opens_on_inference: bool = False,
+    is_repeated: bool = False,
 ) -> list[str]:
-    """From events in Trace Event Format. `losses` is asked once they are read. It returns all that was amiss."""
+    """From events in Trace Event Format. `losses` is asked once they are read. It returns all that was amiss.
+
+    `is_repeated` says that every inference does the same work, so the page opens on one, and shares go by medians.
+    """
     shown = content(Gathered(events))
     problems = shown["problems"] = [pages.visible(line) for line in (*losses(), *shown["problems"])]
     shown |= {
         "title": pages.visible(title),
         "notes": list(map(pages.visible, notes)),
-        "opensOnInference": opens_on_inference,
+        "isRepeated": is_repeated,
     }
     # In base64, nothing from a trace can be taken for markup.
     packed = base64.b64encode(gzip.compress(json.dumps(shown, separators=(",", ":")).encode(), 6, mtime=0)).decode()

@@ -8,7 +8,9 @@ import { NEUTRAL, sum } from "./trace.js";
 function facts(title, pairs) {
   const known = pairs.filter(([, value]) => value);
   const list = element("dl");
-  for (const [key, value] of known) list.append(element("dt", {}, key), element("dd", {}, value));
+  for (const [key, value] of known) {
+    list.append(element("dt", { title: key }, key), element("dd", {}, value));
+  }
   return known.length ? [element("h4", {}, title), list] : [];
 }
 
@@ -20,7 +22,7 @@ function ofKind(kind, trace) {
     ["range", shortest !== longest && `${shortest} to ${longest}`],
     ["total", `${duration(kind.total)} in ${count(kind.calls)} ${kind.calls === 1 ? "call" : "calls"}`],
     ["own time", kind.own !== kind.total && duration(kind.own)],
-    ["share", kind.role === "operator" && percent(kind.own / trace.operatorTime)],
+    ["share", kind.role === "operator" && percent(kind.time / trace.operatorTime)],
     ["arithmetic", kind.flopRate && `${metric(kind.node.flops, "FLOP")} at ${metric(kind.flopRate, "FLOP/s")}`],
     ["traffic", kind.byteRate && `${bytes(kind.node.traffic)} at ${metric(kind.byteRate, "B/s")}`],
   ]);
@@ -32,7 +34,7 @@ function ofType(type, trace) {
     ["operators", count(kinds.length)],
     ["calls", count(sum(kinds, (kind) => kind.calls))],
     ["total", duration(sum(kinds, (kind) => kind.total))],
-    ["share", percent(sum(kinds, (kind) => kind.own) / trace.operatorTime)],
+    ["share", percent(sum(kinds, (kind) => kind.time) / trace.operatorTime)],
   ]);
 }
 
@@ -57,6 +59,7 @@ function ofSlice({ row, index }, trace) {
     ["event", row.kinds[index].name],
     ["thread", row.thread.name],
     ["start", instant(row.starts[index], 1)],
+    ["ts", trace.origin && `${(trace.origin + row.starts[index] / 1000).toFixed(3)} µs`],
     ["duration", isFinished ? duration(row.durations[index]) : `over ${duration(row.durations[index])}: it never ended`],
     ...Object.entries(entered),
     ...changed.map(([key, value]) => [`${key} at exit`, value]),
@@ -83,7 +86,7 @@ function ofSample({ series, index }) {
 export function showDetails(box, trace) {
   function fill() {
     const { kind, node, type, slice, frame, sample } = state.chosen;
-    const title = kind?.label ?? (node && (node.name || node.type)) ?? type ?? sample?.series.name;
+    const title = kind?.label ?? (node && (node.label || node.type)) ?? type ?? sample?.series.name;
     if (title === undefined) {
       return box.replaceChildren(element("p", { class: "empty" }, "Click a bar, a row or a node to see it here."));
     }

@@ -8,7 +8,7 @@ import { largest } from "./trace.js";
 
 const PADDING = 16;
 const LEGIBLE = 0.35; // the scale under which text is left out
-const READABLE = 0.75; // the least scale at which a graph opens, or a chosen node is shown
+const READABLE = 0.9; // the least scale at which a graph opens, or a chosen node is shown
 
 const cut = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 const tail = (text, length) => (text.length > length ? `…${text.slice(1 - length)}` : text);
@@ -37,7 +37,7 @@ export class GraphView {
   open(model) {
     this.model = model;
     this.menu.selectedIndex = this.models.indexOf(model);
-    const slowest = largest(model.nodes, (node) => node.kind?.own) || 1;
+    const slowest = largest(model.nodes, (node) => node.kind?.time) || 1;
     this.edges = model.edges.map((edge) => shape("path", { class: "edge", d: this.route(edge) }));
     this.nodes = model.nodes.map((node, number) => this.drawn(node, number, slowest));
     this.layer = shape("g");
@@ -72,13 +72,13 @@ export class GraphView {
     const inset = role === "operator" ? 9 : 16;
     const size = (node.outputs[0] ?? node.inputs[0])?.shape ?? "";
     const time = duration(kind?.median);
-    const [title, subtitle] = role === "operator" ? [kind?.type ?? node.type, node.name || size] : [node.name, size];
+    const [title, subtitle] = role === "operator" ? [kind?.type ?? node.type, node.label || size] : [node.label, size];
     return shape(
       "g",
       { class: "node", "data-number": number, transform: `translate(${node.x - width / 2} ${node.y - height / 2})` },
       shape("rect", { class: "box", ...outline }),
-      kind && shape("rect", { ...outline, fill: kind.colour, opacity: 0.12 + (0.5 * kind.own) / slowest }),
-      shape("text", { class: "type", x: inset, y: 17 }, cut(title, time ? 19 : 18)),
+      kind && shape("rect", { ...outline, fill: kind.colour, opacity: 0.12 + (0.5 * kind.time) / slowest }),
+      shape("text", { class: "type", x: inset, y: 17 }, cut(title, role === "operator" ? 20 : 18)),
       shape("text", { x: inset, y: 31 }, tail(subtitle, time ? 18 : 25)),
       time && shape("text", { class: "time", x: width - 8, y: 31 }, time),
     );
@@ -150,7 +150,7 @@ export class GraphView {
 
   hover(_x, _y, event) {
     const node = this.under(event);
-    if (node) tip(event, node.name || node.kind?.label || node.type, node.type, duration(node.kind?.median));
+    if (node) tip(event, node.label || node.kind?.label || node.type, node.type, duration(node.kind?.median));
     else tip();
   }
 }

@@ -40,7 +40,7 @@ function showTimeline(trace) {
   find("#typical").hidden = !typical;
   find("#typical").addEventListener("click", () => chart.frame(typical));
   find("#timeline .reset").addEventListener("click", () => chart.fit());
-  if (trace.opensOnInference) chart.frame(typical);
+  if (trace.isRepeated) chart.frame(typical);
   chart.box.focus({ preventScroll: true, focusVisible: false });
 }
 

@@ -15,10 +15,10 @@ const named = (title) => ({
 });
 
 function share(items, whole, help) {
-  const most = largest(items, (item) => item.own) || 1;
-  const meter = (item) => element("i", { style: `width: ${(100 * item.own) / most}%; background: ${item.colour}` });
-  const show = (own, item) => [percent(own / whole), element("span", { class: "meter" }, meter(item))];
-  return column("Share", "own", show, help);
+  const most = largest(items, (item) => item.time) || 1;
+  const meter = (item) => element("i", { style: `width: ${(100 * item.time) / most}%; background: ${item.colour}` });
+  const show = (time, item) => [percent(time / whole), element("span", { class: "meter" }, meter(item))];
+  return column("Share", "time", show, help);
 }
 
 const CALLS = column("Calls", "calls", count);
@@ -30,7 +30,7 @@ const OF_OPERATORS = "Of the time in all operators";
 function types(operators) {
   return [...grouped(operators, (kind) => kind.type)].map(([type, kinds]) => {
     const item = { type, label: type, words: type.toLowerCase(), colour: kinds[0].colour, operators: kinds.length };
-    for (const key of ["calls", "total", "own", "weights", "output"]) {
+    for (const key of ["calls", "total", "time", "weights", "output"]) {
       if (kinds.some((kind) => kind[key] !== undefined)) item[key] = sum(kinds, (kind) => kind[key]);
     }
     return item;
@@ -39,13 +39,12 @@ function types(operators) {
 
 export function showTotals(trace) {
   const { operators, operatorTime } = trace;
-  const hasRates = operators.some((kind) => kind.flopRate);
   const operatorColumns = [
     column("#", "index", undefined, "Its op_idx"),
     named("Operator"),
     words("Type", (kind) => kind.type),
     words("Model", (kind) => (trace.models.length > 1 ? kind.model?.name : "")),
-    ...(hasRates ? [MEDIAN] : [CALLS, MEDIAN, TOTAL]),
+    ...(trace.isRepeated ? [MEDIAN] : [CALLS, MEDIAN, TOTAL]),
     share(operators, operatorTime, OF_OPERATORS),
     column("FLOP/s", "flopRate", (rate) => metric(rate, "")),
     column("Bytes/s", "byteRate", (rate) => metric(rate, "")),
@@ -61,6 +60,6 @@ export function showTotals(trace) {
 
   const others = trace.kinds.filter((kind) => kind.role !== "operator");
   const otherColumns = [named("Name"), CALLS, MEDIAN, TOTAL, column("Own", "own", duration, "Outside what it calls")];
-  otherColumns.push(share(others, sum(trace.kinds, (kind) => kind.own), "Its own time, of all that was traced"));
+  otherColumns.push(share(others, sum(trace.kinds, (kind) => kind.time), "Its own time, of all that was traced"));
   new Table(find("#others"), others, otherColumns, (kind) => ({ kind }), "Total");
 }

@@ -32,7 +32,10 @@ export async function loadTrace() {
   const packed = Uint8Array.from(atob(find("#content").textContent), (letter) => letter.charCodeAt(0));
   const trace = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
   for (const series of trace.series) series.times = accumulated(series.gaps);
-  for (const model of trace.models) for (const node of model.nodes) node.model = model;
+  for (const model of trace.models) {
+    // TFLite names a fused operator by a list of names.
+    for (const node of model.nodes) Object.assign(node, { model, label: node.name.split(";")[0] });
+  }
   for (const kind of trace.kinds) link(kind, trace.models);
   for (const thread of trace.threads) {
     for (const row of [...thread.rows, ...thread.flame]) {
@@ -43,7 +46,10 @@ export async function loadTrace() {
     }
   }
   trace.operators = trace.kinds.filter((kind) => kind.role === "operator");
-  trace.operatorTime = sum(trace.operators, (kind) => kind.own);
+  for (const kind of trace.kinds) {
+    kind.time = trace.isRepeated && kind.role === "operator" ? kind.median * kind.calls : kind.own; // for shares
+  }
+  trace.operatorTime = sum(trace.operators, (kind) => kind.time);
   paint(trace);
   return trace;
 }
@@ -56,9 +62,9 @@ function accumulated(gaps) {
 function link(kind, models) {
   kind.model = models[kind.model];
   const node = (kind.node = kind.model?.nodes[kind.node]);
-  kind.label = node?.name || kind.name.replace(/^(MODEL|instr|SCOPE)::/, "");
+  kind.label = node?.label || kind.name.replace(/^(MODEL|instr|SCOPE)::/, "");
   kind.type = kind.type.replace(/^tvmgen_.*?_(?=fused_)/, "");
-  kind.words = `${kind.label}\n${kind.name}\n${kind.type}`.toLowerCase();
+  kind.words = `${node?.name ?? ""}\n${kind.name}\n${kind.type}`.toLowerCase();
   if (!node) return;
   node.kind = kind;
   const size = (tensors) => (tensors.some((it) => it.nbytes === null) ? undefined : sum(tensors, (it) => it.nbytes));
@@ -73,7 +79,7 @@ function link(kind, models) {
 function paint(trace) {
   const coloured = trace.kinds.filter((kind) => kind.role !== "inference");
   const families = [...grouped(coloured, (kind) => kind.type || kind.name).values()];
-  const weights = new Map(families.map((family) => [family, sum(family, (kind) => kind.own)]));
+  const weights = new Map(families.map((family) => [family, sum(family, (kind) => kind.time)]));
   families.sort((a, b) => !a[0].type - !b[0].type || weights.get(b) - weights.get(a));
   for (const kind of trace.kinds) kind.colour = NEUTRAL;
   families.forEach((family, rank) => family.forEach((kind) => (kind.colour = PALETTE[rank % PALETTE.length])));

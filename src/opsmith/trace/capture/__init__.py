@@ -1,0 +1,1 @@
+"""Recording what a board sends, over a serial port or a TCP socket."""
