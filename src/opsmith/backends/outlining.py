@@ -3,11 +3,30 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from opsmith.ir import dims
 from opsmith.ir.blame import blamed
+from opsmith.ir.dims import Dim
 from opsmith.ir.graph import Graph, Node, Origin, Value
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import TensorType
 from opsmith.trace.outline import Outline, Step, Tensor
+
+
+class Operand(NamedTuple):
+    elements: Dim
+    itemsize: int
+    is_weight: bool
+
+
+def traffic(inputs: Sequence[Operand], outputs: Sequence[Operand], flops: Dim, extends: bool = False) -> Dim:
+    """The bytes that a step must move. One that `extends` its first input in place moves only what it adds."""
+    results = sum(y.elements for y in outputs)
+    written = sum(y.elements * y.itemsize for y in outputs)
+    if extends:
+        written, inputs = written - inputs[0].elements * inputs[0].itemsize, inputs[1:]
+    # A table is not read whole: a weight that is read becomes a result, or meets a multiply-add.
+    most = dims.maximum(results, flops // 2) if any(x.is_weight for x in inputs) else 0
+    return written + sum((dims.minimum(x.elements, most) if x.is_weight else x.elements) * x.itemsize for x in inputs)
 
 
 class _Noted(NamedTuple):
@@ -32,11 +51,13 @@ class Sketch:
 
     def outline(self) -> Outline:
         tensors = [Tensor(name, it.dtype.name, tuple(it.shape), it.nbytes, fixed) for name, it, fixed in self._tensors]
+        operands = [Operand(it.size, it.dtype.itemsize, fixed) for _, it, fixed in self._tensors]
         steps = []
         for subgraph, op, origins, inputs, outputs in self._nodes:
             with blamed():
                 flops = op.flops(*([self._tensors[n][1] for n in ends] for ends in (inputs, outputs)))
-            moved = sum(tensors[n].nbytes for n in {*inputs, *outputs})
+            reads, writes = ([operands[n] for n in dict.fromkeys(ends)] for ends in (inputs, outputs))
+            moved = traffic(reads, writes, flops)
             steps.append(Step(subgraph, origins, self._backend, op.kind, flops, moved, inputs, outputs))
         return Outline("", tensors, steps, self._inputs, self._outputs)
 

@@ -35,7 +35,7 @@ class Step(NamedTuple):
     backend: str
     kernel: str
     flops: Dim
-    moved: Dim  # the bytes of its operands, each counted once
+    moved: Dim  # the bytes that it must read and write
     inputs: tuple[int, ...]  # positions among the tensors
     outputs: tuple[int, ...]
 

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -55,7 +55,7 @@ class Payload:
     def complete(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The values in order, with lengths that were left out filled in. A text's counts its closing zero."""
         lengths = {
-            field.length: len(encode(value)) + 1 if isinstance(value, str) else len(value)
+            field.length: _length(value)
             for field in self.fields
             if isinstance(field.length, str) and (value := values.get(field.name)) is not None
         }
@@ -114,6 +114,12 @@ def encode(text: str, limit: int | None = None) -> bytes:
     """UTF-8 with no zero byte, of whole characters within the limit."""
     encoded = text.replace("\0", "\ufffd").encode(errors="replace")
     return encoded if limit is None or len(encoded) <= limit else encoded[:limit].decode(errors="ignore").encode()
+
+
+def _length(value: object) -> int:
+    if isinstance(value, str):
+        return len(encode(value)) + 1
+    return len(value) if isinstance(value, Sized) else 0  # `pack` will refuse it
 
 
 def _check(fields: Sequence[Field]) -> None:

@@ -57,13 +57,14 @@ class Buffer:
         return self.words[WRITTEN] >= self.capacity
 
     def write(self, model: int, thread: int, kind: int, number: int, used: int, tail: int) -> None:
-        if (slot := self._claim()) is not None:
+        if (slot := self._next_slot()) is not None:
             ROW.pack_into(self.words, 8 * HEADER + slot * ROW.size, now(), model, thread, kind, number, used, tail)
+        self.words[WRITTEN] += 1  # last, so that Ctrl-C leaves no record unwritten
 
     def write_other(self, event: Other) -> None:
-        if (slot := self._claim()) is not None:
+        if (slot := self._next_slot()) is not None:
             self._others[slot] = event
-            ROW.pack_into(self.words, 8 * HEADER + slot * ROW.size, now(), 0, 0, OTHER, slot, 0, 0)
+        self.write(0, 0, OTHER, slot or 0, 0, 0)
 
     def take(self) -> Batch | None:
         """Empty it. The oldest record comes first."""
@@ -79,7 +80,6 @@ class Buffer:
         words[WRITTEN], self._others = 0, {}
         return batch
 
-    def _claim(self) -> int | None:
+    def _next_slot(self) -> int | None:
         written = self.words[WRITTEN]
-        self.words[WRITTEN] = written + 1
         return written % self.capacity if self.is_ring or written < self.capacity else None

@@ -3,6 +3,7 @@
 import inspect
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
@@ -50,6 +51,8 @@ def instrumenting(
     finally:
         sys.setprofile(None)
         threading.setprofile(None)
+        if not recording._subjects.threads:
+            warnings.warn("the trigger was never called, so the trace is empty", RuntimeWarning, stacklevel=5)
 
 
 class _Hook:
