@@ -151,8 +151,8 @@ class NativeRunner(Runner):
             words = (ctypes.c_int64 * len(found.assembled.words)).from_buffer_copy(found.assembled.words.data)
             ctypes.memmove(words, self.words, program.assembled.words.nbytes)
             self.marked, self.words, self.frame[FRAME_WORDS] = found, words, ctypes.addressof(words)
-        context = probe.lane.buffer.address, tracing.clock(), probe.model, probe.thread
-        self.words[found.context : found.context + CONTEXT_WORDS] = context
+        at = found.context
+        self.words[at : at + CONTEXT_WORDS] = [probe.lane.buffer.address, tracing.clock(), probe.model, probe.thread]
         self.probe, self.frame[FRAME_CODE], self.frame[FRAME_AT] = probe, found.address, 0
         return is_whole
 

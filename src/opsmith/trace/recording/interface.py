@@ -11,7 +11,7 @@ from opsmith.ir.errors import Error
 from opsmith.trace.events import EVENTS, Event, Record, builtin
 from opsmith.trace.recording.buffer import now
 from opsmith.trace.recording.instrumentation import Function, instrumenting, matcher
-from opsmith.trace.recording.recorder import Listener, Recording, given_ids, is_listening, recordings
+from opsmith.trace.recording.recorder import Helper, Listener, Recording, given_ids, is_listening, recordings
 from opsmith.trace.recording.sampling import sampling
 from opsmith.trace.text_writing import line_of
 
@@ -49,7 +49,7 @@ def record(
         raise Error(f"flush must be one of {', '.join(map(repr, _FLUSHES))}, not {flush!r}")
     if sample is not None and (isinstance(sample, bool) or not isinstance(sample, Real) or not 0 < sample <= 86400):
         raise Error(f"sample must be a number of seconds, above 0 and at most a day, not {sample!r}")
-    helpers = [] if sample is None else [functools.partial(sampling, float(sample))]
+    helpers: list[Helper] = [] if sample is None else [functools.partial(sampling, float(sample))]
     return Recording(_whole(buffer, "buffer", 1, _MOST_EVENTS), bool(ring), flush or "inference", listeners, helpers)
 
 
