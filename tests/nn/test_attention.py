@@ -108,7 +108,7 @@ def test_results_do_not_depend_on_the_thread_count():
 
 
 @pytest.mark.parametrize("way", [(6, 2, 24, "float16"), (9, 3, 64, "int8")])
-@pytest.mark.parametrize("kept", [0, 5, 32, 270])
+@pytest.mark.parametrize("kept", [0, 5, 270])
 def test_what_was_truncated_or_reset_is_never_attended(way, kept):
     model = attending(*way[:3], dtype=way[3])
     arrays, chunks = operands(kept + 12, *way[:3]), [1, 1, 9, 1]

@@ -40,7 +40,7 @@ def growth_of(state: Mapping[str, State], measured: Container[str]) -> Growth | 
         return None
     lead = next((it for it in growing.values() if it.block == 1), None)
     length = lead.before.shape[0] if lead and lead.before.shape and lead.after.shape else None
-    if lead is None or not isinstance(length, Expr) or length.name is None:
+    if lead is None or not isinstance(length, Expr) or not length.name or length.name.startswith("\0"):
         raise Error("among the state that grows, one tensor must have the length itself as its first dimension")
     growth = Growth(length.name, lead.after.shape[0], checked_capacity(lead.capacity))
     if any(name in measured for name in dims.symbols(growth.after)) or not dims.is_nonnegative(growth.after - length):

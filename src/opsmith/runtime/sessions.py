@@ -27,6 +27,8 @@ class _Session:
     usual: list[tuple[str, DType, tuple[int, ...]]] | None = None  # the inputs that `repeat` takes
     stores: weakref.ref[Stores] | None = None  # the growing state that the runner was last offered
     is_holding = False  # whether it took that
+    sizes: dict[str, int]  # with growing state: the free dimensions for `shapes`
+    added = 0  # and the entries that such a run appends
 
 
 class Sessions:
@@ -83,10 +85,15 @@ class Sessions:
     ) -> tuple[list[Array], int]:
         signature, growth = self.signature, self.signature.growth
         assert growth
-        sizes = signature.sizes([array.shape for array in arrays[: len(signature.inputs)]], length)
-        if (after := dims.evaluate(growth.after, sizes)) > growth.capacity:
+        shapes = [array.shape for array in arrays]
+        if shapes != session.shapes or signature.minds_length:
+            session.shapes, session.sizes = None, signature.sizes(shapes[: len(signature.inputs)], length)
+            session.added = dims.evaluate(growth.after, session.sizes) - length
+            session.shapes = shapes
+        session.sizes[growth.length], after = length, length + session.added
+        if after > growth.capacity:
             raise Error(
-                f"the state holds {length} entries and the run adds {after - length}, "
+                f"the state holds {length} entries and the run adds {session.added}, "
                 f"but its capacity is {growth.capacity}"
             )
         stores.prepare(after)
@@ -94,7 +101,7 @@ class Sessions:
             session.stores = None
             session.is_holding = runner.hold(stores.arrays)
             session.stores = weakref.ref(stores)
-        runner.resize(sizes)
+        runner.resize(session.sizes)
         if session.is_holding:
             return runner.run(arrays), after
         outputs, count = runner.run([*arrays, *stores.views(length)]), len(stores.arrays)

@@ -61,6 +61,16 @@ class Signature:
         """Whether a list or an optional is among the inputs or outputs."""
         return any(isinstance(type, ContainerType) for type in (*self.inputs.values(), *self.outputs.values()))
 
+    @functools.cached_property
+    def minds_length(self) -> bool:
+        """Whether the state's length bears on what inputs fit, or on how much a run adds to it."""
+        if self.growth is None:
+            return False
+        sizes = [self.growth.after - dims.symbol(self.growth.length)]
+        sizes += [size for type in self.inputs.values() for size in type.shape]
+        sizes += [size for _, condition in self.rules for size in (condition.left, condition.right)]
+        return any(self.growth.length in dims.symbols(size) for size in sizes)
+
     def to_json(self) -> str:
         ends = [[(name, *_fields(t)) for name, t in types.items()] for types in (self.inputs, self.outputs)]
         rules = [(label, astuple(condition)) for label, condition in self.rules]

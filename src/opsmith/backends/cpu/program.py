@@ -36,6 +36,8 @@ from opsmith.lang.storage import WORKERS
 from opsmith.trace.outline import Outline
 from opsmith.trace.recording.lanes import Probe
 
+_WORKERS = WORKERS.name
+
 
 class NativeProgram(Program):
     def __init__(
@@ -101,7 +103,7 @@ class NativeRunner(Runner):
     def resize(self, sizes: Mapping[str, int]) -> None:
         program, assembled, words = self.program, self.program.assembled, self.words
         for name, position in assembled.free.items():
-            size = words[position] = program.threads if name == WORKERS.name else sizes[name]
+            size = words[position] = program.threads if name == _WORKERS else sizes[name]
             if size != words[position]:
                 raise Error(TOO_LARGE)
         self.frame[FRAME_POOL] = 0

@@ -80,26 +80,21 @@ def _token(op: AttendToCache, y: Buffer, cache: Buffer, q: Buffer, used: Dim) ->
     chunks = used * dims.ceil_divide(op.length - first, _CHUNK)
     sums, marks = (lang.scratch((shared, chunks, tiles * height, depth)) for depth in (size, 2))
 
+    def part(head: Index, chunk: Index, half: int) -> Buffer:
+        """For prefetching, so it may lie outside the cache."""
+        blocks = cache.sliced(0, (chunk * _CHUNK + first) // BLOCK, _CHUNK // BLOCK)
+        return blocks.sliced(1, head, 1).sliced(2, half, 1).grouped(3, 1)
+
     for head, chunk in lang.grid(shared, chunks):
-        queries = lang.scratch((tiles * height, size), private=True)
-        own = (x.at(head, chunk) for x in (sums, marks))
-        task = _Task(op, cache.permuted((1, 2, 0, 3)).at(head), queries, *own, lambda _: lang.index(op.length - 1))
+        # Memory stays busy throughout: the keys' product fetches the values, and theirs the next task's keys.
+        next_head, next_chunk = lang.unravel(head * chunks + chunk + 1, (shared, chunks))
+        ahead = part(head, chunk, VALUES), part(next_head, next_chunk, KEYS)
+        own = lang.scratch((tiles * height, size), private=True), sums.at(head, chunk), marks.at(head, chunk)
+        task = _Task(op, cache.permuted((1, 2, 0, 3)).at(head), *own, lambda _: lang.index(op.length - 1), ahead)
         for row in lang.loop(tiles * height):
             task.begin(row, q.at(0, head * group + row.min(group - 1)))
-        start, (next_head, next_chunk) = (
-            chunk * _CHUNK + first,
-            lang.unravel(head * chunks + chunk + 1, (shared, chunks)),
-        )
-
-        # Memory stays busy throughout: the keys' product fetches the values, and theirs the next task's keys.
-        def fetch(half: int, block: Index, offset: Index) -> None:
-            if half == KEYS:
-                cache.prefetch(block + start // BLOCK, head, VALUES, offset)  # noqa: B023
-            else:
-                cache.prefetch(block + (next_chunk * _CHUNK + first) // BLOCK, next_head, KEYS, offset)  # noqa: B023
-
         for top in lang.loop(0, tiles * height, height):
-            task.attend(Span(top, height), start, fetch)
+            task.attend(Span(top, height), chunk * _CHUNK + first)
 
     for head, _ in lang.grid(shared, used):
         for row in lang.loop(group):
@@ -122,9 +117,6 @@ def _merge(y: Buffer, sums: Buffer, marks: Buffer) -> None:
         y[span] = merged.value * factor
 
 
-Fetch = Callable[[int, Index, Index], None]  # is told the half being read, a block of the chunk, and how far into it
-
-
 @dataclass(frozen=True)
 class _Task:
     """Some rows of one shared head."""
@@ -135,6 +127,7 @@ class _Task:
     sums: Buffer  # (rows, size), of the weighted values so far
     marks: Buffer  # (rows, 2): the highest score and the total weight so far
     position: Callable[[Position], Index]  # of a row's own key
+    ahead: Sequence[Buffer] = ()  # for each half, the blocks to prefetch while it is read
 
     @property
     def size(self) -> int:
@@ -149,18 +142,18 @@ class _Task:
             self.queries[row, span] = query[span] * (self.size**-0.5 if self.op.scale is None else self.op.scale)
             self.sums[row, span] = 0.0
 
-    def attend(self, rows: Span, start: Index, fetch: Fetch | None = None) -> None:
+    def attend(self, rows: Span, start: Index) -> None:
         """Take a tile's rows through the chunk at `start`, as far as the last of them sees."""
         top, height = lang.index(rows.start), rows.lanes
         count = (self.position(top + height - 1) + 1 - start).min(_CHUNK)
         scores, decays = lang.local((height, _CHUNK)), lang.local((height,))
         with lang.when(count > 0):
-            self._score(scores, top, start // BLOCK, count, fetch)
+            self._score(scores, top, start // BLOCK, count)
             for row in lang.loop(height):
                 decays[row] = self._weigh(scores.at(row), top + row, start, count)
-            self._gather(scores, decays, top, start // BLOCK, count, fetch)
+            self._gather(scores, decays, top, start // BLOCK, count)
 
-    def _score(self, scores: Buffer, top: Index, first: Index, count: Index, fetch: Fetch | None) -> None:
+    def _score(self, scores: Buffer, top: Index, first: Index, count: Index) -> None:
         height, lanes = dims.evaluate(scores.shape[0], {}), lang.target().lanes
         width, lefts = min(_widest(height), BLOCK), [self.queries.at(top + row) for row in range(height)]
         for key in lang.loop(0, count, width):
@@ -168,7 +161,7 @@ class _Task:
             keys, vectors = self.cache.at(KEYS, first + block), _vectors(Span(slot, width))
             sums = [[lang.var(lang.constant(0.0, lanes=lanes)) for _ in vectors] for _ in lefts]
             for steps in lang.spans(self.size, _UNROLLED):
-                self._fetch(fetch, KEYS, block, slot * self.size + lang.index(steps.start) * width, steps.lanes * width)
+                self._fetch(KEYS, block, slot * self.size + lang.index(steps.start) * width, steps.lanes * width)
                 _advance(sums, lefts, steps, keys, vectors, BLOCK)
             for row, totals in enumerate(sums):
                 for vector, total in zip(_vectors(Span(key, width)), totals, strict=True):
@@ -204,9 +197,7 @@ class _Task:
         self.marks[row, _TOTAL] = lang.fma(self.marks[row, _TOTAL], decay, total.value.fold(operator.add))
         return decay
 
-    def _gather(
-        self, weights: Buffer, decays: Buffer, top: Index, first: Index, count: Index, fetch: Fetch | None
-    ) -> None:
+    def _gather(self, weights: Buffer, decays: Buffer, top: Index, first: Index, count: Index) -> None:
         height = dims.evaluate(weights.shape[0], {})
         for columns in lang.spans(self.size, _widest(height)):
             vectors = _vectors(columns)
@@ -217,7 +208,7 @@ class _Task:
                 lefts = [weights.at(row).sliced(0, key, BLOCK) for row in range(height)]
                 for slot in lang.loop(0, whole, _UNROLLED):
                     done = lang.index(columns.start) * BLOCK + slot * columns.lanes
-                    self._fetch(fetch, VALUES, block, done, _UNROLLED * columns.lanes)
+                    self._fetch(VALUES, block, done, _UNROLLED * columns.lanes)
                     _advance(sums, lefts, Span(slot, _UNROLLED), values, vectors, self.size)
                 for slot in lang.loop(whole, present):
                     _advance(sums, lefts, Span(slot, 1), values, vectors, self.size)
@@ -225,11 +216,11 @@ class _Task:
                 for vector, total in zip(vectors, totals, strict=True):
                     self.sums[top + row, vector] = total.value
 
-    def _fetch(self, fetch: Fetch | None, half: int, block: Index, done: Index, count: int) -> None:
+    def _fetch(self, half: int, block: Index, done: Index, count: int) -> None:
         """As many elements as are about to be read."""
-        if fetch:
+        if self.ahead:
             for offset in range(0, count, ALIGNMENT // self.cache.dtype.itemsize):
-                fetch(half, block, done + offset)
+                self.ahead[half].prefetch(block, done + offset)
 
 
 def _widest(height: int) -> int:
