@@ -29,6 +29,7 @@ _SHAPE = {
     "eos_token_id": None,
 }
 _GPT2 = {"vocab_size": VOCABULARY, "n_embd": 64, "n_layer": 2, "n_head": 4, "n_positions": 128}
+_GPT2 |= {"bos_token_id": None, "eos_token_id": None}
 _GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 8}
 _EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "head_dim": 32}
 _LONG = {"short_factor": [1, 1.5, 2, 2, 3, 3], "long_factor": [2, 3, 5, 8, 13, 21], "partial_rotary_factor": 0.75}
@@ -66,6 +67,7 @@ CASES = {
     "qwen3-moe-partly-dense": ("qwen3_moe", _EXPERTS | {"mlp_only_layers": [0]}),
     "gemma": ("gemma", {"head_dim": 32, "num_key_value_heads": 1}),
     "gemma2": ("gemma2", _GEMMA | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}),
+    "gemma2-uncapped": ("gemma2", _GEMMA | {"final_logit_softcapping": None}),
     "gemma2-own-scale": ("gemma2", _GEMMA | {"query_pre_attn_scalar": 12}),
     "gemma3": ("gemma3_text", _GEMMA | _PERIOD | {"rope_parameters": _TWO_ROPES}),
     "phi3": ("phi3", _rope(partial_rotary_factor=0.5)),
@@ -73,10 +75,16 @@ CASES = {
     "phi3-short": ("phi3", _rope("longrope", **_LONG) | {"original_max_position_embeddings": 64}),
     "phi3-long": ("phi3", _rope("longrope", **_LONG) | {"original_max_position_embeddings": 32}),
     "gpt2": ("gpt2", {"layer_norm_epsilon": 0.01}),
-    "gpt2-scaled-by-layer": ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "n_inner": 96}),
-    "olmo2": ("olmo2", _rope()),  # not built in: see examples/
+    "gpt2-scaled-by-layer": ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "n_inner": 96, "n_embd": 60}),
 }
-BUILT_IN = [name for name in CASES if name != "olmo2"]
+BUILT_IN = list(CASES)
+CASES |= {  # from docs/add-a-model.md
+    "olmo2": ("olmo2", _rope()),
+    "granite": (
+        "granite",
+        {"attention_multiplier": 0.1, "embedding_multiplier": 3.0, "residual_multiplier": 0.3, "logits_scaling": 4.0},
+    ),
+}
 FAMILIES = ["llama", "mistral", "qwen2", "qwen3", "qwen3-moe", "gemma", "gemma2", "gemma3", "phi3", "gpt2"]
 CONTEXTS = {"phi3-long": 128}  # by default it is the short one
 

@@ -1,6 +1,5 @@
 """The base of every architecture. Defining a subclass registers it."""
 
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from opsmith import nn
@@ -21,17 +20,17 @@ class Architecture(nn.Module):
     """
 
     # A folder.
-    defaults: ClassVar[Mapping[str, Any]] = {}  # what transformers assumes where config.json is silent
-    spellings: ClassVar[Mapping[str, str]] = {}  # config.json's own names for the usual keys
+    defaults: ClassVar[dict[str, Any]] = {}  # what transformers assumes where config.json is silent
+    spellings: ClassVar[dict[str, str]] = {}  # config.json's own names for the usual keys
     transposed: ClassVar[tuple[str, ...]] = ()  # patterns of the matrices that are stored as (in, out)
     ignored: ClassVar[tuple[str, ...]] = ("*.inv_freq",)  # patterns of the tensors that are not weights
     embedding: ClassVar[str] = "model.embed_tokens.weight"  # what "lm_head.weight" may be tied to
 
     # GGUF.
     gguf_name: ClassVar[str | None] = None
-    gguf_modules: ClassVar[Mapping[str, str]] = {}  # each module's name there; {} is the layer's number
-    gguf_keys: ClassVar[Mapping[str, str]] = {}  # the names there of further keys of config.json
-    gguf_defaults: ClassVar[Mapping[str, Any]] = {}  # what llama.cpp assumes, under config.json's keys
+    gguf_modules: ClassVar[dict[str, str]] = {}  # each module's name there; {} is the layer's number
+    gguf_keys: ClassVar[dict[str, str]] = {}  # the names there of further keys of config.json
+    gguf_defaults: ClassVar[dict[str, Any]] = {}  # what llama.cpp assumes, under config.json's keys
     gguf_adjacent_pairs: ClassVar[bool] = False  # whether Q and K are permuted there, so that neighbours rotate
 
     def __init_subclass__(cls, model_type: str = "", gguf: str = "", saved_as: str = "") -> None:

@@ -7,6 +7,7 @@ from opsmith.llm.config import Config
 
 
 def last_row(x: Any) -> Any:
+    """Still with an axis of tokens."""
     return x[-1, None]
 
 

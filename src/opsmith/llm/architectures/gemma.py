@@ -85,11 +85,15 @@ class Gemma2(Gemma, model_type="gemma2", gguf="gemma2"):
         scale = settings.number("query_pre_attn_scalar", usual) ** -0.5
         return replace(config, scale=scale, softcap=settings.number("attn_logit_softcapping", None))
 
+    def __init__(self, config: Config) -> None:
+        super().__init__(config)
+        self.final_softcap = config.settings.number("final_logit_softcapping", None)
+
     def layer(self, config: Config, number: int) -> nn.Module:
         return Sandwich(config, Attention(config, number))
 
     def logits(self, x: Any) -> Any:
-        logits, cap = super().logits(x), self.config.settings.number("final_logit_softcapping", None)
+        logits, cap = super().logits(x), self.final_softcap
         return logits if cap is None else ops.tanh(logits / cap) * cap
 
 

@@ -8,11 +8,13 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from opsmith.ir.blame import blamed
+from opsmith.ir.dims import Shape
 from opsmith.ir.errors import Error
 from opsmith.llm.architectures.base import FOLDER, GGUF, Architecture, architecture_named
 from opsmith.llm.checkpoints import Checkpoint
 from opsmith.llm.checkpoints.mapping import quoted
 from opsmith.llm.config import Config, Settings, gguf
+from opsmith.nn import Parameter
 from opsmith.ops.blocks.encodings import Encoded
 
 _HEAD = "lm_head.weight"
@@ -66,13 +68,15 @@ def _matched_folder(
     return module, {name: _transposed(tensors[name]) if name in flipped else tensors[name] for name in shapes}
 
 
-def _shapes(module: Architecture) -> dict[str, tuple[object, ...]]:
+def _shapes(module: Architecture) -> dict[str, Shape]:
     """Of each parameter, under its first name."""
-    names = {parameter: name for name, parameter in reversed(module.parameters().items())}
-    return {name: it.type.shape for name, it in module.parameters().items() if names[it] == name}
+    names: dict[Parameter, str] = {}
+    for name, parameter in module.parameters().items():
+        names.setdefault(parameter, name)
+    return {name: parameter.type.shape for parameter, name in names.items()}
 
 
-def _check(wanted: Mapping[str, tuple[object, ...]], tensors: Mapping[str, Encoded], ignored: tuple[str, ...]) -> None:
+def _check(wanted: Mapping[str, Shape], tensors: Mapping[str, Encoded], ignored: tuple[str, ...]) -> None:
     faults = {
         "missing": [f"{name!r} {shape}" for name, shape in wanted.items() if name not in tensors],
         "misshapen": [

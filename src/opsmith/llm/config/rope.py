@@ -32,8 +32,8 @@ class Rope:
     def read(cls, settings: Settings, head_size: int, layer_type: str) -> "Rope":
         own = _section(settings, layer_type)
         width = own.size("rotary_dim", None) or int(head_size * own.number("partial_rotary_factor", 1.0))
-        if width % 2 or not 0 < width <= head_size:
-            raise Error(f"the rotated part of a head of {head_size} must be an even number of its values, not {width}")
+        if not 0 < width <= head_size:
+            raise Error(f"the rotated part of a head of {head_size} must be 1 to {head_size} values, not {width}")
         if (base := own.number("rope_theta", 10_000.0)) <= 1:
             raise Error(f"{own.spelt('rope_theta')} must be more than 1, not {base}")
         kind = own.text("rope_type", None) or own.text("type", "default")
@@ -46,6 +46,8 @@ class Rope:
         return self.base ** -(np.arange(0, self.width, 2) / self.width)
 
     def frequencies(self, context: int) -> Array:
+        if self.width % 2:  # checked only now, since a model without rotation may have such heads
+            raise Error(f"the rotated part of a head must be an even number of its values, not {self.width}")
         is_long = self.short_context is not None and context > self.short_context
         return (self.unscaled / (self.long_divisors if is_long else self.divisors)).astype(np.float32)
 
