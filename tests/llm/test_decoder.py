@@ -154,7 +154,7 @@ def test_the_file_is_let_go_once_compiled(tmp_path):
 @pytest.mark.parametrize(("case", "most"), [("llama-biases", 13), ("qwen3", 15), ("phi3", 11)])
 def test_a_layer_takes_few_steps(case, most):
     """Biases, residuals and the gate are fused, and nothing is copied."""
-    graph, _ = decoder_graph(open_checkpoint(folder(case)))
+    graph = decoder_graph(open_checkpoint(folder(case)))
     launches = CpuBackend().lower(graph.stateless()).plan.launches
     last = [it.kernel for it in launches if any(".1." in origin.name or ".1/" in origin.name for origin in it.origins)]
     assert len(last) <= most, last

@@ -63,7 +63,7 @@ def test_the_example_matches_transformers_and_llama_cpp(tmp_path):
     with pytest.raises(opsmith.Error, match="unknown architecture 'olmo2'"):
         decoder(folder("olmo2"))
     plugin(tmp_path, EXAMPLE.read_text())
-    assert_follows(decoder(folder("olmo2"), "cpu"), expected("olmo2"))
+    assert_follows(decoder(folder("olmo2")), expected("olmo2"))
     path = written(folder("olmo2"), tmp_path / "model.gguf")
     assert_follows(decoder(path), expected("olmo2"))
     assert_logits(llama_cpp_logits(path, 128), expected("olmo2")[-1])

@@ -42,7 +42,7 @@ class MixtureOfExperts(nn.Module):
 
 def stacked_experts(tensors: dict[str, Encoded]) -> dict[str, Encoded]:
     """One (experts, out, in) tensor for each projection. A folder has one for each expert, or gate and up in one."""
-    result = {}
+    result: dict[str, Encoded] = {}
     groups: defaultdict[tuple[str, str], dict[int, Encoded]] = defaultdict(dict)
     for name, tensor in tensors.items():
         if found := _SEPARATE.fullmatch(name):

@@ -10,7 +10,7 @@ from opsmith.llm.architectures.transformer import Transformer
 from opsmith.llm.config import ACTIVATIONS, Config
 from opsmith.ops.blocks.encodings import ENCODINGS, Encoded
 
-_GELU = {"hidden_act": "gelu_pytorch_tanh"}
+_GELU: dict[str, Any] = {"hidden_act": "gelu_pytorch_tanh"}
 
 
 class Gemma(Transformer, model_type="gemma", gguf="gemma"):
