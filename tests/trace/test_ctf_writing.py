@@ -112,6 +112,20 @@ def test_a_trace_is_replaced_whole_or_not_at_all(tmp_path):
     assert sorted(it.name for it in tmp_path.rglob("*")) == ["metadata", "stream0.ctf", "trace"]
 
 
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        (trace.Record("busy", 0, {}), "no event named 'busy'"),
+        (trace.Record("idle", 0, {}), "'idle': its fields are cpu_id"),
+        (trace.Record("idle", 0.5, {"cpu_id": 0}), "whole nanoseconds"),
+    ],
+)
+def test_a_bad_record_is_explained(tmp_path, record, message):
+    with pytest.raises(Error, match=message):
+        trace.write_ctf([record], tmp_path / "trace")
+    assert not list(tmp_path.iterdir())
+
+
 def test_nothing_else_is_overwritten(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     for target, message in [

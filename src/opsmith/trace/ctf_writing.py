@@ -32,13 +32,14 @@ def write_ctf(records: Iterable[Record], folder: str | os.PathLike[str]) -> None
         streams: dict[int, BinaryIO] = {}
         latest: dict[int, int] = {}
         for record in records:
-            event = EVENTS.by_name[record.name]
+            event = EVENTS.named(record.name)
+            packet = event.packet(record)
             if event.stream not in streams:
                 streams[event.stream] = stack.enter_context(files.writing(unfinished / f"stream{event.stream}.ctf"))
             if record.timestamp < latest.get(event.stream, 0):
                 raise Error(f"cannot write {folder}: time goes back to {record.timestamp} ns at {record.name}")
             latest[event.stream] = record.timestamp
-            streams[event.stream].write(event.packet(record))
+            streams[event.stream].write(packet)
         stack.enter_context(files.writing(unfinished / "metadata")).write(metadata(EVENTS).encode())
 
 

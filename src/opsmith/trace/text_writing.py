@@ -10,7 +10,7 @@ from opsmith.trace.events import EVENTS, Record
 
 def line_of(record: Record) -> str:
     name, timestamp, fields = record
-    line = EVENTS.by_name[name].line.write({"timestamp": timestamp, **fields})
+    line = EVENTS.named(name).line.write({"timestamp": timestamp, **fields})
     return f"[{timestamp} 0x{fields.get('thread_id', 0):x}] {line}"
 
 

@@ -68,11 +68,15 @@ class Event:
             raise Error(f"event {self.name!r}: {error}") from None
 
     def packet(self, record: Record) -> bytes:
-        payload = self._pack(record.fields)
-        return (
-            PACKET_HEADER.pack(self.stream, 8 * (PACKET_HEADER.size + len(payload)), record.timestamp, self.id)
-            + payload
-        )
+        try:
+            fields = record.fields
+            payload = self._pack(fields if fields.keys() == self.payload.names else self.payload.complete(fields))
+            bits = 8 * (PACKET_HEADER.size + len(payload))
+            return PACKET_HEADER.pack(self.stream, bits, record.timestamp, self.id) + payload
+        except Error as error:
+            raise Error(f"event {self.name!r}: {error}") from None
+        except struct.error:
+            raise Error(f"event {self.name!r}: a time is whole nanoseconds from 0, not {record.timestamp!r}") from None
 
     def _pack(self, fields: Mapping[str, Any]) -> bytes:
         payload = self.payload.pack(fields)
@@ -118,6 +122,11 @@ class Catalogue:
         if event.flat_id is not None:
             self.by_flat_id[event.flat_id] = event
         return event
+
+    def named(self, name: object) -> Event:
+        if not isinstance(name, str) or name not in self.by_name:
+            raise Error(f"no event named {name!r} is defined; see opsmith.trace.define")
+        return self.by_name[name]
 
     def __iter__(self) -> Iterator[Event]:
         return iter(self.by_name.values())

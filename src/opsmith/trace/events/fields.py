@@ -47,6 +47,7 @@ class Payload:
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self.fields = tuple(fields)
+        self.names = frozenset(field.name for field in fields)
         self.counters = frozenset(field.length for field in fields if isinstance(field.length, str))
         """The fields that hold another's length."""
         _check(self.fields)
@@ -60,7 +61,7 @@ class Payload:
             if isinstance(field.length, str) and (value := values.get(field.name)) is not None
         }
         known = {**lengths, **values}
-        if known.keys() != {field.name for field in self.fields}:
+        if known.keys() != self.names:
             wanted = ", ".join(field.name for field in self.fields if field.name not in self.counters)
             raise Error(f"its fields are {wanted or 'none'}, but it was given {', '.join(values) or 'none'}")
         return {field.name: known[field.name] for field in self.fields}

@@ -93,18 +93,15 @@ def ids(*, model: int | None = None, thread: int | None = None) -> Iterator[None
 def emit(event: Event | str, /, **fields: Any) -> None:
     """Record a defined event now, if a recording is under way. `cpu_id`, `thread_id` and lengths may be left out."""
     for recording in recordings[:1]:
-        name = event.name if isinstance(event, Event) else event
-        if not isinstance(name, str) or (found := EVENTS.by_name.get(name)) is None:
-            raise Error(f"no event named {name!r} is defined; see opsmith.trace.define")
-        lane = recording._lane()
+        found, lane = EVENTS.named(event.name if isinstance(event, Event) else event), recording._lane()
         if is_listening.get() or recording._functions:
             return
-        wanted = {field.name for field in found.payload.fields} - fields.keys()
+        wanted = found.payload.names - fields.keys()
         if "cpu_id" in wanted:
             fields["cpu_id"] = 0
         if "thread_id" in wanted:
             fields["thread_id"] = recording._thread_id(lane)
-        lane.write_other((name, found.record(0, **fields).fields))
+        lane.write_other((found.name, found.record(0, **fields).fields))
 
 
 def _mark_scope(event: Event, name: str) -> None:
