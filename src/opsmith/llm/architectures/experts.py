@@ -4,10 +4,9 @@ import re
 from collections import defaultdict
 from typing import Any
 
-import numpy as np
-
 from opsmith import nn, ops
 from opsmith.ir.errors import Error
+from opsmith.llm.architectures.rearranging import half, stacked
 from opsmith.llm.checkpoints.mapping import quoted
 from opsmith.llm.config import Config
 from opsmith.ops.blocks.encodings import Encoded
@@ -49,19 +48,10 @@ def stacked_experts(tensors: dict[str, Encoded]) -> dict[str, Encoded]:
             groups[found[1], found[3]][int(found[2])] = tensor
         elif name.endswith(".experts.gate_up_proj") and len(tensor.shape) == 3 and tensor.shape[1] % 2 == 0:
             stem = name.removesuffix("gate_up_proj")
-            result |= {f"{stem}gate_proj.weight": _half(tensor, 0), f"{stem}up_proj.weight": _half(tensor, 1)}
+            result |= {f"{stem}gate_proj.weight": half(tensor, 0), f"{stem}up_proj.weight": half(tensor, 1)}
         else:
             result[f"{name}.weight" if name.endswith(".experts.down_proj") else name] = tensor
     return result | {f"{stem}.{end}": _stacked(stem, end, group) for (stem, end), group in groups.items()}
-
-
-def _half(tensor: Encoded, which: int) -> Encoded:
-    experts, rows, columns = tensor.shape
-    return Encoded(
-        tensor.encoding,
-        (experts, rows // 2, columns),
-        lambda: np.ascontiguousarray(np.split(tensor.read(), 2, axis=1)[which]),
-    )
 
 
 def _stacked(stem: str, end: str, group: dict[int, Encoded]) -> Encoded:
@@ -73,8 +63,4 @@ def _stacked(stem: str, end: str, group: dict[int, Encoded]) -> Encoded:
             raise Error(f"the tensor {name(number)} is missing")
         if (group[number].encoding, group[number].shape) != (group[0].encoding, group[0].shape):
             raise Error(f"experts must be alike, but {name(number)} is {group[number]} and {name(0)} is {group[0]}")
-    return Encoded(
-        group[0].encoding,
-        (len(group), *group[0].shape),
-        lambda: np.stack([group[number].read() for number in range(len(group))]),
-    )
+    return stacked([group[number] for number in range(len(group))])

@@ -10,7 +10,9 @@ import numpy as np
 from opsmith.ir.blame import blamed
 from opsmith.ir.dims import Shape
 from opsmith.ir.errors import Error
+from opsmith.ir.mapped import release
 from opsmith.llm.architectures.base import FOLDER, GGUF, Architecture, architecture_named
+from opsmith.llm.architectures.rearranging import transposed
 from opsmith.llm.checkpoints import Checkpoint
 from opsmith.llm.checkpoints.mapping import quoted
 from opsmith.llm.config import Config, Settings, gguf
@@ -19,6 +21,7 @@ from opsmith.ops.blocks.encodings import Encoded
 
 _HEAD = "lm_head.weight"
 _MOST_LISTED = 5  # of each kind of fault
+_PARTS = 64  # in which two matrices are compared, so that little of them is in memory at once
 _NUMBER = re.compile(r"(?<=\.)[0-9]+(?=\.|$)")
 
 
@@ -65,7 +68,7 @@ def _matched_folder(
     flipped = {name for name in shapes if _matches(name, cls.transposed)}
     wanted = {name: shape[::-1] if name in flipped else shape for name, shape in shapes.items()}
     _check(wanted, tensors, (*cls.ignored, _HEAD) if config.tied else cls.ignored)
-    return module, {name: _transposed(tensors[name]) if name in flipped else tensors[name] for name in shapes}
+    return module, {name: transposed(tensors[name]) if name in flipped else tensors[name] for name in shapes}
 
 
 def _shapes(module: Architecture) -> dict[str, Shape]:
@@ -101,14 +104,9 @@ def _matches(name: str, patterns: tuple[str, ...]) -> bool:
 def _are_equal(a: Encoded, b: Encoded | None) -> bool:
     if b is None or (a.encoding, a.shape) != (b.encoding, b.shape):
         return False
-    return all(map(np.array_equal, np.array_split(a.read(), 64), np.array_split(b.read(), 64)))
-
-
-def _transposed(matrix: Encoded) -> Encoded:
-    """A folder holds only plain floats, so each value is a block."""
-    rows, columns = matrix.shape
-    return Encoded(
-        matrix.encoding,
-        (columns, rows),
-        lambda: matrix.read().view(f"u{matrix.encoding.nbytes}").T.copy().view(np.uint8),
-    )
+    for parts in zip(np.array_split(a.read(), _PARTS), np.array_split(b.read(), _PARTS), strict=True):
+        if not np.array_equal(*parts):
+            return False
+        for part in parts:
+            release(part)
+    return True

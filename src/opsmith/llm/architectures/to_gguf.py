@@ -8,6 +8,7 @@ from opsmith import nn
 from opsmith.ir.errors import Error, UnsupportedError, located
 from opsmith.llm.architectures.base import Architecture
 from opsmith.llm.architectures.loading import gguf_name, matched, matched_gguf
+from opsmith.llm.architectures.rearranging import reordered
 from opsmith.llm.checkpoints import Checkpoint
 from opsmith.llm.config import Config, gguf
 from opsmith.nn.tree import joined, members
@@ -38,11 +39,7 @@ def _paired_adjacently(tensor: Encoded, config: Config) -> Encoded:
     """The rows of Q or K, with the halves of each head's rotated part interleaved."""
     width = config.rope.width
     within = np.r_[np.arange(width).reshape(2, -1).T.ravel(), width : config.head_size]
-    order = np.arange(tensor.shape[0]).reshape(-1, config.head_size)[:, within].ravel()
-    raw_shape = tensor.encoding.raw_shape(tensor.shape)
-    return Encoded(
-        tensor.encoding, tensor.shape, lambda: tensor.read().reshape(len(order), -1)[order].reshape(raw_shape)
-    )
+    return reordered(tensor, np.arange(tensor.shape[0]).reshape(-1, config.head_size)[:, within].ravel())
 
 
 def _require_same(module: Architecture, again: Architecture) -> None:
