@@ -54,7 +54,7 @@ CASES = {
     "llama-linear": ("llama", _rope("linear", factor=3.0)),
     "llama-dynamic": ("llama", _rope("dynamic", factor=3.0)),
     "llama-llama3": ("llama", _rope("llama3", low_freq_factor=1.0, high_freq_factor=4.0, **_SCALED)),
-    "llama-yarn": ("llama", _rope("yarn", beta_fast=4.0, beta_slow=0.5, mscale=2.0, mscale_all_dim=0.5, **_SCALED)),
+    "llama-yarn": ("llama", _rope("yarn", beta_fast=2.0, beta_slow=0.25, mscale=2.0, mscale_all_dim=0.5, **_SCALED)),
     "llama-yarn-untruncated": ("llama", _rope("yarn", truncate=False, attention_factor=1.3, **_SCALED)),
     "llama-relu2": ("llama", {"hidden_act": "relu2"}),
     "mistral": ("mistral", {"sliding_window": 8, "head_dim": 32}),
