@@ -1,15 +1,19 @@
 """On the same GGUF file, our next-token distributions are as close to the float model's as llama.cpp's are."""
 
 import functools
+import hashlib
+import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from benchmarks.gguf_files import NoLlamaCppError, smollm2, smollm2_folder
-from benchmarks.store import HubError
+from benchmarks.gguf_files import smollm2, smollm2_folder
+from benchmarks.store import HubError, kept
 from opsmith.llm.checkpoints import open_checkpoint
 from opsmith.llm.decoder import Decoder
-from tests.llm.llama_cpp_logits import ids_and_logits
+from tests.llm import llama_cpp_logits
 
 CONTEXT = 512
 TEXT = """\
@@ -55,17 +59,29 @@ def float_model(ids):
         return log_softmax(model(torch.tensor([ids])).logits[0].numpy())
 
 
+def llama_cpp_result(model):
+    """The text's ids and llama.cpp's divergence. A build without AVX2 takes half a minute, so they are kept."""
+
+    def measure(path):
+        ids, logits = llama_cpp_logits.ids_and_logits(model, TEXT, CONTEXT)
+        path.write_text(json.dumps([ids, mean_divergence(float_model(tuple(ids)), logits)]))
+
+    sources = [__file__, llama_cpp_logits.__file__, shutil.which("llama-results")]
+    digest = hashlib.sha256(bytes(model) + b"".join(Path(source).read_bytes() for source in sources)).hexdigest()
+    return json.loads(kept(f"gguf/divergence-{digest[:12]}.json", measure).read_text())
+
+
+@pytest.mark.skipif(not shutil.which("llama-results"), reason="llama.cpp is not on PATH")
 @pytest.mark.sampled(1 / 3)
 @pytest.mark.parametrize("kind", ["Q4_0", "Q4_K_M", "Q8_0"])
 def test_the_divergence_is_within_a_tenth_of_llama_cpps(kind):
     try:
-        ids, theirs = ids_and_logits(smollm2(kind), TEXT, CONTEXT)
-    except (HubError, NoLlamaCppError) as error:
+        ids, their_divergence = llama_cpp_result(smollm2(kind))
+    except HubError as error:
         pytest.skip(str(error))
     session = Decoder(open_checkpoint(smollm2(kind)), threads=1, context=CONTEXT, backends=["cpu"]).session()
     ours = np.array([session.feed([token]).copy() for token in ids])
-    truth = float_model(tuple(ids))
-    our_divergence, their_divergence = mean_divergence(truth, ours), mean_divergence(truth, theirs)
+    our_divergence = mean_divergence(float_model(tuple(ids)), ours)
     print(f"{kind}, {len(ids)} tokens: opsmith {our_divergence:.5f}, llama.cpp {their_divergence:.5f}")
     assert 0 < their_divergence < 0.5, "llama.cpp's logits were misread"
     assert our_divergence <= 1.1 * their_divergence

@@ -1,6 +1,8 @@
 import functools
 import json
+import re
 import shutil
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -11,7 +13,8 @@ from safetensors.numpy import load_file, save_file
 
 import opsmith
 import opsmith.llm
-from benchmarks.gguf_files import llama_cpp
+from benchmarks.gguf_files import llama_cpp, smollm2, smollm2_folder
+from benchmarks.store import HubError
 from opsmith.cli.main import main
 from opsmith.llm.checkpoints import open_checkpoint
 from opsmith.llm.decoder import Decoder
@@ -144,6 +147,20 @@ def test_a_split_file_is_joined_and_may_be_saved_over_itself(made, tmp_path):
         assert json.loads(result.stdout) == {"path": str(target), "bytes": target.stat().st_size}
     assert joined.read_bytes() == direct.read_bytes()
     assert gguf.GGUFReader(direct).fields["general.file_type"].contents() == gguf.LlamaFileType.MOSTLY_Q4_0
+
+
+@needs_llama_cpp
+def test_the_documented_command_gives_llama_quantizes_tensors_to_the_bit(tmp_path, monkeypatch):
+    try:
+        smollm2_folder()
+    except HubError as error:
+        pytest.skip(str(error))
+    page = (Path(__file__).parents[2] / "docs" / "llm-weights.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    assert convert(*re.search("^opsmith convert (.*)", page, re.MULTILINE)[1].split()).exit_code == 0
+    ours, theirs = open_checkpoint("smollm2.gguf").tensors, open_checkpoint(smollm2("Q4_0")).tensors
+    assert ours.keys() == theirs.keys()
+    assert [name for name in ours if not np.array_equal(ours[name].raw, theirs[name].raw)] == []
 
 
 def test_a_failure_leaves_the_old_file(made, tmp_path):

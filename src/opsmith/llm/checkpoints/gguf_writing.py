@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from opsmith.ir.errors import located
+from opsmith.ir.mapped import release
 from opsmith.llm.checkpoints.gguf_header import ALIGNMENT, ARRAY, MAGIC, NUMBERS, STRING, TENSOR_TYPES
 from opsmith.llm.checkpoints.mapping import quoted
 from opsmith.ops.blocks.encodings import Encoded
@@ -29,7 +30,9 @@ def write_gguf(file: BinaryIO, metadata: Mapping[str, Any], tensors: Mapping[str
     file.write(header + _padding(len(header)))
     for name, tensor in tensors.items():
         with located(f"tensor {quoted(name)}"):
-            file.write(np.ascontiguousarray(tensor.read()).data)
+            raw = tensor.read()
+        file.write(np.ascontiguousarray(raw).data)
+        release(raw)
         file.write(_padding(tensor.nbytes))
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.mapped import release
 from opsmith.ir.types import Array
 from opsmith.ops.blocks.encodings.fields import Fields
 
@@ -87,7 +88,9 @@ class Encoded:
 
         def convert() -> Array:
             blocks = self.read().reshape(-1, self.encoding.nbytes)
-            return _encoded(blocks, self.encoding.decode, self.shape, encoding)
+            raw = _encoded(blocks, self.encoding.decode, self.shape, encoding)
+            release(blocks)
+            return raw
 
         return Encoded(encoding, self.shape, convert)
 
