@@ -45,6 +45,14 @@ def test_figures_are_in_the_files_names_and_for_the_sizes_that_ran(command, dens
     assert (report["threads"], report["runs"]) == (1, 3)
 
 
+@pytest.mark.parametrize("backend", ["cpu", "ref"])
+def test_a_lookup_does_not_count_its_whole_table(backend, command):
+    text = "(int64[3] ids) => (float[3, 8] y) { y = Gather(table, ids) }"
+    save("lookup.onnx", text, table=np.ones((1000, 8), np.float32))
+    [layer] = json.loads(command(f"profile lookup.onnx --runs 1 --backends {backend} --json").stdout)["layers"]
+    assert (layer["bytes"], layer["weight_bytes"]) == (3 * 8 + 2 * 3 * 8 * 4, 1000 * 8 * 4)
+
+
 def test_the_table_says_why_a_peak_is_passed(command, dense):
     lines = command(f"{dense} --backends ref --top 2").stdout.splitlines()
     assert lines[1].split()[:4] == ["layer", "type", "time", "share"]
@@ -93,6 +101,11 @@ def test_a_language_model_decodes_one_token(command):
     report = json.loads(command("profile tiny --runs 2 --prompt-tokens 3 --context 4 --backends ref --json").stdout)
     assert 2 * config["vocab_size"] * config["hidden_size"] in [it["flops"] for it in report["layers"]]
     assert "do not fit" in command("profile tiny --prompt-tokens 4 --context 4 --backends ref", 1).stderr
+
+
+def test_a_model_that_computes_nothing(command):
+    save("none.onnx", "(float[2] x) => (float[2] x) {}")
+    assert "Times are medians of one run" in command("profile none.onnx --runs 1 --html r.html").stdout
 
 
 def test_wrong_calls(command, dense):

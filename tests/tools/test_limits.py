@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from opsmith.tools import limits
-from opsmith.tools.benchmark import Latency
 
 
 def test_every_counted_multiply_add_is_done(rng):
@@ -17,11 +16,11 @@ def test_every_counted_byte_is_read(streams, rng):
     np.testing.assert_array_equal(limits.compiled(limits.Sums(), x, 2)(x), x.sum((1, 2)))
 
 
-def test_bandwidth_is_what_one_run_reads_over_its_median_time(monkeypatch):
-    def measure(call, _):
+def test_bandwidth_is_what_one_run_reads_over_its_usual_undisturbed_time(monkeypatch):
+    def repeat(call, number, repeat):
         assert call().sum() * 4 == 32 << 20  # the array holds ones
-        return Latency(3, 0.1, 0.5, 2, 2)
+        return [0.1, 0.5, 0.5, 0.5, 2, 3, 4, 5]
 
     monkeypatch.setattr(limits, "_largest_cache", lambda: 1 << 20)
-    monkeypatch.setattr(limits, "measure", measure)
+    monkeypatch.setattr(limits.timeit, "repeat", repeat)
     assert limits.memory_bandwidth.__wrapped__(2) == (32 << 20) / 0.5

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import sys
 from typing import TYPE_CHECKING
@@ -44,8 +45,9 @@ def _row(layer: Layer, result: Profile, limits: HostLimits) -> list[str]:
         return (f"{amount / 1e9:.1f}", f"{amount / limit:.0%}") if amount else ("", "")
 
     first, *others = layer.names or [""]
+    first = re.sub(r"^([\w./:-]+);.*", r"\1", first)  # TFLite names a fused operator by a list
     return [
-        first.split(";")[0] + (f" +{len(others)}" if others else ""),  # TFLite names a fused operator by a list
+        first + (f" +{len(others)}" if others else ""),
         layer.type if len(layer.type) <= _LONGEST_TYPE else f"{layer.type[: _LONGEST_TYPE - 3]}...",
         duration(layer.seconds),
         f"{result.share(layer):.1%}",

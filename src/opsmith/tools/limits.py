@@ -3,6 +3,8 @@
 import functools
 import itertools
 import operator
+import statistics
+import timeit
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,7 @@ _SECONDS = 0.25
 _TASKS_PER_THREAD = 8
 _ROUNDS = 50_000  # a task of about 0.1 ms: long beside its start, and short enough to fit between interruptions
 _PIECE = 16 * _MIB  # what a thread reads in one timed run: about a millisecond
+_PASSES = 16
 _ROW = 1 << 16  # float32 values
 _STREAMS = (1, 4)  # some prefetchers fill the bus only from several places at once
 
@@ -59,10 +62,11 @@ def memory_bandwidth(threads: int) -> float:
 
 
 def _seconds_to_read(pieces: Array, threads: int) -> float:
-    """The median, since some pieces are interrupted, and a cache may keep a few."""
+    """The lower quartile: other work only slows a run, but a cache may keep an eighth of the pieces."""
     turns = itertools.cycle(pieces)
     with compiled(Sums(), pieces[0], threads) as model:
-        return measure(lambda: model(next(turns)), _SECONDS).median
+        times = timeit.repeat(lambda: model(next(turns)), number=1, repeat=_PASSES * len(pieces))
+    return statistics.quantiles(times)[0]
 
 
 class MultiplyAdds(Operator, register=False):

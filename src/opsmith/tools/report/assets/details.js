@@ -43,8 +43,9 @@ function ofNode(node) {
     name,
     [`${dtype} ${shape}`.trim(), bytes(nbytes), quantization].filter(Boolean).join(", "),
   ];
+  const isShortened = node.label !== node.name && !node.facts.some(([key]) => key === "layers");
   return [
-    ...facts("In the model", [["type", !node.kind && node.type], ...node.facts]),
+    ...facts("In the model", [["type", !node.kind && node.type], ["name", isShortened && node.name], ...node.facts]),
     ...facts("Inputs", node.inputs.map(described)),
     ...facts("Weights", node.weights.map(described)),
     ...facts("Outputs", node.outputs.map(described)),
@@ -54,13 +55,13 @@ function ofNode(node) {
 function ofSlice({ row, index }, trace) {
   const [entered, exited = {}] = [row.entered, row.exited].map((numbers) => trace.arguments[numbers[index]]);
   const changed = Object.entries(exited).filter(([key, value]) => entered[key] !== value);
-  const isFinished = row.exited[index] >= 0;
+  const length = duration(row.durations[index]);
   return facts("This call", [
     ["event", row.kinds[index].name],
     ["thread", row.thread.name],
     ["start", instant(row.starts[index], 1)],
     ["ts", trace.origin && `${(trace.origin + row.starts[index] / 1000).toFixed(3)} µs`],
-    ["duration", isFinished ? duration(row.durations[index]) : `over ${duration(row.durations[index])}: it never ended`],
+    ["duration", row.exited[index] >= 0 ? length : `over ${length}: it never ended`],
     ...Object.entries(entered),
     ...changed.map(([key, value]) => [`${key} at exit`, value]),
   ]);
@@ -76,9 +77,10 @@ function ofFrame({ row, index }) {
 }
 
 function ofSample({ series, index }) {
+  const value = series.values[index];
   return facts("This sample", [
     ["time", instant(series.times[index], 1)],
-    ["value", series.unit === "bytes" ? `${count(series.values[index])} B` : quantity(series.values[index], series.unit)],
+    ["value", series.unit === "bytes" ? `${count(value)} B` : quantity(value, series.unit)],
     ["capacity", series.capacity && quantity(series.capacity, series.unit)],
   ]);
 }

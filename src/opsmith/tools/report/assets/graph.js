@@ -8,7 +8,7 @@ import { largest } from "./trace.js";
 
 const PADDING = 16;
 const LEGIBLE = 0.35; // the scale under which text is left out
-const READABLE = 0.9; // the least scale at which a graph opens, or a chosen node is shown
+const READABLE = 0.85; // the least scale at which a graph opens, or a chosen node is shown
 
 const cut = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 const tail = (text, length) => (text.length > length ? `…${text.slice(1 - length)}` : text);
@@ -45,10 +45,9 @@ export class GraphView {
     this.svg.replaceChildren(this.layer);
     this.width = this.svg.clientWidth;
     const { left, right, top } = this.bounds();
-    const scale = Math.min(1, Math.max(READABLE, this.width / (right - left)));
-    const isWhole = (right - left) * scale <= this.width + 1;
-    const middle = isWhole ? (left + right) / 2 : model.nodes.reduce((a, b) => (b.y < a.y ? b : a)).x;
-    this.place(scale, this.width / 2 - middle * scale, -top * scale);
+    this.scale = Math.min(1, this.width / (right - left));
+    this.bringIntoView(model.nodes.reduce((a, b) => (b.y < a.y ? b : a)));
+    this.place(this.scale, this.x, -top * this.scale);
     this.mark();
   }
 
@@ -113,7 +112,11 @@ export class GraphView {
   }
 
   bringIntoView(node) {
-    this.centre(Math.max(this.scale, READABLE), node.x, node.y);
+    const scale = Math.max(this.scale, READABLE);
+    const { left, right } = this.bounds();
+    const slack = Math.max((right - left - this.svg.clientWidth / scale) / 2, 0); // no further than its sides
+    const middle = (left + right) / 2;
+    this.centre(scale, Math.min(Math.max(node.x, middle - slack), middle + slack), node.y);
   }
 
   fit() {

@@ -33,8 +33,7 @@ export async function loadTrace() {
   const trace = await new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
   for (const series of trace.series) series.times = accumulated(series.gaps);
   for (const model of trace.models) {
-    // TFLite names a fused operator by a list of names.
-    for (const node of model.nodes) Object.assign(node, { model, label: node.name.split(";")[0] });
+    for (const node of model.nodes) Object.assign(node, { model, label: labelOf(node) });
   }
   for (const kind of trace.kinds) link(kind, trace.models);
   for (const thread of trace.threads) {
@@ -57,6 +56,14 @@ export async function loadTrace() {
 function accumulated(gaps) {
   let time = 0;
   return Float64Array.from(gaps, (gap) => (time += gap));
+}
+
+/** Of TFLite's list of names for a fused operator, the first; and of a path, not an end that only repeats the type. */
+function labelOf({ name, type }) {
+  const first = name.match(/^[\w./:-]+(?=;)/)?.[0] ?? name;
+  const letters = (text) => text.toLowerCase().replace(/[^a-z]/g, "");
+  const [, path, end] = first.match(/^(.+)\/(\w+)$/) ?? [];
+  return path && letters(end) === letters(type.split("+")[0]) ? path : first;
 }
 
 function link(kind, models) {

@@ -61,7 +61,8 @@ export class BarTrack {
       pen.fillStyle = kind.colour;
       pen.fillRect(left, y, width > 3 ? width - 1 : Math.max(width, 1), ROW - 1);
       if (width >= NARROWEST_LABEL) {
-        const whole = `${kind.label}  ${duration(row.durations[index])}${row.exited?.[index] < 0 ? ", unfinished" : ""}`;
+        const remark = row.exited?.[index] < 0 ? ", unfinished" : "";
+        const whole = `${kind.label}  ${duration(row.durations[index])}${remark}`;
         const fits = pen.measureText(whole).width <= width - 10;
         pen.fillStyle = LABEL_INK;
         pen.fillText(fits ? whole : shortened(pen, kind.label, width - 8), Math.max(left, 0) + 4, y + ROW / 2);
