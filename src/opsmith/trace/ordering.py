@@ -6,6 +6,7 @@ It is an external sort: runs are sorted as they arrive and go to a temporary fil
 import bisect
 import itertools
 import marshal
+import math
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
@@ -90,36 +91,39 @@ def _untied(entries: list[Entry]) -> list[Entry]:
             threads: dict[int, list[Entry]] = {}
             for entry in entries[start:end]:
                 threads.setdefault(fields_of(entry[2]).get("thread_id", 0), []).append(entry)
-            orders = {thread: iter(_nested(tied)) for thread, tied in threads.items()}
+            orders = {
+                thread: iter(_nested(tied, _last_operator(entries[max(start - 64, 0) : start], thread)))
+                for thread, tied in threads.items()
+            }
             entries[start:end] = [next(orders[fields_of(it[2]).get("thread_id", 0)]) for it in entries[start:end]]
     return entries
 
 
-def _nested(tied: list[Entry]) -> list[Entry]:
+def _last_operator(entries: list[Entry], thread: int) -> float:
+    """Its number, if the inference has had one."""
+    for _, _, body in reversed(entries):
+        if (fields := fields_of(body)).get("thread_id", 0) == thread and ("op_idx" in fields or body[0] == _ENTER):
+            return fields.get("op_idx", -1)
+    return math.inf
+
+
+def _nested(tied: list[Entry], number: float) -> list[Entry]:
     """One thread's events of one time, with each operator inside the inference that it belongs to."""
-    operators = [entry for entry in tied if "op_idx" in entry[2][1]]
     others = [entry for entry in tied if "op_idx" not in entry[2][1]]
-    names = [entry[2][0] for entry in others]
-    if not operators or not {_ENTER, _EXIT}.intersection(names):
+    ends = [(n, entry[2][0]) for n, entry in enumerate(others) if entry[2][0] in (_ENTER, _EXIT)]
+    if not ends:
         return tied
-    if _ENTER not in names:
-        earlier = len(operators)
-    elif _EXIT not in names[: names.index(_ENTER)]:
-        earlier = 0
-    else:  # One inference ends and the next begins, where the operators' numbers start again.
-        numbers = [fields_of(entry[2])["op_idx"] for entry in operators]
-        restarts = (
-            n
-            for n, entry in enumerate(operators)
-            if entry[2][0].endswith("_enter") and (n == 0 or numbers[n] <= numbers[n - 1])
-        )
-        earlier = next(restarts, len(operators))
-    if earlier < len(operators):
-        after = names.index(_ENTER) + 1
-        others[after:after] = operators[earlier:]
-    before = names.index(_EXIT) if earlier else 0
-    others[before:before] = operators[:earlier]
-    return others
+    # Operators go before the exit of the inference that was under way, or after the entry of a new one.
+    is_under_way = ends[0][1] == _EXIT
+    places = [ends[0][0]] * is_under_way + [n + 1 for n, name in ends if name == _ENTER]
+    placed = [(n + 0.5, entry) for n, entry in enumerate(others)]
+    inference, number = 0, number if is_under_way else -1
+    for entry in tied:
+        if (index := fields_of(entry[2]).get("op_idx")) is not None:
+            inference += entry[2][0].endswith("_enter") and index <= number  # the numbers start again
+            placed.append((places[min(inference, len(places) - 1)], entry))
+            number = index
+    return [entry for _, entry in sorted(placed, key=lambda pair: pair[0])]
 
 
 def _time(entry: Entry) -> int:

@@ -87,14 +87,20 @@ def completed(description: Mapping[str, Any], *, has_subgraphs: bool | None = No
     """
     model = plain(description)
     tensors = {(tensor.get("subgraph_idx", 0), tensor["index"]): tensor for tensor in model["tensors"]}
+
+    def find(subgraph: int, index: int) -> Description:
+        if (subgraph, index) not in tensors:
+            raise LookupError(f"the description uses tensor {index}, which is not among its `tensors`")
+        return tensors[subgraph, index]
+
     for role in "inputs", "outputs":
         model[role] = [
-            end if isinstance(end, dict) else {key: tensors[0, end][key] for key in ("name", "shape", "dtype")}
+            end if isinstance(end, dict) else {key: find(0, end)[key] for key in ("name", "shape", "dtype")}
             for end in model[role]
         ]
         for op in model["ops"]:
             op["op_name"], op["index"] = str(op["op_name"]), int(op["index"])
-            operands = [tensors[op.get("subgraph_idx", 0), index] for index in op[role]]
+            operands = [find(op.get("subgraph_idx", 0), index) for index in op[role]]
             op.setdefault(f"{role}_types", [tensor["dtype"] for tensor in operands])
             op.setdefault(f"{role}_shapes", {str(tensor["index"]): tensor["shape"] for tensor in operands})
     for tensor in tensors.values():

@@ -20,7 +20,8 @@ def split(function: str) -> tuple[str | None, str]:
 
 
 def describe(path: Path, kind: Callable[[str], str]) -> dict[str, Any] | None:
-    if not re.match(rb'\s*\{\s*"(?:nodes"\s*:\s*\[\s*\{\s*"(?:op|attrs|inputs)|arg_nodes|heads)"', files.head(path)):
+    head = files.head(path)
+    if not head.lstrip().startswith(b"{") or not re.search(rb'"op"\s*:\s*"(?:tvm_op|null)"|"list_shape"', head):
         return None
     with files.reading(path) as content:
         try:

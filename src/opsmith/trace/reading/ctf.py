@@ -1,5 +1,6 @@
 """Reads one file of binary events from end to end, and finds its way back in after damage."""
 
+import bisect
 import itertools
 import struct
 from collections import Counter
@@ -9,11 +10,12 @@ from typing import Any
 from opsmith.trace.losses import Loss, Losses, counted
 from opsmith.trace.reading.batches import BATCH_SIZE, MOST_CACHED, REBOOT, Batch, Body
 from opsmith.trace.reading.clocks import RebootFinder, Unwrapper
-from opsmith.trace.reading.layouts import START_TAG, Layout
+from opsmith.trace.reading.layouts import BANNER, START_TAG, Layout
 from opsmith.trace.reading.mapping import Data, Pages, excerpt
 from opsmith.trace.reading.wire import CODES, TEXT, UNKNOWN, Found, Wire
 
 _DOUBTED = 4  # events before a break that may be misread pieces of others
+_EATEN = 3  # letters at an event's end that are more likely text than numbers
 _SAMPLE, _MOST_SAMPLES = 4096, 8
 
 
@@ -108,26 +110,45 @@ class Scanner:
     def _recover(self, broken: int) -> tuple[int, int]:
         """Where the sound events end, and where they resume. An event that was cut short has eaten into the next."""
         wire, doubted = self._wire, self._offsets[-_DOUBTED:]
+        is_clean = bool(wire.marker(broken)) or wire.text_around(broken)[0] > broken - _EATEN
         for start in wire.starts(doubted[0] + 1, broken) if doubted else ():
-            if start not in doubted and self._steps_over(start, broken):
-                return self._drop_from(max(offset for offset in doubted if offset < start)), start
+            if start not in doubted and (wire.marker(start) or (not is_clean and self._steps_over(start, broken))):
+                return self._drop_from(max(offset for offset in doubted if offset < start)), self._resumption(start)
         if wire.marker(broken):
             return broken, broken
-        resume = next(wire.starts(broken + 1, len(self._data)), len(self._data))
-        if doubted and wire.is_text(broken - 3, 4) and self._bodies.count(self._bodies[-1]) == 1:
-            return self._drop_from(doubted[-1]), resume  # text has taken the place of its end
-        return broken, resume
+        return self._drop_from(self._first_false(doubted, broken)), self._resumption(broken + 1)
 
     def _steps_over(self, start: int, broken: int) -> bool:
-        """Whether reading from `start` goes on through the break, or at least meets a marker."""
-        if self._wire.marker(start):
-            return True
+        """Whether reading from `start` explains the break away."""
         chain = self._wire.chain(start, 4 * _DOUBTED)
-        ends = list(itertools.accumulate((found.size for found in chain), initial=start))
-        return ends[-1] > broken or (self._wire.is_framed and ends[-1] == broken)
+        *_, last, end = itertools.accumulate((found.size for found in chain), initial=start)
+        return self._wire.is_framed or last > broken or end == len(self._data) or bool(self._wire.marker(end))
+
+    def _first_false(self, doubted: list[int], broken: int) -> int:
+        """Where the events before a break begin that text has completed, or that only look like packets."""
+        start, end = self._wire.text_around(broken)
+        banner = self._data.find(BANNER, start, end)
+        for offset, body in zip(reversed(doubted), reversed(self._bodies), strict=False):
+            is_new = self._bodies.count(body) == 1
+            has_text = offset >= start or 0 <= banner < broken or (is_new and start <= broken - _EATEN)
+            if not (has_text and start < end) and not (is_new and body[0] == UNKNOWN):
+                break
+            broken = offset
+        return broken
+
+    def _resumption(self, start: int) -> int:
+        """The next event, unless its time is damaged and would pass for a wrap of the clock or a reboot."""
+        wire, period = self._wire, 1 << 8 * dict(self._layout.header).get("timestamp", 8)
+        for at in wire.starts(start, len(self._data)):
+            times = [*self._times[-1:], *(found.time or 0 for found in wire.chain(at, 2))]
+            if wire.is_framed or len(times) < 3 or wire.marker(at) or wire.text_around(at - 1)[1]:
+                return at
+            if (times[1] - times[0]) % period <= (times[2] - times[0]) % period:
+                return at
+        return len(self._data)
 
     def _drop_from(self, offset: int) -> int:
-        first = self._offsets.index(offset)
+        first = bisect.bisect_left(self._offsets, offset)
         del self._times[first:], self._bodies[first:], self._offsets[first:]
         return offset
 
@@ -181,13 +202,13 @@ def choose_layout(data: Data, layouts: Sequence[Layout]) -> Layout | None:
     start, stride = 0, len(data) // _MOST_SAMPLES
     while (zero := data.find(b"\0", start)) >= 0:  # events are full of zero bytes, and text has none
         sample = data[max(zero - 256, start) : zero + _SAMPLE]
+        binary = len(sample.rstrip(b"\0")) - sum(len(text) for text in TEXT.findall(sample) if len(text) > 16)
         scores = []
         for layout in layouts:
             scanner = Scanner(sample, layout, "", Losses())
             scores.append(scanner.covered if sum(1 for _ in scanner.batches()) else 0)
-            if scores[-1] > 0.95 * len(sample):
+            if scores[-1] > max(0.8 * binary, 256):
                 return layout
-        binary = len(sample.rstrip(b"\0")) - sum(len(text) for text in TEXT.findall(sample) if len(text) > 16)
         if max(scores) > max(binary // 3, 0):
             return layouts[scores.index(max(scores))]
         start = zero + max(stride, _SAMPLE // 2)

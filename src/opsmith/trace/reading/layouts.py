@@ -7,6 +7,7 @@ from typing import NamedTuple
 from opsmith.trace.events import EVENTS, Payload, builtin
 
 START_TAG = b"_zpl_ctf_start__"
+BANNER = b"*** Booting Zephyr"
 DUMP_MARKERS = (b"-*-#", b"-*-!")
 
 Header = tuple[tuple[str, int], ...]

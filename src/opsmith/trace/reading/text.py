@@ -7,13 +7,13 @@ from typing import Any
 from opsmith.trace.events import EVENTS, builtin
 from opsmith.trace.losses import Loss, Losses, counted
 from opsmith.trace.reading.batches import BATCH_SIZE, MOST_CACHED, REBOOT, Batch, Body, body_of
+from opsmith.trace.reading.layouts import BANNER
 from opsmith.trace.reading.mapping import Data, Pages, excerpt
 
 _STAMP = r"\[([0-9]{1,18}) 0x([0-9a-f]{1,16})\] "
 _LINE = re.compile(rb"(?=[^\r\n])(?:%s)?([^\r\n]*)[\r\n]*" % _STAMP.encode())
 _LOG_PREFIX = re.compile(r"(?:\[(\d{1,5}):(\d\d):(\d\d)\.(\d{3}),(\d{3})\] )?(?:<\w+> [\w.]+: )?")  # Zephyr's
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_BANNER = b"*** Booting Zephyr"
 _MOST_LINE = 1 << 16
 _STEP = 1000  # nanoseconds between events that have no time
 _ENTER, _EXIT = builtin.INFERENCE_ENTER.name, builtin.INFERENCE_EXIT.name
@@ -65,13 +65,13 @@ class TextReader:
                 if not (parsed := self._parse(rest, thread)):
                     if rest.strip():
                         self._skip(*line.span())
-                    if _BANNER in rest:
+                    if BANNER in rest:
                         yield 0, REBOOT, True
                     continue
-                body, time, before = parsed
+                body, time, before, has_stamp = parsed
                 if before:
                     self._skip(line.start(), line.start(3) + before)
-                    stamp = None
+                    stamp = b"%d" % time if has_stamp and time is not None else None
                 elif time is None:
                     known = known if len(known) < MOST_CACHED else {}
                     known[thread, rest] = body
@@ -80,8 +80,8 @@ class TextReader:
             yield (int(stamp), body, True) if stamp else (time, body, False)
         self._report()
 
-    def _parse(self, line: bytes, thread: bytes | None) -> tuple[Body, int | None, int] | None:
-        """The body, the time in it, and how many bytes of something else come first."""
+    def _parse(self, line: bytes, thread: bytes | None) -> tuple[Body, int | None, int, bool] | None:
+        """The body, the time in it, how many bytes of something else come first, and whether a stamp follows those."""
         text = line[:_MOST_LINE].decode(errors="surrogateescape")
         if not (starts := list(self._starts.finditer(text))):
             return None
@@ -92,13 +92,11 @@ class TextReader:
         rest = rest.encode(errors="surrogateescape").decode(errors="replace")
         bare = _COLOUR.sub("", rest).rstrip()
         fields: dict[str, Any] | None = event.line.read(rest if thread else bare)
-        if fields is None and bare != f"{event.name}:":
-            return None
-        if fields is None and event.name not in (_ENTER, _EXIT):
+        if fields is None and bare not in (f"{_ENTER}:", f"{_EXIT}:"):
             return None
         fields = fields or {}
         time = fields.pop("timestamp", None)
-        if stamps and stamps[-1].end() == len(before):
+        if has_stamp := bool(stamps) and stamps[-1].end() == len(before):
             before, time, thread = before[: stamps[-1].start()], int(stamps[-1][1]), stamps[-1][2].encode()
         elif log := _LOG_PREFIX.fullmatch(_COLOUR.sub("", before)):
             before = ""
@@ -107,7 +105,7 @@ class TextReader:
                 time = ((((hours * 60 + minutes) * 60 + seconds) * 1000 + milli) * 1000 + micro) * 1000
         if thread and any(field.name == "thread_id" for field in event.payload.fields):
             fields = {"thread_id": int(thread, 16)} | fields
-        return body_of(event.name, fields), time, len(before.encode(errors="surrogateescape"))
+        return body_of(event.name, fields), time, len(before.encode(errors="surrogateescape")), has_stamp
 
     def _timed(self, lines: Iterator[tuple[int | None, Body, bool]]) -> Iterator[tuple[int, Body]]:
         """Keeps the order of lines whose times are missing or wrap."""

@@ -18,6 +18,7 @@ _LETTER = rb"[\t\n\r\x1b -~]"
 TEXT = re.compile(_LETTER + b"+")
 _MUCH_TEXT = 16  # no event begins with so many letters
 _MOST_BYTES = 8191
+_MOST_LETTERS, _MOST_NUMBERS = 1024, 32  # in a field of a layout without sizes
 _MOST_ID = 0x3FF  # of an unknown packet; Zephyr's stay well below
 _CHAIN = 4  # events in a row that show a layout without sizes to be in step
 _WEAK = 16  # an event of fewer bytes can be read into almost anything
@@ -60,7 +61,11 @@ class Wire:
         fields, end = _unpack(kind.payload, self.data, at + self._header.size)
         if fields is None or not _is_plausible(kind.payload, fields) or self.is_text(at, _MUCH_TEXT):
             return None
+        if "" in fields.values() and kind.payload.pack(fields) != self.data[at + self._header.size : end]:
+            return None  # an empty name has nothing after it
         time, clock = header.get("timestamp"), self._clock
+        if "thread_name" in fields and not _is_plausible_call(kind.name, fields):
+            return None
         if time is None and (place := _place_of_time(kind.payload)):
             time, clock = fields.pop("timestamp"), (self._header.size + place[0], place[1])
         return None if (time or 0) >> 62 else Found(body_of(kind.name, fields), time, end - at, clock)
@@ -86,6 +91,12 @@ class Wire:
 
     def is_text(self, at: int, size: int) -> bool:
         return TEXT.fullmatch(self.data[at : at + size]) is not None
+
+    def text_around(self, at: int) -> tuple[int, int]:
+        """Where the lines of text at an offset begin and end, nearly. (0, 0) if there are none."""
+        before, after = (TEXT.match(it) for it in (self.data[max(at - 256, 0) : at][::-1], self.data[at : at + 256]))
+        start, end = at - (before.end() if before else 0), at + (after.end() if after else 0)
+        return (start, end) if after and end - start >= 8 and b"\n" in self.data[start:end] else (0, 0)
 
     def starts(self, start: int, end: int) -> Iterator[int]:
         """The offsets in a range at which there is a marker, or an event that the ones after it bear out."""
@@ -159,12 +170,24 @@ def _unpack(payload: Payload, data: Data, at: int) -> tuple[dict[str, Any] | Non
 def _is_plausible(payload: Payload, fields: dict[str, Any]) -> bool:
     for field in payload.fields:
         if field.kind == "char":
-            text = fields[field.name].removesuffix("\ufffd")  # a name may be cut inside a character
-            if not text.isprintable() or "\ufffd" in text or fields.get(field.length) == 0:  # type: ignore[arg-type]
+            text = fields[field.name]
+            text = text[:8] + text[8:].removesuffix("\ufffd")  # a long name may be cut inside a character
+            if not text.isprintable() or "\ufffd" in text or not 0 < fields.get(str(field.length), 1) <= _MOST_LETTERS:
                 return False
+        elif isinstance(field.length, str) and fields[field.length] > _MOST_NUMBERS:
+            return False
         elif field.labels and fields[field.name] >= len(field.labels):
             return False
     return True
+
+
+def _is_plausible_call(event: str, fields: dict[str, Any]) -> bool:
+    """These records are half zeros, and a zero is the id of one."""
+    name, callee = fields["thread_name"], fields.get("callee", 1)
+    # Read a byte early, a record has its id in its callee, and the top of its thread's address before its name.
+    is_shifted = callee & 0xFF <= 1 and name and not (name[0].isalpha() or name[0] == "_")
+    has_callee = callee or not event.startswith("func")
+    return has_callee and not is_shifted and (name or fields.get("thread_id")) and not fields.get("timestamp", 0) >> 52
 
 
 def _place_of_time(payload: Payload) -> tuple[int, int] | None:
