@@ -11,8 +11,10 @@ def test_any_order_is_sorted_and_equal_times_keep_theirs(rng, monkeypatch):
     times = rng.integers(0, 1000, 3000).tolist()
     bodies = [("event", ("n",), (n,)) for n in range(len(times))]
     timeline = ordering.Timeline()
-    timeline.add((times[n : n + 70], bodies[n : n + 70]) for n in range(0, len(times), 70))
+    timeline.add(
+        (times[n : n + 70], bodies[n : n + 70], [()] * len(times[n : n + 70])) for n in range(0, len(times), 70)
+    )
     expected = sorted(zip(times, bodies, strict=True), key=lambda pair: pair[0])
     for _ in range(2):
-        assert [(time, body) for batch in timeline for time, _, body in batch] == expected
+        assert [(time, body) for batch in timeline for time, _, body, _ in batch] == expected
     assert max(map(len, timeline)) < 300

@@ -24,7 +24,6 @@ translations: ChainMap[tuple[str, str], Translation] = ChainMap({}, {})
 runtimes: dict[str, Any] = {}  # subclasses of `trace.Runtime`, by the event that enters an operator
 # Classes of language model, likewise: by ("config.json" or "GGUF", the name that such a file gives).
 architectures: ChainMap[tuple[str, str], Any] = ChainMap({}, {})
-runtimes: dict[str, Any] = {}  # subclasses of `trace.Runtime`, by the event that enters an operator
 
 
 def discover() -> None:

@@ -14,14 +14,13 @@ from typing import TypeAlias
 
 from opsmith.ir.errors import Error
 from opsmith.trace.events import builtin
-from opsmith.trace.reading.batches import REBOOT, Batch, Body, fields_of
+from opsmith.trace.reading.batches import Batch, Body, Counts, fields_of
 
-Entry: TypeAlias = tuple[int, int, Body]
-"""Nanoseconds, a serial number that keeps the wire's order among equal times, and the body."""
+Entry: TypeAlias = tuple[int, int, Body, Counts]
+"""Nanoseconds, a serial number that keeps the wire's order among equal times, the body and its counts."""
 
 _RUN, _PAGE = 1 << 15, 1 << 11  # events
 _IN_MEMORY = 1 << 22  # bytes
-_PAUSE = 1000  # nanoseconds between the last event of one boot and the time 0 of the next
 _ENTER, _EXIT = builtin.INFERENCE_ENTER.name, builtin.INFERENCE_EXIT.name
 
 
@@ -34,8 +33,8 @@ class Timeline:
         self._serials = itertools.count()
 
     def add(self, batches: Iterable[Batch]) -> None:
-        for times, bodies in batches:
-            self._run += zip(times, self._serials, bodies, strict=False)
+        for times, bodies, counts in batches:
+            self._run += zip(times, self._serials, bodies, counts, strict=False)
             if len(self._run) >= _RUN:
                 self._spill()
 
@@ -66,25 +65,9 @@ class Timeline:
         self._run = []
 
 
-def across_reboots(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Moves each boot after the one before it, with one `REBOOT` between them."""
-    base, latest, has_rebooted = 0, -1, False
-    for times, bodies in batches:
-        marks = [n for n, body in enumerate(bodies) if body[0] == REBOOT[0]]
-        for start, end in itertools.pairwise([-1, *marks, len(bodies)]):
-            has_rebooted |= start >= 0 and latest >= 0
-            if part := times[start + 1 : end]:
-                if has_rebooted:
-                    yield [latest + 1], [REBOOT]
-                    base, has_rebooted = 0 if min(part) > latest + _PAUSE else latest + _PAUSE, False
-                part = [time + base for time in part] if base else part
-                latest = max(latest, max(part))
-                yield part, bodies[start + 1 : end]
-
-
 def _untied(entries: list[Entry]) -> list[Entry]:
     """A coarse clock gives an inference's ends the times of its operators, which may have been sent later."""
-    for time in {time for time, _, body in entries if body[0] in (_ENTER, _EXIT)}:
+    for time in {time for time, _, body, _ in entries if body[0] in (_ENTER, _EXIT)}:
         start = bisect.bisect_left(entries, time, key=_time)
         end = bisect.bisect_right(entries, time, start, key=_time)
         if end - start > 1:
@@ -101,7 +84,7 @@ def _untied(entries: list[Entry]) -> list[Entry]:
 
 def _last_operator(entries: list[Entry], thread: int) -> float:
     """Its number, if the inference has had one."""
-    for _, _, body in reversed(entries):
+    for _, _, body, _ in reversed(entries):
         if (fields := fields_of(body)).get("thread_id", 0) == thread and ("op_idx" in fields or body[0] == _ENTER):
             return fields.get("op_idx", -1)
     return math.inf

@@ -242,3 +242,20 @@ def test_a_known_name_with_other_fields_is_an_error(tmp_path):
     metadata = saved(tmp_path, b"event { name = zpl_memory; id = 0x1B; fields := struct { uint8_t x; }; };", "tsdl")
     with pytest.raises(opsmith.Error, match=r"cannot convert zpl_memory \{'x': 0\}"):
         Conversion(saved(tmp_path, DEVICE.isr(1, 0)), metadata=[metadata])
+
+
+@pytest.mark.parametrize("layout", ["packet", "flat"])
+def test_each_scope_keeps_its_cycles_and_its_name(layout, convert):
+    name = '100%d "a":null'
+    events, _ = convert([Device(layout).scope(4000 * n, n % 2, name) for n in range(6)])
+    assert [(it["args"]["scope_name"], it["args"]["cycles"]) for it in events] == [(name, 100 * n) for n in range(6)]
+
+
+def test_boots_follow_one_another_with_a_file_for_each_stream_too(convert, tmp_path):
+    (folder := tmp_path / "ctf").mkdir()
+    trace = [it for start in (10_000, 4000, 5000) for it in (DEVICE.reboot(), *DEVICE.run(start, TAGS))]
+    for stream in 0, 1, 3:
+        saved(folder, [packet for packet in trace if packet[0] == stream], f"stream{stream}")
+    events, lines = convert(folder)
+    assert [(start, end) for _, start, end, parent in spans(events) if not parent] == [(10, 15), (20, 25), (37, 42)]
+    assert (len(spans(events)), lines) == (9, [])

@@ -18,7 +18,8 @@ DENSE = """(float[1, 2] x) => (float[1, 3] y) <float[2, 3] w = {1, 2, 3, 4, 5, 6
     h = MatMul(x, w)  r = Relu(h)  y = Softmax(r) }"""
 LOOP = """(float[4] x) => (float[4] y) <int64 n = {2}, bool go = {1}> {
     s = Softmax(x)
-    y = Loop(n, go, s) <body = b (int64 i, bool c, float[4] v) => (bool d, float[4] w) { d = Identity(c)  w = Tanh(v) }> }"""
+    y = Loop(n, go, s) <body = b (int64 i, bool c, float[4] v) => (bool d, float[4] w) {
+        d = Identity(c)  w = Tanh(v) }> }"""
 
 
 @pytest.fixture(scope="module")

@@ -131,7 +131,7 @@ def test_unknown_packets_are_stepped_over_and_counted(tmp_path):
 
 
 def test_dumps_and_their_markers(tmp_path):
-    dump = b"-*-#" + b"".join(call(7_000_000 + 1000 * n, n % 2, 0x8001235) for n in range(6)) + b"-*-!"
+    dump = b"-*-#" + b"".join(call(7_000_000 + 50_000 * n, n % 2, 0x8001235) for n in range(6)) + b"-*-!"
     records, losses = read(saved(tmp_path, [b"dump_trace\r\n", dump, b"\r\nreboot\r\n", dump]))
     names = ["func_entry_with_context", "func_exit_with_context"] * 3
     assert [record.name for record in records] == [*names, "event_reboot", *names]

@@ -3,9 +3,9 @@
 import functools
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypeVar
 
 from opsmith.ir.errors import Error
 from opsmith.tools.tracing import descriptions, models
@@ -13,11 +13,12 @@ from opsmith.tools.tracing.runtimes import MicroTvm, OldMicroTvm
 from opsmith.trace.elf import Firmware
 from opsmith.trace.events import Record
 from opsmith.trace.losses import Loss, Losses, counted
-from opsmith.trace.ordering import Entry, Timeline, across_reboots
+from opsmith.trace.ordering import Entry, Timeline
 from opsmith.trace.reading import tef
 from opsmith.trace.reading.batches import BATCH_SIZE, batched
 from opsmith.trace.reading.mapping import mapped
 from opsmith.trace.reading.sources import Stream, open_streams
+from opsmith.trace.reboots import across_reboots
 from opsmith.trace.tef import identities, writing
 from opsmith.trace.tef.balancing import balanced
 from opsmith.trace.tef.meanings import SAMPLES, Interpreter
@@ -27,8 +28,7 @@ from opsmith.trace.tef.survey import Survey
 from opsmith.trace.tef.writing import TefEvent
 
 File: TypeAlias = str | os.PathLike[str]
-
-NAMINGS = ("current", "2025")
+T = TypeVar("T")
 
 
 class Recorded(Protocol):
@@ -58,17 +58,14 @@ class Conversion:
         self._survey = survey = Survey(self._runtimes, self.losses)
         self._firmware = None if elf is None else Firmware(elf)
         self._tef: tuple[Path, int] | None = None
-        streams = self._open(trace, [*map(Path, metadata)])
-        if instrumentation is not None:
-            streams += self._open(instrumentation, [*map(Path, metadata)])
+        self.formats: list[str] = []
+        for source in [trace] if instrumentation is None else [trace, instrumentation]:
+            self._read(source, [*map(Path, metadata)])
         if self._tef and instrumentation is not None:
             raise Error(f"{self._tef[0]}: it is TEF already, which cannot be merged with another trace")
-        for stream in streams:
-            self._timeline.add(survey.watching(across_reboots(stream.batches)))
         if survey.dropped:
             self.losses.add(Loss("dropped", f"a full buffer dropped {counted(survey.dropped, 'event')}"))
 
-        self.formats = ["tef"] if self._tef else list(dict.fromkeys(stream.format for stream in streams))
         self._modules = identities.module_ids(survey)
         self._ids = [*{**survey.model_ids, **dict.fromkeys(self._modules.values())}]
         if len(self._modules) > 1 and 0 in self._ids:
@@ -83,25 +80,26 @@ class Conversion:
 
     def events(self) -> Iterator[TefEvent]:
         """`MODEL` events, then the trace in time order, then names. Events may share their `args`."""
-        for part in self._parts():
-            yield from writing.as_dicts(part) if part and isinstance(part[0], tuple) else part  # type: ignore[arg-type,misc]
+        for part in self._parts(writing.as_dicts, iter):
+            yield from part
 
     def write(self, path: File) -> int:
         """As JSON. Returns the number of events."""
-        lines = (
-            writing.as_lines(part) if part and isinstance(part[0], tuple) else [*map(writing.as_json, part)]  # type: ignore[arg-type]
-            for part in self._parts()
-        )
-        return writing.write_lines(lines, Path(path))
+        return writing.write_lines(self._parts(writing.as_lines, lambda it: [*map(writing.as_json, it)]), Path(path))
 
-    def _open(self, trace: File | Recorded, metadata: Sequence[Path]) -> list[Stream]:
+    def _read(self, trace: File | Recorded, metadata: Sequence[Path]) -> None:
         if not isinstance(trace, str | os.PathLike):
-            return [Stream("recording", batched(trace.records()))]
-        path = Path(trace)
-        if not path.is_dir() and (start := tef.first_event(mapped(path))) is not None:
-            self._tef = path, start
-            return []
-        return open_streams(path, metadata, self.losses)
+            streams = [Stream("recording", batched(trace.records()))]
+        elif not (path := Path(trace)).is_dir() and (start := tef.first_event(mapped(path))) is not None:
+            self._tef, streams = (path, start), [Stream("tef", iter(()))]
+        else:
+            streams = open_streams(path, metadata, self.losses)
+        self.formats = [*dict.fromkeys([*self.formats, *(stream.format for stream in streams)])]
+        for batches in across_reboots(
+            [stream.batches for stream in streams],
+            reopen=lambda: [stream.batches for stream in open_streams(path, metadata, Losses())],
+        ):
+            self._timeline.add(self._survey.watching(batches))
 
     def _entries(self) -> Iterator[list[Entry]]:
         if len(self._modules) > 1:
@@ -124,15 +122,15 @@ class Conversion:
             seen = identities.operators_seen(self._entries(), self._runtimes, ids or [0])
         return own + models.Matcher(ids, seen, self._modules, self._firmware, self.losses).matched(files, given)
 
-    def _parts(self) -> Iterator[list[TefEvent] | list[Placed]]:
+    def _parts(self, of_placed: Callable[[list[Placed]], T], of_events: Callable[[list[TefEvent]], T]) -> Iterator[T]:
         self.losses.forget("unmatched")
         self.losses.forget("left out")
-        yield [writing.metadata("MODEL", model) for model in self._models]
+        yield of_events([writing.metadata("MODEL", model) for model in self._models])
         if self._tef:
             self.losses.forget("bytes")
             path, start = self._tef
             events = balanced(tef.read_tef(mapped(path), start, str(path), self.losses), self.losses)
-            yield from iter(lambda: list(itertools.islice(events, BATCH_SIZE)), [])
+            yield from map(of_events, iter(lambda: list(itertools.islice(events, BATCH_SIZE)), []))
             return
         survey, is_old = self._survey, self.naming == "2025"
         numbers: dict[int, int] | None = {} if self._is_several and not is_old else None
@@ -140,22 +138,22 @@ class Conversion:
         main = next((tid for tid, name in survey.threads.items() if name == "main"), 0)
         apart = are_entangled(self._timeline, survey.counts)
         nesting = Nesting(interpret, self.losses, main=main, instants=self._instants, apart=apart)
-        yield from nesting(self._shown())
+        yield from map(of_placed, nesting(self._shown()))
         if nesting.left_out:
             what = counted(nesting.left_out, "event")
             self.losses.add(Loss("left out", f"left out {what} with no duration; --instants keeps such events"))
-        yield [*self._names(nesting), *self._memory()]
+        yield of_events([*self._names(nesting), *self._memory()])
 
     def _shown(self) -> Iterator[list[Entry]]:
         batches, first = self._entries(), None
         if self._trims:
-            spans = (time for batch in self._timeline for time, _, body in batch if body[0] not in SAMPLES)
+            spans = (time for batch in self._timeline for time, _, body, _ in batch if body[0] not in SAMPLES)
             end = max(spans, default=None)
             batches = ([entry for entry in batch if end is None or entry[0] <= end] for batch in batches)
         for batch in filter(None, batches):
             if self.naming == "2025":
                 first = batch[0][0] if first is None else first
-                batch = [(time - first, serial, body) for time, serial, body in batch]
+                batch = [(time - first, serial, body, counts) for time, serial, body, counts in batch]
             yield batch
 
     def _function(self, address: int) -> str:

@@ -12,8 +12,17 @@ from opsmith.trace.events import Record, builtin
 
 Body: TypeAlias = tuple[str, tuple[str, ...], tuple[Any, ...]]
 """An event's name, and the names and values of its fields."""
-Batch: TypeAlias = tuple[list[int], list[Body]]
-"""Nanoseconds and bodies, in the order of the wire."""
+Counts: TypeAlias = tuple[int, ...]
+"""The values of the fields that a body has None for."""
+Batch: TypeAlias = tuple[list[int], list[Body], list[Counts]]
+"""Nanoseconds, bodies and counts, in the order of the wire."""
+
+COUNTERS = {
+    builtin.SCOPE_ENTER.name: ("cycles",),
+    builtin.SCOPE_EXIT.name: ("cycles",),
+    builtin.NAMED.name: ("arg0", "arg1"),
+}
+"""Fields that differ every time and name nothing. A reader may keep them out of the body."""
 
 BATCH_SIZE = 4096
 MOST_CACHED = 1 << 15  # bodies, in any one cache
@@ -31,7 +40,12 @@ def fields_of(body: Body) -> dict[str, Any]:
     return dict(zip(body[1], body[2]))  # noqa: B905 (the keyword takes a third of the time)
 
 
+def filled(fields: dict[str, Any], counts: Counts) -> dict[str, Any]:
+    rest = iter(counts)
+    return {key: next(rest, None) if value is None else value for key, value in fields.items()} if counts else fields
+
+
 def batched(records: Iterable[Record]) -> Iterator[Batch]:
     rest = iter(records)
     while some := list(itertools.islice(rest, BATCH_SIZE)):
-        yield [record.timestamp for record in some], [body_of(record.name, record.fields) for record in some]
+        yield [it.timestamp for it in some], [body_of(it.name, it.fields) for it in some], [()] * len(some)

@@ -15,7 +15,7 @@ class Unwrapper:
         self._floors: dict[int, int] = {}  # for each thread in an inference, the time that its operators have reached
 
     def __call__(self, batch: Batch) -> Batch:
-        times, bodies = batch
+        times, bodies, _ = batch
         period, now, floors = self._period, self._now, self._floors
         threads = {body: _thread_in_inference(body) for body in set(bodies)}
         for n, body in enumerate(bodies):
@@ -44,10 +44,11 @@ class RebootFinder:
         self._now = 0
 
     def __call__(self, batch: Batch) -> Batch:
-        times, bodies = batch
+        times, bodies, counts = batch
         steps = enumerate(zip([self._now, *times], times, strict=False))
         for n in reversed([n for n, (before, time) in steps if time < before - _MOST_JITTER]):
             times.insert(n, 0)
             bodies.insert(n, REBOOT)
+            counts.insert(n, ())
         self._now = times[-1]
         return batch

@@ -1,14 +1,15 @@
 """Reads one file of binary events from end to end, and finds its way back in after damage."""
 
 import bisect
+import functools
 import itertools
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TypeAlias
 
 from opsmith.trace.losses import Loss, Losses, counted
-from opsmith.trace.reading.batches import BATCH_SIZE, MOST_CACHED, REBOOT, Batch, Body
+from opsmith.trace.reading.batches import BATCH_SIZE, MOST_CACHED, REBOOT, Batch, Body, Counts
 from opsmith.trace.reading.clocks import RebootFinder, Unwrapper
 from opsmith.trace.reading.layouts import BANNER, START_TAG, Layout
 from opsmith.trace.reading.mapping import Data, Pages, excerpt
@@ -18,6 +19,18 @@ _DOUBTED = 4  # events before a break that may be misread pieces of others
 _EATEN = 3  # letters at an event's end that are more likely text than numbers
 _SAMPLE, _MOST_SAMPLES = 4096, 8
 
+_Split: TypeAlias = tuple[Callable[..., tuple[bytes, ...]], Callable[..., tuple[int, ...]], int]
+
+
+@functools.lru_cache(1024)
+def _split(size: int, places: tuple[tuple[int, int], ...]) -> _Split:
+    """What unpacks the bytes of an event around these places, what unpacks the numbers in them, and its size."""
+    constant, varying, at = "<", "<", 0
+    for start, width in places:
+        constant, varying = f"{constant}{start - at}s{width}x", f"{varying}{start - at}x{CODES[width]}"
+        at = start + width
+    return struct.Struct(f"{constant}{size - at}s").unpack_from, struct.Struct(varying).unpack_from, size
+
 
 class Scanner:
     def __init__(self, data: Data, layout: Layout, file: str, losses: Losses) -> None:
@@ -25,9 +38,10 @@ class Scanner:
         self._wire = Wire(data, layout)
         self._times: list[int] = []
         self._bodies: list[Body] = []
+        self._counts: list[Counts] = []
         self._offsets: list[int] = []
-        self._splits: dict[tuple[int, ...], tuple[Callable[..., Any], int]] = {}
-        self._known: dict[bytes, Body] = {}  # by an event's bytes, less its time
+        self._splits: dict[tuple[int, ...], _Split] = {}
+        self._known: dict[tuple[bytes, ...], Body] = {}  # by an event's bytes, less its time and counts
         self._unknown: Counter[Body] = Counter()
         self._first_unknown: dict[Body, int] = {}
         self._time, self._pages = 0, Pages(data)
@@ -48,7 +62,7 @@ class Scanner:
                 at = resume + len(marker := self._wire.marker(resume) or b"")
                 if marker == START_TAG:
                     self._restart_clock()
-                    yield [0], [REBOOT]
+                    yield [0], [REBOOT], [()]
         yield from self._commit(len(self._offsets), size)
         for body, count in self._unknown.items():
             stream, id = key = body[2]
@@ -70,23 +84,23 @@ class Scanner:
         return start
 
     def _run(self, at: int) -> tuple[int, bool]:
-        """Reads a batch, or up to a break. An event that was seen before costs two unpackings and two look-ups."""
+        """Reads a batch, or up to a break. An event that was seen before is looked up, and not decoded."""
         data, identify, splits, known = self._data, self._wire.identify, self._splits, self._known
-        times, bodies, offsets = self._times, self._bodies, self._offsets
+        times, bodies, counts, offsets = self._times, self._bodies, self._counts, self._offsets
         for _ in range(BATCH_SIZE):
             try:
-                split, size = splits[identify(data, at)]
-                before, time, after = split(data, at)
-                body = known.get(before + after)
+                constant, varying, size = splits[identify(data, at)]
+                body, numbers = known.get(constant(data, at)), varying(data, at)
             except (KeyError, struct.error):
                 body = None
-            if body is None or time >> 62:
+            if body is None or numbers[0] >> 62:
                 if not (found := self._learn(at)):
                     return at, True
-                body, size = found.body, found.size
                 time = found.time if found.time is not None else times[-1] if times else self._time
-            times.append(time)
+                body, size, numbers = found.body, found.size, (time, *found.counts)
+            times.append(numbers[0])
             bodies.append(body)
+            counts.append(numbers[1:])
             offsets.append(at)
             at += size
         return at, False
@@ -97,14 +111,11 @@ class Scanner:
         except struct.error:
             return None
         if found and found.time is not None:
-            (start, width), header = found.clock, self._wire.identify(self._data, at)
             if len(self._known) > MOST_CACHED:
                 self._known.clear()
                 self._splits.clear()
-            if header not in self._splits or self._splits[header][1] != found.size:
-                split = struct.Struct(f"<{start}s{CODES[width]}{found.size - start - width}s")
-                self._splits[header] = split.unpack_from, found.size
-            self._known[self._data[at : at + start] + self._data[at + start + width : at + found.size]] = found.body
+            split = self._splits[self._wire.identify(self._data, at)] = _split(found.size, found.places)
+            self._known[split[0](self._data, at)] = found.body
         return found
 
     def _recover(self, broken: int) -> tuple[int, int]:
@@ -113,7 +124,7 @@ class Scanner:
         is_clean = bool(wire.marker(broken)) or wire.text_around(broken)[0] > broken - _EATEN
         for start in wire.starts(doubted[0] + 1, broken) if doubted else ():
             if start not in doubted and (wire.marker(start) or (not is_clean and self._steps_over(start, broken))):
-                return self._drop_from(max(offset for offset in doubted if offset < start)), self._resumption(start)
+                return self._drop_from(max(offset for offset in doubted if offset < start)), start
         if wire.marker(broken):
             return broken, broken
         return self._drop_from(self._first_false(doubted, broken)), self._resumption(broken + 1)
@@ -122,7 +133,8 @@ class Scanner:
         """Whether reading from `start` explains the break away."""
         chain = self._wire.chain(start, 4 * _DOUBTED)
         *_, last, end = itertools.accumulate((found.size for found in chain), initial=start)
-        return self._wire.is_framed or last > broken or end == len(self._data) or bool(self._wire.marker(end))
+        goes_on = self._wire.is_framed or last > broken or end == len(self._data) or bool(self._wire.marker(end))
+        return goes_on and self._resumption(start) == start
 
     def _first_false(self, doubted: list[int], broken: int) -> int:
         """Where the events before a break begin that text has completed, or that only look like packets."""
@@ -149,14 +161,15 @@ class Scanner:
 
     def _drop_from(self, offset: int) -> int:
         first = bisect.bisect_left(self._offsets, offset)
-        del self._times[first:], self._bodies[first:], self._offsets[first:]
+        del self._times[first:], self._bodies[first:], self._counts[first:], self._offsets[first:]
         return offset
 
     def _commit(self, count: int, end: int) -> Iterator[Batch]:
         if count <= 0:
             return
-        times, bodies, offsets = self._times[:count], self._bodies[:count], [*self._offsets, end]
-        del self._times[:count], self._bodies[:count], self._offsets[:count]
+        times, bodies, counts = self._times[:count], self._bodies[:count], self._counts[:count]
+        offsets = [*self._offsets, end]
+        del self._times[:count], self._bodies[:count], self._counts[:count], self._offsets[:count]
         self._time = times[-1]
         self.covered += offsets[count] - offsets[0]
         self._pages.release(offsets[count])
@@ -164,15 +177,15 @@ class Scanner:
             for n in unknown:
                 self._unknown[bodies[n]] += 1
                 self._first_unknown.setdefault(bodies[n], offsets[n])
-            known = [body[0] != UNKNOWN for body in bodies]
-            times, bodies = list(itertools.compress(times, known)), list(itertools.compress(bodies, known))
+            for n in reversed(unknown):
+                del times[n], bodies[n], counts[n]
             if not times:
                 self.covered -= offsets[count] - offsets[0]
                 return
-        times, bodies = self._clock((times, bodies))
+        times, bodies, counts = self._clock((times, bodies, counts))
         if self._layout.frequency != 10**9:
             times = [time * 10**9 // self._layout.frequency for time in times]
-        yield times, bodies
+        yield times, bodies, counts
 
     def _restart_clock(self) -> None:
         size = dict(self._layout.header).get("timestamp")

@@ -8,7 +8,7 @@ from opsmith import files
 from opsmith.ir.errors import Error, located
 from opsmith.trace.events import Record
 from opsmith.trace.losses import Loss, Losses
-from opsmith.trace.reading.batches import Batch, fields_of
+from opsmith.trace.reading.batches import Batch, fields_of, filled
 from opsmith.trace.reading.ctf import Scanner, choose_layout
 from opsmith.trace.reading.layouts import Layout, known_layouts
 from opsmith.trace.reading.mapping import Data, mapped
@@ -25,8 +25,9 @@ class Stream(NamedTuple):
 
     def records(self) -> Iterator[Record]:
         """In the order of the wire."""
-        for times, bodies in self.batches:
-            yield from (Record(body[0], time, fields_of(body)) for time, body in zip(times, bodies, strict=True))
+        for batch in self.batches:
+            for time, body, counts in zip(*batch, strict=True):
+                yield Record(body[0], time, filled(fields_of(body), counts))
 
 
 def open_streams(path: Path, metadata: Sequence[Path], losses: Losses) -> list[Stream]:

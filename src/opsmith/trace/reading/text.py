@@ -40,10 +40,10 @@ class TextReader:
             times.append(time)
             bodies.append(body)
             if len(times) == BATCH_SIZE:
-                yield times, bodies
+                yield times, bodies, [()] * len(times)
                 times, bodies = [], []
         if times:
-            yield times, bodies
+            yield times, bodies, [()] * len(times)
 
     def _lines(self) -> Iterator[tuple[int | None, Body, bool]]:
         """Each event's time if it has one, its body, and whether the time is one of opsmith's, which never wrap."""

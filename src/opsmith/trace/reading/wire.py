@@ -2,15 +2,15 @@
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 from opsmith.trace.events import Payload
-from opsmith.trace.reading.batches import Body, body_of
-from opsmith.trace.reading.layouts import DUMP_MARKERS, START_TAG, Layout
+from opsmith.trace.reading.batches import COUNTERS, Body, Counts, body_of
+from opsmith.trace.reading.layouts import DUMP_MARKERS, START_TAG, Kind, Layout
 from opsmith.trace.reading.mapping import Data
 
-CODES = {0: "0s", 1: "B", 2: "H", 4: "I", 8: "Q"}
+CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 UNKNOWN = "?"
 """The name of a packet that no definition fits. Its fields are its stream and id."""
 
@@ -29,8 +29,9 @@ class Found(NamedTuple):
     body: Body
     time: int | None
     size: int
-    clock: tuple[int, int]
-    """The offset and the size of its timestamp."""
+    places: tuple[tuple[int, int], ...]
+    """The offset and the size of its timestamp, and of each of its counts."""
+    counts: Counts = ()
 
 
 class Wire:
@@ -66,9 +67,16 @@ class Wire:
         time, clock = header.get("timestamp"), self._clock
         if "thread_name" in fields and not _is_plausible_call(kind.name, fields):
             return None
-        if time is None and (place := _place_of_time(kind.payload)):
-            time, clock = fields.pop("timestamp"), (self._header.size + place[0], place[1])
-        return None if (time or 0) >> 62 else Found(body_of(kind.name, fields), time, end - at, clock)
+        if time is None and (place := _places(kind.payload, fields, ["timestamp"], self._header.size)):
+            time, clock = fields.pop("timestamp"), place["timestamp"]
+        return None if (time or 0) >> 62 else self._found(kind, fields, time, end - at, clock)
+
+    def _found(self, kind: Kind, fields: dict[str, Any], time: int | None, size: int, clock: tuple[int, int]) -> Found:
+        if kind.name not in COUNTERS:
+            return Found(body_of(kind.name, fields), time, size, (clock,))
+        places = _places(kind.payload, fields, COUNTERS[kind.name], self._header.size)
+        counts = tuple(fields[name] for name in places)
+        return Found(body_of(kind.name, fields | dict.fromkeys(places)), time, size, (clock, *places.values()), counts)
 
     def _packet(self, at: int, key: tuple[int, int], bits: int, time: int | None) -> Found | None:
         size = bits // 8
@@ -83,8 +91,8 @@ class Wire:
         except struct.error:
             fields = None
         if kind and fields is not None and end == len(payload):
-            return Found(body_of(kind.name, fields), time, size, self._clock)
-        return Found((UNKNOWN, ("stream", "id"), key), time, size, self._clock)
+            return self._found(kind, fields, time, size, self._clock)
+        return Found((UNKNOWN, ("stream", "id"), key), time, size, (self._clock,))
 
     def marker(self, at: int) -> bytes | None:
         return next((marker for marker in self.markers if self.data[at : at + len(marker)] == marker), None)
@@ -138,7 +146,7 @@ class Wire:
             return True
         if len(chain) == 1:
             return first.size >= _WEAK
-        step = ((chain[1].time or first.time) - first.time) % (1 << 8 * first.clock[1])
+        step = ((chain[1].time or first.time) - first.time) % (1 << 8 * first.places[0][1])
         return step < (_NEAR if first.size < _WEAK else 1 << 40)
 
     def _pattern(self) -> re.Pattern[bytes]:
@@ -172,11 +180,10 @@ def _is_plausible(payload: Payload, fields: dict[str, Any]) -> bool:
         if field.kind == "char":
             text = fields[field.name]
             text = text[:8] + text[8:].removesuffix("\ufffd")  # a long name may be cut inside a character
-            if not text.isprintable() or "\ufffd" in text or not 0 < fields.get(str(field.length), 1) <= _MOST_LETTERS:
+            room = fields.get(str(field.length), 1)
+            if not text.isprintable() or "\ufffd" in text or not 0 < room <= _MOST_LETTERS:
                 return False
-        elif isinstance(field.length, str) and fields[field.length] > _MOST_NUMBERS:
-            return False
-        elif field.labels and fields[field.name] >= len(field.labels):
+        elif (isinstance(field.length, str) and fields[field.length] > _MOST_NUMBERS) or (field.labels and fields[field.name] >= len(field.labels)):
             return False
     return True
 
@@ -190,13 +197,12 @@ def _is_plausible_call(event: str, fields: dict[str, Any]) -> bool:
     return has_callee and not is_shifted and (name or fields.get("thread_id")) and not fields.get("timestamp", 0) >> 52
 
 
-def _place_of_time(payload: Payload) -> tuple[int, int] | None:
-    """The offset and size of an instrumentation record's own timestamp."""
-    bits = 0
+def _places(payload: Payload, fields: dict[str, Any], names: Container[str], start: int) -> dict[str, tuple[int, int]]:
+    """The offsets and sizes of those of these fields that are whole unsigned numbers."""
+    places, bits = {}, 8 * start
     for field in payload.fields:
-        if field.length is not None:
-            break
-        if field.name == "timestamp" and field.kind == "u" and field.bits >= 8:
-            return bits // 8, field.bits // 8
-        bits += field.bits
-    return None
+        if field.name in names and field.kind == "u" and field.bits >= 8 and field.length is None:
+            places[field.name] = bits // 8, field.bits // 8
+        length = fields[field.length] if isinstance(field.length, str) else field.length
+        bits += field.bits * (1 if length is None else length)
+    return places

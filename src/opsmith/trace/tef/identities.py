@@ -36,12 +36,12 @@ def with_module_ids(
     current: dict[int, int] = {}
 
     def rewrite(position: int, id: int) -> None:
-        time, serial, body = held[position]
-        held[position] = time, serial, body_of(body[0], fields_of(body) | {"model_id": id})
+        time, serial, body, counts = held[position]
+        held[position] = time, serial, body_of(body[0], fields_of(body) | {"model_id": id}), counts
 
     for batch in batches:
         held += batch
-        for position, (_, _, body) in enumerate(batch, len(held) - len(batch)):
+        for position, (_, _, body, _) in enumerate(batch, len(held) - len(batch)):
             if body[0] in (_ENTER, _EXIT) and not (fields := fields_of(body)).get("model_id"):
                 waiting.pop(thread := fields.get("thread_id", 0), None)
                 id = current.pop(thread, None)
@@ -65,7 +65,7 @@ def operators_seen(batches: Iterable[list[Entry]], runtimes: Runtimes, ids: Iter
     seen: dict[int, set[Seen]] = {}
     wanted = set(ids)
     current: dict[int, int] = {}
-    for _, _, body in itertools.chain.from_iterable(batches):
+    for _, _, body, _ in itertools.chain.from_iterable(batches):
         if not (runtime := runtimes.get(body[0])) and body[0] not in (_ENTER, _EXIT):
             continue
         fields = fields_of(body)

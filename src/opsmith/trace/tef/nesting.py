@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from opsmith.trace.losses import Loss, Losses
 from opsmith.trace.ordering import Entry
-from opsmith.trace.reading.batches import MOST_CACHED, Body
+from opsmith.trace.reading.batches import MOST_CACHED, Body, Counts
 from opsmith.trace.tef.meanings import FUNCTIONS, Interpreter, Meaning
 
 FUNCTIONS_PID = 1
@@ -26,7 +26,7 @@ class Thread:
     """For the writer to keep its JSON in."""
 
 
-Placed: TypeAlias = tuple[int, Meaning, Thread]
+Placed: TypeAlias = tuple[int, Meaning, Thread, Counts]
 
 
 class Nesting:
@@ -44,7 +44,7 @@ class Nesting:
         known, threads, within, instant = self._known, self._threads, self._interpret.within, None
         for batch in batches:
             self._placed = placed = []
-            for time, _, body in batch:
+            for time, _, body, counts in batch:
                 meaning, thread = known.get(body) or self._learn(body)
                 thread = thread or threads[None]
                 if instant:
@@ -72,10 +72,10 @@ class Nesting:
                         self._end(thread, time, f"{_MOST_DEPTH} spans are open")
                     stack.append((time, meaning))
                 elif role != "sample":
-                    instant = self._unpaired(meaning, thread, time)
+                    instant = self._unpaired(meaning, thread, time, counts)
                     continue
                 thread.last = time
-                placed.append((time, meaning, thread))
+                placed.append((time, meaning, thread, counts))
             yield placed
         self._placed = [instant] if instant else []
         self._end_all(None)
@@ -93,7 +93,7 @@ class Nesting:
         learnt = self._known[body] = meaning, thread
         return learnt
 
-    def _unpaired(self, meaning: Meaning, thread: Thread, time: int) -> Placed | None:
+    def _unpaired(self, meaning: Meaning, thread: Thread, time: int, counts: Counts) -> Placed | None:
         """The end of the short span that stands for it, if one does."""
         if meaning.role == "switch":
             self._threads[None] = thread
@@ -103,9 +103,9 @@ class Nesting:
             self.left_out += 1
         elif meaning.role != "none":
             thread.last = time + _INSTANT
-            self._placed.append((time, meaning, thread))
+            self._placed.append((time, meaning, thread, counts))
             meaning.variants = meaning.variants or {0: replace(meaning, phase="E", text="")}
-            return thread.last, meaning.variants[0], thread
+            return thread.last, meaning.variants[0], thread, counts
         return None
 
     def _begin_inference(self, meaning: Meaning, thread: Thread, time: int) -> None:
@@ -130,7 +130,7 @@ class Nesting:
     def _end(self, thread: Thread, time: int, cause: str) -> None:
         start, meaning = self._pop(thread)
         self._report(meaning, thread, start, f"has no exit, and is ended where {cause}")
-        self._placed.append((time, Meaning(meaning.role, "E", meaning.name, {"unfinished": True}, None), thread))
+        self._placed.append((time, Meaning(meaning.role, "E", meaning.name, {"unfinished": True}, None), thread, ()))
 
     def _end_all(self, reboot: int | None) -> None:
         threads = dict.fromkeys([*self._threads.values(), *self.function_threads.values()])
@@ -155,7 +155,7 @@ def are_entangled(batches: Iterable[list[Entry]], events: Collection[str]) -> bo
         return False
     depth = 0
     for batch in batches:
-        for _, _, (name, _, _) in batch:
+        for _, _, (name, _, _), _ in batch:
             if name not in FUNCTIONS:
                 depth = max(depth + name.endswith("_enter") - name.endswith("_exit"), 0)
             elif depth:

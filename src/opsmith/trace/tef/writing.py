@@ -1,11 +1,13 @@
 """Trace Event Format, as dicts and as JSON."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from opsmith import files
+from opsmith.trace.reading.batches import filled
 from opsmith.trace.tef.meanings import Meaning
 from opsmith.trace.tef.nesting import Placed, Thread
 
@@ -27,7 +29,7 @@ def label(kind: str, pid: int, tid: int, name: str) -> TefEvent:
 
 
 def as_dicts(batch: list[Placed]) -> Iterator[TefEvent]:
-    for time, it, thread in batch:
+    for time, it, thread, counts in batch:
         event = {
             "name": it.name,
             "cat": CATEGORY,
@@ -37,13 +39,17 @@ def as_dicts(batch: list[Placed]) -> Iterator[TefEvent]:
             "tid": thread.tid,
         }
         if it.args:
-            event["args"] = it.args
+            event["args"] = filled(it.args, counts)
         yield event
 
 
 def as_lines(batch: list[Placed]) -> list[str]:
-    """The same as JSON. Only the time is new in each."""
-    return [f"{it.text or _start(it)}{thread.text or _place(thread)}{time / 1000}}}" for time, it, thread in batch]
+    """The same as JSON. Only the time and the counts are new in each."""
+    return [
+        f"{(it.text or _template(it)) % counts if counts else it.text or _start(it)}"
+        f"{thread.text or _place(thread)}{time / 1000}}}"
+        for time, it, thread, counts in batch
+    ]
 
 
 def _start(meaning: Meaning) -> str:
@@ -51,6 +57,12 @@ def _start(meaning: Meaning) -> str:
     if meaning.args:
         event["args"] = meaning.args
     meaning.text = as_json(event)[:-1]
+    return meaning.text
+
+
+def _template(meaning: Meaning) -> str:
+    """Inside a string, a quotation mark comes after a backslash."""
+    meaning.text = re.sub(r'(?<=\w":)null', "%d", _start(meaning).replace("%", "%%"))
     return meaning.text
 
 
