@@ -4,11 +4,12 @@ from opsmith.trace import ordering
 
 
 @pytest.mark.seeds(3)
-def test_any_order_is_sorted_and_equal_times_keep_theirs(rng, monkeypatch):
+@pytest.mark.parametrize("ticks", [1, 1000])
+def test_any_order_is_sorted_and_equal_times_keep_theirs(ticks, rng, monkeypatch):
     monkeypatch.setattr(ordering, "_RUN", 200)
     monkeypatch.setattr(ordering, "_PAGE", 16)
     monkeypatch.setattr(ordering, "_IN_MEMORY", 1000)
-    times = rng.integers(0, 1000, 3000).tolist()
+    times = rng.integers(0, ticks, 3000).tolist()
     bodies = [("event", ("n",), (n,)) for n in range(len(times))]
     timeline = ordering.Timeline()
     timeline.add(

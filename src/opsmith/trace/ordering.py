@@ -28,7 +28,7 @@ class Timeline:
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._pages: list[tuple[int, int, int]] = []  # the first time, the offset and the size of each
+        self._pages: list[tuple[int, int, int, int]] = []  # the first time and serial number, the offset and the size
         self._run: list[Entry] = []
         self._serials = itertools.count()
 
@@ -39,15 +39,16 @@ class Timeline:
                 self._spill()
 
     def __iter__(self) -> Iterator[list[Entry]]:
-        """Batches in order. Events of one time are never split between two."""
+        """Batches in order. Events of one time are split between two only if they are very many."""
         self._spill()
         pages = sorted(self._pages)
         waiting: list[Entry] = []
-        for n, (_, offset, size) in enumerate(pages, 1):
+        for n, (*_, offset, size) in enumerate(pages, 1):
             self._file.seek(offset)
             waiting += marshal.loads(self._file.read(size))
             waiting.sort()
-            count = bisect.bisect_left(waiting, pages[n][:1]) if n < len(pages) else len(waiting)
+            keys = 1 if len(waiting) < _RUN else 2
+            count = bisect.bisect_left(waiting, pages[n][:keys]) if n < len(pages) else len(waiting)
             ready, waiting = waiting[:count], waiting[count:]
             if ready:
                 yield _untied(ready)
@@ -57,7 +58,7 @@ class Timeline:
         try:
             for start in range(0, len(self._run), _PAGE):
                 page = marshal.dumps(self._run[start : start + _PAGE])
-                self._pages.append((self._run[start][0], self._file.seek(0, 2), len(page)))
+                self._pages.append((*self._run[start][:2], self._file.seek(0, 2), len(page)))
                 self._file.write(page)
             self._file.flush()
         except OSError as error:

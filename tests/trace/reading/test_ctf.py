@@ -169,8 +169,9 @@ def test_batches_join_up(tmp_path):
         (bytes(5000), "hold no whole event"),
         (b"\x7fELF" + bytes(60), "an ELF file, which goes with --elf"),
         (b'{"nodes": []}', "hold no whole event"),
+        ("zpl_inference_enter:\n".encode("utf-16"), "UTF-16; save it as UTF-8"),
     ],
-    ids=["empty", "text", "zeros", "elf", "json"],
+    ids=["empty", "text", "zeros", "elf", "json", "utf-16"],
 )
 def test_what_is_no_trace(content, cause, tmp_path):
     with pytest.raises(opsmith.Error, match=f"trace.bin: expected a trace .*{cause}"):
@@ -182,3 +183,16 @@ def test_noise_is_no_trace(rng, tmp_path):
     for content in rng.bytes(20_000), rng.integers(0, 5, 1000, "<i4").tobytes(), rng.random(1000, "f").tobytes():
         with pytest.raises(opsmith.Error, match="expected a trace"):
             read(saved(tmp_path, content))
+
+
+def test_an_event_that_begins_with_letters_is_no_text(tmp_path):
+    name = struct.pack("<20sII", b"a_long_counter_name", 1, 2)
+    events = [Device("flat").event(0x41414141 + n, 0, 0, 0x62, name) for n in range(3)]
+    records, losses = read(saved(tmp_path, [BOOT, *events]))
+    assert (len(records), stretches(losses)) == (3, [(0, len(BOOT))])
+
+
+def test_small_events_far_apart_are_found_in_the_middle_of_a_stream(tmp_path):
+    events = [Device("flat").event(n * 10**9, 0, 0, 0xC0, struct.pack("<H", 500 + n)) for n in range(9)]
+    records, losses = read(saved(tmp_path, b"".join(events)[3:]))
+    assert ([record.timestamp for record in records], stretches(losses)) == ([n * 10**9 for n in range(1, 9)], [(0, 4)])

@@ -1,5 +1,6 @@
 """Finds the files of a trace, and tells by its content how to read each."""
 
+import codecs
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -92,4 +93,6 @@ def _lookalike(data: Data) -> str | None:
 def _instead(data: Data) -> str:
     if what := _lookalike(data):
         return f"it is {what}"
+    if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return "it is text in UTF-16; save it as UTF-8"
     return f"its {len(data):,} bytes hold no whole event; it begins with {data[:24]!r}" if data else "it is empty"

@@ -20,7 +20,7 @@ _decode = json.JSONDecoder(parse_constant=lambda _: None).raw_decode
 
 def first_event(data: Data) -> int | None:
     """The offset inside the array of events, if this is TEF."""
-    match = _START.match(data)
+    match = None if b"\0" in data[:64] else _START.match(data)  # a timestamp can look like a bracket
     if match and match[1]:
         match = _EVENTS.search(data)
     return match.end() if match else None

@@ -1,5 +1,6 @@
 """Decodes the event at an offset, and judges whether one really starts there. The wire has no checksum."""
 
+import itertools
 import re
 import struct
 from collections.abc import Container, Iterator
@@ -16,7 +17,7 @@ UNKNOWN = "?"
 
 _LETTER = rb"[\t\n\r\x1b -~]"
 TEXT = re.compile(_LETTER + b"+")
-_MUCH_TEXT = 16  # no event begins with so many letters
+_MUCH_TEXT = 32  # no event begins with so many letters, though a named event may with 25
 _MOST_BYTES = 8191
 _MOST_LETTERS, _MOST_NUMBERS = 1024, 32  # in a field of a layout without sizes
 _MOST_ID = 0x3FF  # of an unknown packet; Zephyr's stay well below
@@ -60,7 +61,9 @@ class Wire:
         if not (kind := self.layout.kinds.get(key)):
             return None
         fields, end = _unpack(kind.payload, self.data, at + self._header.size)
-        if fields is None or not _is_plausible(kind.payload, fields) or self.is_text(at, _MUCH_TEXT):
+        if fields is None or not _is_plausible(kind.payload, fields):
+            return None
+        if self.is_text(at, min(max(end - at, _WEAK), _MUCH_TEXT)):
             return None
         if "" in fields.values() and kind.payload.pack(fields) != self.data[at + self._header.size : end]:
             return None  # an empty name has nothing after it
@@ -146,8 +149,9 @@ class Wire:
             return True
         if len(chain) == 1:
             return first.size >= _WEAK
-        step = ((chain[1].time or first.time) - first.time) % (1 << 8 * first.places[0][1])
-        return step < (_NEAR if first.size < _WEAK else 1 << 40)
+        times = [found.time for found in chain if found.time is not None]
+        step, *later = [(b - a) % (1 << 8 * first.places[0][1]) for a, b in itertools.pairwise(times)] or [0]
+        return step < (max(_NEAR, 2 * max(later, default=0)) if first.size < _WEAK else 1 << 40)
 
     def _pattern(self) -> re.Pattern[bytes]:
         """Matches before every known stream and id, so that Python need not look at each byte of a long stretch."""
@@ -183,7 +187,9 @@ def _is_plausible(payload: Payload, fields: dict[str, Any]) -> bool:
             room = fields.get(str(field.length), 1)
             if not text.isprintable() or "\ufffd" in text or not 0 < room <= _MOST_LETTERS:
                 return False
-        elif (isinstance(field.length, str) and fields[field.length] > _MOST_NUMBERS) or (field.labels and fields[field.name] >= len(field.labels)):
+        elif field.labels and fields[field.name] >= len(field.labels):
+            return False
+        if field.kind != "char" and fields.get(str(field.length), 0) > _MOST_NUMBERS:
             return False
     return True
 
