@@ -92,7 +92,7 @@ def test_dropped_events_and_instrumented_functions():
         outer()
     (*_, name), parent = (found := spans(Conversion(calls).events())[1])[0].split("."), found[3]
     assert (name, parent.startswith("instr::"), parent.endswith("outer")) == ("inner", True, True)
-    with trace.record(buffer=4, flush="request") as recording:
+    with pytest.warns(RuntimeWarning, match="dropped"), trace.record(buffer=4, flush="request") as recording:
         for _ in range(5):
             with trace.scope("s"):
                 pass

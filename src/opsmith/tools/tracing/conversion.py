@@ -80,8 +80,8 @@ class Conversion:
 
     def events(self) -> Iterator[TefEvent]:
         """`MODEL` events, then the trace in time order, then names. Events may share their `args`."""
-        for part in self._parts(writing.as_dicts, iter):
-            yield from part
+        parts: Iterator[Iterator[TefEvent]] = self._parts(writing.as_dicts, lambda events: iter(events))
+        return itertools.chain.from_iterable(parts)
 
     def write(self, path: File) -> int:
         """As JSON. Returns the number of events."""
