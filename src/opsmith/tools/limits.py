@@ -28,7 +28,7 @@ _ROUNDS = 50_000  # a task of about 0.1 ms: long beside its start, and short eno
 _PIECE = 16 * _MIB  # what a thread reads in one timed run: about a millisecond
 _PASSES = 16
 _ROW = 1 << 16  # float32 values
-_STREAMS = (1, 4)  # some prefetchers fill the bus only from several places at once
+_STREAMS = (1, 4, 8)  # some prefetchers fill the bus only from several places at once
 
 
 @dataclass(frozen=True)

@@ -117,6 +117,8 @@ def test_threads_and_chunks_change_no_bit(rng, seed):
     alone, together = (native(graph, threads=threads) for threads in (1, 3))
     cuts = np.sort(rng.integers(0, 301, 6))
     np.testing.assert_array_equal(np.concatenate([alone(part) for part in np.split(x, cuts)]), together(x))
+    for model, count in (alone, 1), (together, 1), (together, 2):  # these deal the panels out in different ways
+        np.testing.assert_array_equal(model(x[:count]), alone(x)[:count])
 
 
 @pytest.mark.seeds(6)

@@ -1,8 +1,8 @@
-"""Multiplies some rows by one panel of encoded weights, in the way that suits their number.
+"""Multiplies some rows by some panels of encoded weights, in the way that suits their number.
 
-One or two rows wait on memory, so the weights are decoded in registers as they stream by. For more, a stretch of the
-panel is decoded once into the first-level cache, and tiles of rows go by it. Both ways do the same sums in the same
-order, so a row's result does not depend on its company.
+One or two rows wait on memory, so several panels stream by at once and are decoded in registers. For more, a stretch
+of a panel is decoded once into the first-level cache, and tiles of rows go by it. Both ways do the same sums in the
+same order, so a row's result does not depend on its company.
 
 This is not the tile of `tile.py`, whose sums last for the whole depth. Here they last for one group, and are then
 scaled into totals that wait in memory, since registers for both would halve the tile.
@@ -20,9 +20,11 @@ from opsmith.ir.types import FLOAT32, INT32
 from opsmith.lang import Buffer, Index, Span, Traced
 from opsmith.lang.control import keep_order
 from opsmith.lang.indices import Position
+from opsmith.lang.storage import WORKERS
 
 _LINE = 64  # bytes
-_AHEAD = 2048  # bytes between a streaming load and its prefetch
+_STREAMS = 4  # a core fetches a third more from several places than from one; eight collide in the first-level cache
+_AHEAD = 1024  # bytes between a streaming load and its prefetch
 _FEWEST_TILED = 3  # rows
 _MOST_TILE_ROWS = 8  # each takes an address register
 _TILES = 22  # that share the decoding of a panel
@@ -66,28 +68,42 @@ class BlockProduct:
                 self.arithmetic.prepare(x[row, span].take(range(length)), records.at(row).sliced(0, first, self.groups))
         return records
 
-    def multiply(self, rows: Rows, panel: Buffer, number: Index) -> None:
-        """`panel` is (blocks, bytes), and the `number`-th of its matrix."""
+    def shares(self, panels: Dim, tokens: Dim) -> Dim:
+        """Into how many tasks to deal a matrix's panels. No sum depends on it."""
+        streamed = dims.minimum(WORKERS * dims.ceil_divide(panels, _STREAMS * WORKERS), panels)
+        return dims.maximum(streamed, panels * dims.minimum(tokens // _FEWEST_TILED, 1))
+
+    def multiply(self, rows: Rows, panels: Buffer, share: Index, shares: Dim) -> None:
+        """`panels` is (panels, blocks, bytes). Every `shares`-th from `share` on is this task's."""
+        count = (-share + (panels.shape[0] + shares - 1)) // shares
+
+        def number(stream: Index) -> Index:
+            return stream * shares + share
+
         with lang.when(rows.count < _FEWEST_TILED):
             for row in lang.loop(rows.count):
-                self._store(rows.result(row), number, self._streamed(rows.records(row), panel))
+                totals = self._streamed(rows.records(row), panels, count, number)
+                for stream in lang.loop(count):
+                    self._store(rows.result(row), number(stream), totals[stream, Span(0, self.packing.width)])
         if not isinstance(rows.most, int) or rows.most >= _FEWEST_TILED:
             with lang.when(rows.count >= _FEWEST_TILED):
-                self._tiled(rows, panel, number)
+                for stream in lang.loop(count):
+                    self._tiled(rows, panels.at(number(stream)), number(stream))
 
-    def _streamed(self, records: Buffer, panel: Buffer) -> Traced:
-        totals = [lang.var(lang.constant(0.0, FLOAT32, vector.lanes)) for vector in self.vectors]
-        share = self.packing.record.itemsize // self.runs
-        for block, run in lang.nested(panel.shape[0], self.runs):
+    def _streamed(self, records: Buffer, panels: Buffer, count: Index, number: Callable[[Index], Index]) -> Buffer:
+        totals, share = lang.local((_STREAMS, self.packing.width)), self.packing.record.itemsize // self.runs
+        for stream in lang.loop(count):
+            totals[stream, Span(0, self.packing.width)] = 0
+        for block, run, stream in lang.nested(panels.shape[1], self.runs, count):
+            panel, total = panels.at(number(stream)), totals.at(stream)
             for line in range(0, share, _LINE):
                 panel.prefetch(block, run * share + (_AHEAD + line))
-            for number, groups in enumerate(self._decoded(panel.at(block), run)):
-                record = records.at((block * self.runs + run) * self.groups + number)
-                (sums,) = self._sums([record], groups)
-                scales = self._scales(record)
-                for total, part, group in zip(totals, sums, groups, strict=True):
-                    total.value = self._finished(part, group.factors(), scales, total.value)
-        return lang.join([total.value for total in totals])
+            for group, parts in enumerate(self._decoded(panel.at(block), run)):
+                record = records.at((block * self.runs + run) * self.groups + group)
+                (sums,), scales = self._sums([record], parts), self._scales(record)
+                for vector, part, weights in zip(self.vectors, sums, parts, strict=True):
+                    total[vector] = self._finished(part, weights.factors(), scales, total[vector])
+        return totals
 
     def _tiled(self, rows: Rows, panel: Buffer, number: Index) -> None:
         width, steps, blocks = self.packing.width, self.arithmetic.steps, dims.typical(panel.shape[0])

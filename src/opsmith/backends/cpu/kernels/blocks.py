@@ -31,10 +31,11 @@ def _set_up(op: OnEncoded, x: Buffer, weight: Buffer) -> tuple[BlockProduct, Buf
 def encoded_linear(op: EncodedLinear, y: Buffer, x: Buffer, weight: Buffer) -> None:
     product, records, panels = _set_up(op, x, weight)
     y, count = y.grouped(y.rank - 1, 1), records.shape[0]
-    for block, panel in lang.grid(dims.ceil_divide(count, product.height), panels.shape[0]):
+    shares = product.shares(panels.shape[0], count)
+    for block, share in lang.grid(dims.ceil_divide(count, product.height), shares):
         top = block * product.height
         rows = Rows((-top + count).min(product.height), count, top, records.at, y.at)
-        product.multiply(rows, panels.at(panel), panel)
+        product.multiply(rows, panels, share, shares)
 
 
 @tuned("cpu", EncodedExperts, applies=_can_pack, rows=lambda *_: (0,), takes_epilogue=True)
@@ -47,10 +48,11 @@ def encoded_experts(op: EncodedExperts, y: Buffer, x: Buffer, weight: Buffer, ch
     def choice(place: Index) -> Index:
         return lang.index(order[place])
 
-    for job, panel in lang.grid(jobs.shape[0], panels.shape[1]):
+    shares = product.shares(panels.shape[1], dims.product(chosen.shape[:-1]))
+    for job, share in lang.grid(jobs.shape[0], shares):
         expert, first, count = (lang.index(jobs[job, field]) for field in range(3))
         rows = Rows(count, y.shape[0], first, lambda n: records.at(choice(n) // sharing), lambda n: y.at(choice(n)))
-        product.multiply(rows, panels.at(expert, panel), panel)
+        product.multiply(rows, panels.at(expert), share, shares)
 
 
 def _by_expert(chosen: Buffer, weight: Buffer, height: int) -> tuple[Buffer, Buffer]:
