@@ -36,7 +36,7 @@ def write_byte_tokenizer(folder, **settings):
 
 
 def in_folder(folder, **config):
-    return Checkpoint("model", (), {}, Path(folder), config)
+    return Checkpoint("model", {}, Path(folder), config)
 
 
 class FakeDecoder:

@@ -163,6 +163,19 @@ def test_the_documented_command_gives_llama_quantizes_tensors_to_the_bit(tmp_pat
     assert [name for name in ours if not np.array_equal(ours[name].raw, theirs[name].raw)] == []
 
 
+def test_a_file_that_changes_after_loading_is_never_saved_wrong(made, tmp_path):
+    path, copy = tmp_path / "m.gguf", tmp_path / "copy.gguf"
+    save(open_checkpoint(made("llama")[0]), path)
+    original, loaded = path.read_bytes(), open_checkpoint(path)
+    save(loaded, path, "q4_0")  # another file takes its name
+    save(loaded, copy)
+    assert copy.read_bytes() == original
+    loaded = open_checkpoint(copy)
+    copy.write_bytes(original[:1000])  # reading its tensors now would be a bus error
+    with pytest.raises(opsmith.Error, match=r"copy\.gguf was overwritten after it was loaded"):
+        save(loaded, path)
+
+
 def test_a_failure_leaves_the_old_file(made, tmp_path):
     folder = shutil.copytree(made("llama")[0], tmp_path / "model")
     weights = load_file(folder / "model.safetensors")

@@ -17,7 +17,12 @@ from opsmith.cli.output import print_json, print_line, status
 @reading_options
 @options.layout
 @options.channels_last
-@click.option("--quantize", metavar="TYPE", help="For a .gguf file, the type of its matrices, such as q4_0 or q8_0.")
+@click.option(
+    "--quantize",
+    metavar="TYPE",
+    callback=options.weight_type,
+    help="For a .gguf file, the type of its matrices, such as q4_0 or q8_0.",
+)
 @options.json
 def convert(
     source: str,
@@ -55,10 +60,7 @@ def convert(
 def _convert_language_model(source: str, target: Path, quantize: str | None) -> None:
     from opsmith.llm import saving
     from opsmith.llm.checkpoints import open_checkpoint
-    from opsmith.llm.quantizing import target_encoding
 
-    if quantize is not None:
-        target_encoding(quantize)  # before a long download
     checkpoint = open_checkpoint(source)
     with status(f"Writing {target.name}"):
         saving.save(checkpoint, target, quantize)

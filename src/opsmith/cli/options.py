@@ -85,10 +85,24 @@ threads = click.option(
 json = click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
 
 
+def weight_type(_context: click.Context, _option: click.Parameter, name: str | None) -> str | None:
+    """Checks `--quantize` before a long download."""
+    if name is not None:
+        from opsmith.llm.quantizing import target_encoding
+
+        target_encoding(name)
+    return name
+
+
 def language_model(command: Command) -> Command:
     """How a language model is loaded."""
     decorators = [
-        click.option("--quantize", metavar="TYPE", help="Quantize the weights as they load, such as to q4_0 or q8_0."),
+        click.option(
+            "--quantize",
+            metavar="TYPE",
+            callback=weight_type,
+            help="Quantize the weights as they load, such as to q4_0 or q8_0.",
+        ),
         click.option("--context", metavar="N", type=click.IntRange(min=1), help="The most tokens to attend to."),
         click.option("--cache", type=click.Choice(["f16", "q8", "f32"]), help="The KV cache's type.  [default: f16]"),
     ]

@@ -6,8 +6,8 @@ import json
 import math
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -83,18 +83,27 @@ def warn(message: str) -> None:
     sys.stderr.write(f"Warning: {printable(' '.join(message.split()))}\n")
 
 
-def status(message: str, *, animated: bool = True) -> AbstractContextManager[object]:
+@contextmanager
+def status(message: str, *, animated: bool = True) -> Iterator[None]:
     """A spinner while the block runs, if someone is watching. A still one takes no time from a measurement."""
     if not sys.stderr.isatty():
-        return nullcontext()
+        yield
+        return
     from rich.live import Live
     from rich.spinner import Spinner
     from rich.text import Text
 
+    from opsmith.data.progress import spinners
+
     console = _console(stderr=True)
     text = Text(printable(message))
     spinner = Spinner("line" if console.options.ascii_only else "dots", text)
-    return Live(spinner if animated else text, console=console, transient=True, auto_refresh=animated)
+    with Live(spinner if animated else text, console=console, transient=True, auto_refresh=animated) as live:
+        spinners.append(live)
+        try:
+            yield
+        finally:
+            spinners.remove(live)
 
 
 def _console(*, stderr: bool = False) -> Console:

@@ -12,6 +12,7 @@ from opsmith.ir.layout import memory_order
 from opsmith.ir.types import Array, unbroadcast
 
 _CHUNK_BYTES = 1 << 20
+_RESIDENT_BYTES = 8 << 20  # of a mapped array, while it is hashed
 
 
 def fingerprint(graph: Graph) -> str:
@@ -39,9 +40,12 @@ def array_digest(array: Array) -> str:
     shape, array = array.shape, array.squeeze()
     order = memory_order(array.strides)
     data = np.ascontiguousarray(array.transpose(order)).reshape(-1).view(np.uint8)
-    contents = xxhash.xxh3_128_hexdigest(data.data)
+    contents = xxhash.xxh3_128()
+    for start in range(0, data.size, _RESIDENT_BYTES):
+        contents.update((part := data[start : start + _RESIDENT_BYTES]).data)
+        mapped.release(part)
     mapped.release(array)
-    return f"{shape} {order} {contents}"
+    return f"{shape} {order} {contents.hexdigest()}"
 
 
 def file_digest(path: Path) -> str | None:

@@ -9,6 +9,7 @@ from opsmith.ir.graph import Graph
 from opsmith.ir.types import FLOAT32, TensorType
 from opsmith.llm.architectures.loading import gguf_name, matched
 from opsmith.llm.checkpoints import Checkpoint
+from opsmith.llm.checkpoints.spooling import spooled
 from opsmith.llm.quantizing import quantized
 from opsmith.nn.tree import members
 
@@ -28,7 +29,7 @@ def decoder_graph(
         if quantize is not None:
             stored = {gguf_name(type(module), name): tensor for name, tensor in weights.items()}
             weights = dict(zip(weights, quantized(stored, quantize).values(), strict=True))
-        module.load(weights)
+        module.load(spooled(weights))
         for _, member in members(module):
             if isinstance(member, nn.CachedAttention):
                 member.dtype = CACHES[cache]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 from opsmith.ir.errors import Error, located
 from opsmith.llm.checkpoints import Checkpoint, open_checkpoint
 from opsmith.llm.generation import Engine, Stream
+from opsmith.llm.quantizing import target_encoding
 from opsmith.llm.sampling import Sampling
 from opsmith.llm.template import Template
 
@@ -46,6 +47,8 @@ def load(
         raise Error(f"language models need {' and '.join(missing)}; install with: pip install 'opsmith[llm]'")
     from opsmith.llm.tokenizer import read_tokenizer
 
+    if quantize is not None:
+        target_encoding(quantize)  # before a long download
     checkpoint = open_checkpoint(name_or_path)
     tokenizer = read_tokenizer(checkpoint)
     template = Template(tokenizer.template) if tokenizer.template else None

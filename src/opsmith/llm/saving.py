@@ -25,6 +25,7 @@ def save(checkpoint: Checkpoint, path: str | os.PathLike[str], quantize: str | N
     target = given_path(path)
     if target.suffix.lower() != ".gguf":
         raise Error(f"cannot write {target}: a language model is saved as GGUF, so its name must end in .gguf")
+    checkpoint.require_unchanged()
     settings, tensors = as_gguf(checkpoint)
     if quantize is not None:
         tensors = quantized(tensors, quantize)

@@ -42,7 +42,8 @@ def gguf_file(path, alignment=None, **options):
 def folder(path, sharded=False):
     path.mkdir(parents=True, exist_ok=True)
     (path / "config.json").write_text('{"model_type": "llama"}')
-    (path / "tokenizer.json").write_text("{}")
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (path / name).write_text("{}")
     if not sharded:
         save_file(WEIGHTS, path / "model.safetensors", {"format": "pt"})
         return path

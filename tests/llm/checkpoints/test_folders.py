@@ -21,7 +21,6 @@ def test_a_folder_opens_by_itself_or_by_a_file_in_it(tmp_path, sharded, file):
     checkpoint = open_checkpoint(folder(tmp_path, sharded) / file)
     assert_has_weights(checkpoint)
     assert (checkpoint.folder, checkpoint.config) == (tmp_path, {"model_type": "llama"})
-    assert sorted(checkpoint.files) == sorted(tmp_path.iterdir())
     assert not any(tensor.raw.flags.writeable or tensor.raw.flags.owndata for tensor in checkpoint.tensors.values())
 
 

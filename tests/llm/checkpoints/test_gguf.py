@@ -35,7 +35,7 @@ def test_keys_and_mixed_tensors_are_read(tmp_path, alignment, version):
     assert [keys[name] for name in ("uint8", "int16", "uint64", "int64")] == [255, -(2**15), 2**64 - 1, -(2**63)]
     assert (keys["float32"], keys["float64"], keys["tokens"], list(keys["scores"])) == (0.25, 0.1, TOKENS, [0.5, -1])
     assert keys["bool"] is True
-    assert (checkpoint.files, checkpoint.folder) == ((path,), None)
+    assert checkpoint.folder is None
 
 
 def test_tensors_are_read_only_views_of_the_file(path):
@@ -116,7 +116,7 @@ def test_a_split_model_opens_from_any_part_or_its_folder(parts):
     for source in (*parts, parts[0].parent):
         checkpoint = open_checkpoint(source)
         assert_has_blocks(checkpoint)
-        assert (checkpoint.metadata["tokens"], checkpoint.files) == (TOKENS, tuple(parts))
+        assert checkpoint.metadata["tokens"] == TOKENS
 
 
 @pytest.mark.parametrize(

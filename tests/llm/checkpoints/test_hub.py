@@ -2,11 +2,14 @@ import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import huggingface_hub
 import pytest
+from huggingface_hub import errors
 
 import opsmith
+import opsmith.llm
 from benchmarks.gguf_files import SMOLLM2, smollm2_folder
 from benchmarks.store import HubError
 from opsmith.llm.checkpoints import open_checkpoint
@@ -38,6 +41,14 @@ def hub(tmp_path, monkeypatch):
     return hub
 
 
+def refuse(monkeypatch, error):
+    monkeypatch.setattr(huggingface_hub, "list_repo_files", Mock(side_effect=error))
+
+
+def http_error(kind, status):
+    return kind("refused", response=Mock(status_code=status, headers={}))
+
+
 @pytest.mark.parametrize("sharded", [False, True])
 def test_only_data_is_downloaded_and_only_once(hub, sharded):
     needed = {path.name for path in folder(hub.remote, sharded).iterdir()}
@@ -50,9 +61,17 @@ def test_only_data_is_downloaded_and_only_once(hub, sharded):
     assert not hub.asked
 
 
-def test_an_interrupted_download_is_finished(hub):
+@pytest.mark.parametrize("file", ["model-00003-of-00003.safetensors", "tokenizer_config.json"])
+def test_a_partial_download_is_finished(hub, file):
     folder(hub.remote, sharded=True)
-    open_checkpoint("owner/model").files[2].unlink()
+    (open_checkpoint("owner/model").folder / file).unlink()
+    assert (open_checkpoint("owner/model").folder / file).exists()
+
+
+def test_a_model_without_tokenizer_settings_still_opens_offline(hub, monkeypatch):
+    (folder(hub.remote) / "tokenizer_config.json").unlink()
+    open_checkpoint("owner/model")
+    refuse(monkeypatch, OSError("no route"))
     assert_has_weights(open_checkpoint("owner/model"))
 
 
@@ -81,16 +100,32 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(hub, name):
     assert not hub.asked
 
 
-@pytest.mark.parametrize(("status", "message"), [(404, "HTTP 404. Check the name"), (None, "no route$")])
-def test_a_refusal_is_an_error(hub, monkeypatch, status, message):
-    def refuse(repository):
-        error = RuntimeError("no route\nand much more")
-        error.response = SimpleNamespace(status_code=status)
-        raise error
-
-    monkeypatch.setattr(huggingface_hub, "list_repo_files", refuse)
-    with pytest.raises(opsmith.Error, match=f"owner/model: .*cannot be fetched from Hugging Face: {message}"):
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (http_error(errors.RepositoryNotFoundError, 404), "Hugging Face: HTTP 404. Check the name"),
+        (http_error(errors.GatedRepoError, 403), "the model is gated"),
+        (errors.OfflineModeIsEnabled(), "not in the cache, and HF_HUB_OFFLINE is set$"),
+        (RuntimeError("no route\nand much more"), "Hugging Face: no route$"),
+    ],
+)
+def test_a_refusal_is_an_error(hub, monkeypatch, error, message):
+    refuse(monkeypatch, error)
+    with pytest.raises(opsmith.Error, match=f"owner/model: .*{message}"):
         open_checkpoint("owner/model")
+
+
+def test_a_mistyped_path_that_could_be_a_name_gets_a_hint(hub, monkeypatch, tmp_path):
+    refuse(monkeypatch, http_error(errors.RepositoryNotFoundError, 404))
+    monkeypatch.chdir(folder(tmp_path / "models" / "llama3").parents[1])
+    with pytest.raises(opsmith.Error, match=r"no such file or folder.*Did you mean 'models.+llama3'"):
+        open_checkpoint("models/lama3")
+
+
+def test_a_wrong_type_is_refused_before_the_download(hub):
+    with pytest.raises(opsmith.Error, match="cannot quantize to 'q4'"):
+        opsmith.llm.load("owner/model", quantize="q4")
+    assert not hub.asked
 
 
 def test_a_missing_library_gives_the_install_command(hub, monkeypatch):

@@ -23,7 +23,7 @@ def test_every_type_that_gguf_decodes_is_registered_with_its_sizes():
 
 @pytest.mark.parametrize("name", ENCODINGS)
 def test_any_bytes_decode_as_the_gguf_package_decodes_them(name, rng):
-    """For the types that the package decodes for us, tests/llm/test_against_llama_quantize.py is the real check."""
+    """For the types that the package decodes for us, test_encodings_against_llama_cpp.py is the real check."""
     encoding, shape = ENCODINGS[name], (3, 47, 512)  # more than a slab
     raw = rng.integers(0, 256, encoding.raw_shape(shape), np.uint8)
     with np.errstate(all="ignore"):

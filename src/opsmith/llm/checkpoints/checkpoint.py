@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from opsmith.ir.errors import Error
 from opsmith.ir.fingerprint import array_digest
+from opsmith.llm.checkpoints.mapping import Stamp
 from opsmith.ops.blocks.encodings import Encoded
 
 
@@ -17,12 +19,18 @@ class Checkpoint:
     """A folder in Hugging Face's layout, which has `folder` and `config`, or a GGUF file, which has `metadata`."""
 
     name: str  # as the user gave it
-    files: tuple[Path, ...]  # all that shape the model
     tensors: Mapping[str, Encoded] = field(repr=False)  # by the file's own names, with the slowest axis first
     folder: Path | None = None
     config: Mapping[str, Any] = field(default_factory=dict, repr=False)
     # Numbers, strings, lists of strings, and NumPy arrays.
     metadata: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    stamps: tuple[Stamp, ...] = field(default=(), repr=False)  # of the files that the tensors lie in
+
+    def require_unchanged(self) -> None:
+        """Before tensors are read long after opening: those of a rewritten file are garbage, or kill the process."""
+        for stamp in self.stamps:
+            if stamp.is_overwritten():
+                raise Error(f"{stamp.path} was overwritten after it was loaded; load the model again")
 
     def digest(self) -> str:
         """Of the settings and the weights. The tokenizer is no part of it."""

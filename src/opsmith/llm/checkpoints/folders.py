@@ -5,7 +5,7 @@ from typing import Any
 
 from opsmith.ir.errors import Error, UnsupportedError, located
 from opsmith.llm.checkpoints.checkpoint import Checkpoint
-from opsmith.llm.checkpoints.mapping import mapped, merged, quoted
+from opsmith.llm.checkpoints.mapping import Stamp, mapped, merged, quoted
 from opsmith.llm.checkpoints.safetensors import json_object, read_safetensors
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
@@ -47,8 +47,7 @@ def open_folder(folder: Path, name: str, weights: Path | None = None) -> Checkpo
     tensors = merged(parts.items())
     if lost := [tensor for tensor in homes if tensor not in tensors and tensor.endswith("weight")]:
         raise Error(f"{weights.name} puts {quoted(lost[0])} in {homes[lost[0]]}, which does not hold it")
-    files = dict.fromkeys([*shards, weights, *(folder / file for file in SMALL_FILES if (folder / file).exists())])
-    return Checkpoint(name, tuple(files), tensors, folder, config)
+    return Checkpoint(name, tensors, folder, config, stamps=tuple(map(Stamp, shards)))
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from opsmith.ir.errors import Error, located
 from opsmith.llm.checkpoints.checkpoint import Checkpoint
 from opsmith.llm.checkpoints.gguf_header import read_header
-from opsmith.llm.checkpoints.mapping import mapped, merged, quoted, tensors_at
+from opsmith.llm.checkpoints.mapping import Stamp, mapped, merged, quoted, tensors_at
 from opsmith.ops.blocks.encodings import Encoded
 
 
@@ -22,7 +22,7 @@ def open_gguf(path: Path, name: str) -> Checkpoint:
     metadata, tensors = _read(path)
     count = _whole_number(metadata, "split.count")
     if count <= 1:
-        return Checkpoint(name, (path,), tensors, metadata=metadata)
+        return Checkpoint(name, tensors, metadata=metadata, stamps=(Stamp(path),))
 
     paths = [path.with_name(part) for part in part_names(path.name)]
     if len(paths) != count:
@@ -39,7 +39,7 @@ def open_gguf(path: Path, name: str) -> Checkpoint:
     metadata, tensors = parts[0][0], merged(zip(paths, (found for _, found in parts), strict=True))
     if (claimed := _whole_number(metadata, "split.tensors.count")) != len(tensors):
         raise Error(f"its {count:,} parts hold {len(tensors):,} tensors, but the first claims {claimed:,}")
-    return Checkpoint(name, tuple(paths), tensors, metadata=metadata)
+    return Checkpoint(name, tensors, metadata=metadata, stamps=tuple(map(Stamp, paths)))
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Encoded]]:

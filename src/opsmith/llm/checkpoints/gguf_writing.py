@@ -2,10 +2,13 @@
 
 import struct
 from collections.abc import Mapping
+from contextlib import closing
+from itertools import accumulate
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from opsmith.data.progress import progress
 from opsmith.ir.errors import located
 from opsmith.ir.mapped import release
 from opsmith.llm.checkpoints.gguf_header import ALIGNMENT, ARRAY, MAGIC, NUMBERS, STRING, TENSOR_TYPES
@@ -21,19 +24,28 @@ def write_gguf(file: BinaryIO, metadata: Mapping[str, Any], tensors: Mapping[str
     parts = [MAGIC, struct.pack("<IQQ", 3, len(tensors), len(metadata))]
     for key, value in metadata.items():
         parts += [_string(key), _value(value)]
-    offset = 0
-    for name, tensor in tensors.items():
+    for (name, tensor), offset in zip(tensors.items(), offsets(tensors).values(), strict=True):
         axes, code = len(tensor.shape), _TENSOR_CODES[tensor.encoding.name]
         parts += [_string(name), struct.pack(f"<I{axes}QIQ", axes, *reversed(tensor.shape), code, offset)]
-        offset += tensor.nbytes + len(_padding(tensor.nbytes))
     header = b"".join(parts)
     file.write(header + _padding(len(header)))
-    for name, tensor in tensors.items():
-        with located(f"tensor {quoted(name)}"):
-            raw = tensor.read()
-        file.write(np.ascontiguousarray(raw).data)
-        release(raw)
-        file.write(_padding(tensor.nbytes))
+    write_tensors(file, tensors, "Writing tensors")
+
+
+def write_tensors(file: BinaryIO, tensors: Mapping[str, Encoded], label: str) -> None:
+    """Their bytes alone, at their `offsets`. One is in memory at a time."""
+    with closing(progress(tensors.items(), label)) as items:  # so that an error is printed after the bar has gone
+        for name, tensor in items:
+            with located(f"tensor {quoted(name)}"):
+                raw = tensor.read()
+            file.write(np.ascontiguousarray(raw).data)
+            release(raw)
+            file.write(_padding(tensor.nbytes))
+
+
+def offsets(tensors: Mapping[str, Encoded]) -> dict[str, int]:
+    sizes = (tensor.nbytes + len(_padding(tensor.nbytes)) for tensor in tensors.values())
+    return dict(zip(tensors, accumulate(sizes, initial=0), strict=False))
 
 
 def _value(value: Any) -> bytes:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from opsmith.data.progress import spinners_hidden
 from opsmith.ir.errors import Error
 from opsmith.llm.checkpoints.folders import CONFIG, INDEX, NO_PICKLES, SMALL_FILES, WEIGHTS, shard_of_each
 from opsmith.llm.checkpoints.gguf_files import part_names
@@ -24,7 +25,17 @@ def fetched(name: str) -> Path:
     match = _NAME.fullmatch(name)
     assert match is not None
     repository, file = match["repository"], match["file"]
-    return _cached(repository, file) or _downloaded(repository, file)
+    cached = _cached(repository, file)
+    # Another program may have fetched the weights and the vocabulary, and left the chat template behind.
+    if cached and (file or (cached / "tokenizer_config.json").exists()):
+        return cached
+    try:
+        with spinners_hidden():  # The library draws its own bars.
+            return _downloaded(repository, file)
+    except Error:
+        if cached:
+            return cached
+        raise
 
 
 def _cached(repository: str, file: str | None) -> Path | None:
@@ -80,8 +91,12 @@ def _asking() -> Iterator[None]:
         yield
     except Exception as error:  # The library passes on its HTTP client's errors, which share no base class.
         status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (401, 403, 404):
-            cause = f"HTTP {status}. Check the name; for a gated or private model, sign in with `hf auth login`"
+        if type(error).__name__ == "GatedRepoError":
+            raise Error("the model is gated: accept its terms on huggingface.co, then `hf auth login`") from error
+        if type(error).__name__ == "OfflineModeIsEnabled":
+            cause = "it is not in the cache, and HF_HUB_OFFLINE is set"
+        elif status in (401, 403, 404):
+            cause = f"HTTP {status}. Check the name; for a private model, sign in with `hf auth login`"
         else:
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise Error(f"there is no such file or folder, and it cannot be fetched from Hugging Face: {cause}") from error

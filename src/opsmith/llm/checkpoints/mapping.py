@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import os
 import stat
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,6 +19,22 @@ class Place(NamedTuple):
     encoding: Encoding
     shape: tuple[int, ...]
     start: int  # in the file
+
+
+class Stamp:
+    """How a mapped file was when it was opened."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self._then = self.path.stat()
+
+    def is_overwritten(self) -> bool:
+        """A file that was deleted, or had another moved to its name, lives on in its mapping."""
+        try:
+            now, then = self.path.stat(), self._then
+        except OSError:
+            return False
+        return os.path.samestat(now, then) and (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns)
 
 
 def mapped(path: Path) -> mmap.mmap:

@@ -1,6 +1,7 @@
 """From what the user named to the files that it stands for."""
 
 import os
+from difflib import get_close_matches
 from pathlib import Path
 
 from opsmith.api.arguments import given_path
@@ -11,7 +12,7 @@ from opsmith.llm.checkpoints.checkpoint import Checkpoint
 from opsmith.llm.checkpoints.folders import CONFIG, NO_PICKLES, open_folder
 from opsmith.llm.checkpoints.gguf_files import open_gguf, part_names
 from opsmith.llm.checkpoints.gguf_header import MAGIC
-from opsmith.llm.checkpoints.mapping import mapped
+from opsmith.llm.checkpoints.mapping import mapped, quoted
 from opsmith.llm.checkpoints.safetensors import is_safetensors
 
 
@@ -23,12 +24,22 @@ def open_checkpoint(source: str | os.PathLike[str]) -> Checkpoint:
     with located(name):
         try:
             if not path.exists():
-                if not (isinstance(source, str) and hub.is_hub_name(name)):
-                    raise Error("there is no such file or folder. A Hugging Face name has the form owner/model")
-                path = hub.fetched(name)
+                path = _from_hub(path, name if isinstance(source, str) else "")
             return _in_folder(path, name) if path.is_dir() else _in_file(path, name)
         except OSError as error:
             raise Error(f"cannot read it: {error.strerror}") from error
+
+
+def _from_hub(path: Path, name: str) -> Path:
+    """Many a mistyped path is also a well-formed name, so a failure points to what is on disk."""
+    try:
+        if not hub.is_hub_name(name):
+            raise Error("there is no such file or folder. A Hugging Face name has the form owner/model")
+        return hub.fetched(name)
+    except Error as error:
+        if near := get_close_matches(path.name, [each.name for each in path.parent.glob("*")], 1, 0.8):
+            raise Error(f"{error}. Did you mean {quoted(str(path.parent / near[0]))}?") from error
+        raise
 
 
 def _in_folder(folder: Path, name: str) -> Checkpoint:

@@ -61,6 +61,11 @@ class Encoded:
     def nbytes(self) -> int:
         return math.prod(self._raw_shape)
 
+    @property
+    def is_deferred(self) -> bool:
+        """Whether its bytes have yet to be made."""
+        return callable(self._source) and "raw" not in self.__dict__
+
     @cached_property
     def raw(self) -> Array:
         return self.read()
@@ -112,4 +117,5 @@ def _encoded(blocks: Array, decode: Callable[[Array], Array], shape: tuple[int, 
             values = values.reshape(-1, encoding.block)
             target[done : done + len(values)] = encoding.encode(values)
             done += len(values)
+            release(blocks[start : start + step])  # An embedding in floats can outweigh the whole quantized model.
     return raw
