@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -108,6 +109,7 @@ def _show(graph: Graph, summary: Summary) -> None:
     facts = [
         *(("input", f"{name}: {value.type}") for name, value in graph.inputs.items()),
         *(("output", f"{name}: {value.type}") for name, value in graph.outputs.items()),
+        *([("state", _growing(graph))] if graph.growth else []),
         ("operators", ", ".join(f"{count} {kind}" for kind, count in summary.operators.items())),
         ("parameters", f"{summary.parameters:,}"),
         ("FLOPs", f"{flops:,}" if isinstance(flops, int) else flops if len(flops.terms) <= 2 else unknown),
@@ -116,3 +118,9 @@ def _show(graph: Graph, summary: Summary) -> None:
         ("kernels", len(summary.kernels)),
     ]
     print_table(facts, "<<")
+
+
+def _growing(graph: Graph) -> str:
+    states = [it for it in graph.state.values() if it.capacity]
+    nbytes = sum(-(-it.capacity // it.block) * math.prod(it.initial.shape[1:]) * it.initial.itemsize for it in states)
+    return f"grows to {states[0].capacity:,} entries, in {nbytes:,} bytes"

@@ -65,7 +65,8 @@ class Summary:
 
 
 def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summary:
-    graph = graph.stateless()
+    first_run = {graph.growth.length: 0} if graph.growth else {}
+    sizes, graph = _batch_of_one(graph, first_run), graph.stateless()
     assignments = placement.assign(graph, backends)
     nodes: dict[Origin, NodeSummary] = {}
     for node, assignment in assignments.items():
@@ -76,7 +77,6 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
 
     kernels: list[KernelSummary] = []
     arena_bytes = 0
-    sizes = _batch_of_one(graph)
     for part in parts.split(graph, assignments, backends[0]):
         if isinstance(part.backend, CpuBackend):
             lowered = part.backend.lower(part.graph)
@@ -90,15 +90,18 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
     weights = [value.data for value in constants if value.data is not None and _is_real(value)]
     parameters = sum(unbroadcast(weight).size for weight in weights)
     arena, live = (None, None) if sizes is None else (arena_bytes, _live_bytes(graph, sizes))
-    return Summary(parameters, sum(node.flops for node in graph.nodes), arena, live, nodes, kernels)
+    flops = sum(node.flops for node in graph.nodes)
+    if dims.symbols(flops) <= first_run.keys():
+        flops = dims.evaluate(flops, first_run)
+    return Summary(parameters, flops, arena, live, nodes, kernels)
 
 
-def _batch_of_one(graph: Graph) -> dict[str, int] | None:
+def _batch_of_one(graph: Graph, known: dict[str, int]) -> dict[str, int] | None:
     """Sizes to state memory for, if nothing is free but a batch: the first of several axes."""
     shapes = [value.shape for value in graph.inputs.values()]
-    if graph.sizes or any(dims.symbols(size) for shape in shapes for size in (shape[1:] or shape)):
+    if graph.sizes or any(dims.symbols(size) - known.keys() for shape in shapes for size in (shape[1:] or shape)):
         return None
-    sizes = {name: 1 for shape in shapes if shape for name in dims.symbols(shape[0])}
+    sizes = {name: 1 for shape in shapes if shape for name in dims.symbols(shape[0])} | known
     return None if any(rule.condition.failure(sizes) for rule in graph.rules) else sizes
 
 

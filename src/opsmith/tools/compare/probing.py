@@ -16,13 +16,15 @@ def probed(graph: Graph, taps: Mapping[str, Value], feeds: Mapping[str, Value]) 
     """
     inputs = {name: Value(value.type, name) for name, value in feeds.items()}
     fed = {feeds[name]: value for name, value in inputs.items()}
-    made = {state.before: Value(state.before.type, data=state.initial) for state in graph.state.values()}
+    made = {it.before: Value(it.before.type, data=it.initial) for it in graph.state.values() if not it.capacity}
     for node in graph.nodes:
         operands = tuple(fed.get(value, made.get(value, value)) for value in node.inputs)
         if operands != node.inputs:
             made |= zip(node.outputs, node.with_inputs(operands).outputs, strict=True)
     outputs, sizes = ({name: made.get(it, it) for name, it in values.items()} for values in (taps, graph.sizes))
-    return Graph(graph.inputs | inputs, outputs, graph.name, sizes, rules=graph.rules)
+    # What grows stays state, since shapes are in terms of its length.
+    state = {name: it._replace(after=made.get(it.after, it.after)) for name, it in graph.state.items() if it.capacity}
+    return Graph(graph.inputs | inputs, outputs, graph.name, sizes, state, graph.rules)
 
 
 def decoded(array: Array, type: TensorType) -> Array:
