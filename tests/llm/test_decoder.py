@@ -1,8 +1,11 @@
 import argparse
 import gc
 import inspect
+import itertools
 import mmap
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -57,6 +60,21 @@ class TestFeeding:
         first.feed(IDS[:20])
         second.feed(IDS[::-1])
         assert_logits(first.feed(IDS[20:]), expected("llama")[-1])
+
+    def test_sessions_on_threads_end_cleanly_when_the_model_is_closed(self):
+        model, fed = decoder(folder("llama"), "cpu", threads=2), threading.Barrier(3, timeout=60)
+
+        def talk(session):
+            for number in itertools.count():
+                session.truncate(0)
+                assert_logits([session.feed([token]) for token in IDS][-1], expected("llama")[-1])
+                if number == 1:
+                    fed.wait()
+
+        with ThreadPoolExecutor(2) as pool, model.model:
+            talks = [pool.submit(talk, model.session()) for _ in range(2)]
+            fed.wait()
+        assert all(str(it.exception()).endswith("the model is closed") for it in talks)
 
     @pytest.mark.parametrize(
         ("ids", "message"),

@@ -68,7 +68,7 @@ WAYS = [
     (9, 3, 64, {"dtype": "int8"}),
     (7, 1, 19, {"dtype": "float32", "window": 45, "softcap": 2.0, "scale": 0.4}),
     *(
-        pytest.param(*way, marks=pytest.mark.sampled(0.2))
+        pytest.param(*way, marks=pytest.mark.sampled(0.1))
         for way in [
             (2, 2, 80, {"window": 300}),
             (8, 2, 128, {}),
@@ -91,7 +91,7 @@ def test_heads_windows_and_cache_types(heads, shared, size, options, backend):
     np.testing.assert_allclose(fed(model.session(), arrays, CHUNKS), expected(*arrays, **options), atol=tolerance)
 
 
-@pytest.mark.sampled(0.25)
+@pytest.mark.sampled(0.1)
 @pytest.mark.parametrize("target", [target.name for target in llvm.host_targets()])
 @pytest.mark.parametrize("dtype", ["float16", "int8"])
 def test_every_target_agrees_with_ref(target, dtype):

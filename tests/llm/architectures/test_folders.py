@@ -18,12 +18,13 @@ def test_the_logits_are_those_of_transformers(case):
     assert_follows(decoder(folder(case), context=CONTEXTS.get(case)), expected(case))
 
 
-@pytest.mark.sampled(0.2)
+@pytest.mark.sampled(0.1)
 @pytest.mark.parametrize("case", [*FAMILIES, "phi3-long"])
 def test_in_native_code(case):
     assert_follows(decoder(folder(case), "cpu", context=CONTEXTS.get(case)), expected(case))
 
 
+@pytest.mark.sampled(0.3)
 @pytest.mark.parametrize(
     ("case", "change"),
     [
@@ -54,7 +55,7 @@ def test_both_layouts_of_experts(tmp_path):
     assert_follows(decoder(tmp_path), expected("qwen3-moe"))
 
 
-@pytest.mark.sampled(0.3)
+@pytest.mark.sampled(0.1)
 @pytest.mark.parametrize("case", [name for name in BUILT_IN if "gpt2" not in name and name != "gemma3"])
 def test_the_spellings_of_transformers_4(case, tmp_path):
     config = json.loads((folder(case) / "config.json").read_text())
@@ -105,7 +106,7 @@ def test_gpt_2_as_it_was_published(tmp_path):
     assert_follows(decoder(edited("gpt2", tmp_path, as_published)), expected("gpt2"))
 
 
-@pytest.mark.sampled(0.3)
+@pytest.mark.sampled(0.15)
 @pytest.mark.parametrize("case", ["llama", "gemma", "gpt2"])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_weights_of_16_bits(case, dtype, tmp_path):

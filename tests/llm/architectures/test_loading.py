@@ -46,7 +46,7 @@ def refusal(path, **options):
         ("llama", {"rope_parameters": {"rope_theta": 1}}, "rope_theta must be more than 1"),
         ("llama", {"layer_types": ["linear_attention"] * 2}, "layer_types must be a list of 2 items"),
         ("llama", {"vocab_size": 2**31 - 1}, "'lm_head.weight' is (260, 64), but must be (2147483647, 64)"),
-        ("llama", {"num_hidden_layers": 1000}, "missing: and 8,977 more"),
+        ("llama", {"num_hidden_layers": 20}, "missing: and 157 more"),
         ("llama", {"num_hidden_layers": 1}, "extra: 'model.layers.1."),
         ("qwen3", {"tie_word_embeddings": False}, "missing: 'lm_head.weight' (260, 64)"),
         ("mistral", {"sliding_window": -1}, "sliding_window must be a whole number"),

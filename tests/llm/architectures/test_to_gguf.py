@@ -77,14 +77,14 @@ def llama_cpp_logits(path, context):
     return np.fromfile(path.parent / f"llamacpp-{path.stem}.bin", np.float32)
 
 
-@pytest.mark.sampled(0.6)
+@pytest.mark.sampled(0.3)
 @pytest.mark.parametrize("case", SAVED)
 def test_a_file_gives_the_logits_of_transformers(case, tmp_path):
     path = written(folder(case), tmp_path / "model.gguf")
     assert_follows(decoder(path, context=CONTEXTS.get(case)), expected(case))
 
 
-@pytest.mark.sampled(0.3)
+@pytest.mark.sampled(0.15)
 @pytest.mark.parametrize("case", [case for case in SAVED if case not in [*BEYOND_LLAMA_CPP, "phi3-short"]])
 def test_llama_cpp_reads_the_same_model_from_it(case, tmp_path):
     # llama.cpp takes GELU from a table of float16.

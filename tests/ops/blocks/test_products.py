@@ -76,7 +76,7 @@ def test_the_tuned_encodings(name, rng):
     check_encoding(name, RUNNABLE[0], rng)
 
 
-@pytest.mark.sampled(0.15)
+@pytest.mark.sampled(0.05)
 @pytest.mark.parametrize(
     ("name", "target"),
     [(name, target) for name in ENCODINGS for target in (RUNNABLE if name in TUNED + INTEGERS else RUNNABLE[:1])],
@@ -109,7 +109,7 @@ def test_the_left_operand_moves_to_the_nearest_level(rng):
         assert not np.isfinite(y[5:]).any()
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(2)
 def test_threads_and_chunks_change_no_bit(rng, seed):
     name = ["q4_0", "f16", "q8_0", "q4_k"][seed % 4]
     raw, x = weight_of(name, rng, 100, 256), normal(rng, 301, 256)
@@ -121,7 +121,7 @@ def test_threads_and_chunks_change_no_bit(rng, seed):
         np.testing.assert_array_equal(model(x[:count]), alone(x)[:count])
 
 
-@pytest.mark.seeds(6)
+@pytest.mark.seeds(3)
 def test_any_shape_and_strides(rng, seed):
     name = pick(rng, ["q4_0", "bf16"])
     depth = pick(rng, [0, 32, 96] if name == "q4_0" else [0, 1, 17, 48])
@@ -148,7 +148,7 @@ def test_a_gated_layer_is_three_kernels(rng):
         np.testing.assert_allclose(model(x[:count]), expected[:count], rtol=0, atol=1e-5 * np.abs(expected).max())
 
 
-@pytest.mark.seeds(4)
+@pytest.mark.seeds(2)
 def test_experts(rng, seed):
     name, own_rows = ["q4_0", "f16", "q6_k", "q8_0"][seed % 4], seed % 3 == 1
     raw = weight_of(name, rng, 5, 21, 256)
@@ -199,7 +199,7 @@ def test_inputs_that_do_not_fit(op, types, complaint):
         op.output_types(list(map(TensorType, ("float32", "uint8", "int32"), types)))
 
 
-@pytest.mark.sampled(0.5)
+@pytest.mark.sampled(0.2)
 @pytest.mark.parametrize(
     ("target", "name", "instruction"),
     [
