@@ -74,8 +74,19 @@ def like_phi3():
     return sentencepiece_keys([("<|endoftext|>", 3), ("<|user|>", 3), ("<|end|>", 4)]) | {"add_bos_token": False}
 
 
+def one_score():
+    """What llama.cpp's converter writes for a folder without a tokenizer.model."""
+    keys = like_llama2()
+    return keys | {"scores": [-1000.0] * len(keys["tokens"])}
+
+
+def few_scores():
+    keys = sentencepiece_keys([("x▁", 1)])
+    return keys | {"scores": [score // 100 for score in keys["scores"]]}
+
+
 @pytest.mark.seeds(1)
-@pytest.mark.parametrize("keys", [sentencepiece_keys, like_llama2, like_gemma, like_phi3])
+@pytest.mark.parametrize("keys", [sentencepiece_keys, like_llama2, like_gemma, like_phi3, one_score, few_scores])
 def test_sentencepiece_gives_llama_cpps_ids(keys, rng, tmp_path):
     path = write_vocabulary(tmp_path / "v.gguf", keys(), "Phi-3-mini" if keys is like_phi3 else "test")
     markers = "</s> a</s>b<|user|>\n c<|end|>\n<|endoftext|> d<start_of_turn>user\n\n\n\n\n<end_of_turn>"
@@ -134,7 +145,7 @@ def test_missing_rule_is_warned_of(tmp_path):
         ({"token_type": ["a"] * 3}, "not a list of numbers"),
         ({"eos_token_id": 7}, "eos_token_id is 7, but the tokenizer has 3 tokens"),
         ({"merges": ["b a"]}, "merge 'b a'"),
-        ({"merges": ["ab"]}, "damaged"),
+        ({"merges": ["ab"]}, "merge 'ab'"),
         ({"tokenizer.chat_template": 1}, "chat_template must be of type str"),
     ],
 )

@@ -6,9 +6,10 @@ from tokenizers import processors
 
 import opsmith
 from benchmarks.store import HubError, from_hub
-from opsmith.llm.tokenizer import read_tokenizer
+from opsmith.llm.tokenizer import embedded, read_tokenizer
+from opsmith.llm.tokenizer.saving import keys_of
 from tests.llm.chatting import END, HALT, START, in_folder, write_byte_tokenizer
-from tests.llm.tokenizer.vocabularies import awkward_text
+from tests.llm.tokenizer.vocabularies import SAMPLES, awkward_text, sentencepiece_model
 
 
 def test_vocabulary_and_merges_give_what_tokenizer_json_does(rng, tmp_path):
@@ -24,6 +25,19 @@ def test_vocabulary_and_merges_give_what_tokenizer_json_does(rng, tmp_path):
         tokenizer = read_tokenizer(in_folder(folder))
         assert tokenizer.encode(text) == expected
         assert 50256 not in tokenizer.encode(tokenizer.literal(text))
+
+
+def test_sentencepieces_own_file(rng, tmp_path):
+    peer = sentencepiece_model()
+    (tmp_path / "tokenizer.model").write_bytes(peer.serialized_model_proto())
+    (tmp_path / "added_tokens.json").write_text('{"<b>": 901, "<a>": 900}')
+    tokenizer = read_tokenizer(in_folder(tmp_path, bos_token_id=1, eos_token_id=2))
+    for each in tokenizer, embedded.read(keys_of(tokenizer, 902)):
+        for text in *SAMPLES, " leading", awkward_text(rng):
+            assert each.encode(text) == peer.encode(text, add_bos=True)
+        assert (each.encode("<b></s>a"), each.ends) == ([1, 901, 2, *peer.encode("a")], {2})
+    (tmp_path / "tokenizer_config.json").write_text('{"legacy": false, "add_bos_token": false}')
+    assert read_tokenizer(in_folder(tmp_path)).encode("a</s>a") == [*peer.encode("a"), 2, peer.piece_to_id("a")]
 
 
 def test_start_token_is_the_post_processors_and_nothing_is_cut_or_padded(tmp_path):
@@ -63,7 +77,10 @@ def test_where_the_template_is(tmp_path):
     ("files", "message"),
     [
         ({}, "there is no tokenizer"),
-        ({"tokenizer.model": ""}, "only tokenizer is SentencePiece's.*save_pretrained"),
+        ({"tokenizer.model": ""}, "tokenizer.model is damaged: it has no tokens"),
+        ({"tokenizer.model": "IQ== 0"}, "tokenizer.model is damaged"),
+        ({"tokenizer.model": "\n\3\n\1a"}, "tokenizer.model is not BPE.*save_pretrained"),
+        ({"tokenizer.model": "\n\3\n\1a\x12\2\x18\2"}, "tokenizer.model normalizes text"),
         ({"tokenizer.json": '{"model": '}, "tokenizer.json is damaged"),
         ({"tokenizer_config.json": "[1"}, "tokenizer_config.json"),
         ({"vocab.json": "{}", "merges.txt": "a b c"}, "merges.txt is damaged"),

@@ -14,6 +14,8 @@ SMALL_FILES = (
     CONFIG,
     "generation_config.json",
     "tokenizer.json",
+    "tokenizer.model",
+    "added_tokens.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "vocab.json",

@@ -52,7 +52,8 @@ def _cached(repository: str, file: str | None) -> Path | None:
         needed = part_names(file)
     else:
         shards = shard_of_each(snapshot / INDEX).values() if (snapshot / INDEX).exists() else [WEIGHTS]
-        tokenizer = ["tokenizer.json"] if (snapshot / "tokenizer.json").exists() else ["vocab.json", "merges.txt"]
+        has_whole = any((snapshot / each).exists() for each in ("tokenizer.json", "tokenizer.model"))
+        tokenizer = [] if has_whole else ["vocab.json", "merges.txt"]
         needed = [CONFIG, *tokenizer, *shards]
     return snapshot / (file or "") if all((snapshot / each).exists() for each in needed) else None
 

@@ -11,6 +11,7 @@ import tokenizers
 from tokenizers import AddedToken, decoders, models, normalizers
 
 from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.llm.tokenizer import ties
 from opsmith.llm.tokenizer.splitting import Rule, rule_named
 from opsmith.llm.tokenizer.tokenizer import BYTES, END_TOKENS, Tokenizer, library_errors
 
@@ -57,7 +58,7 @@ def read(metadata: Mapping[str, Any]) -> Tokenizer:
             core, adds_start = _sentencepiece(metadata, tokens, vocabulary, kinds), True
         else:
             rule = _rule(metadata)
-            core, adds_start = _byte_level(metadata, vocabulary, len(tokens), rule), rule.adds_start
+            core, adds_start = _byte_level(metadata, tokens, vocabulary, rule), rule.adds_start
         core.add_tokens(_added(metadata, tokens, kinds))
     stated = _value(metadata, PREFIX + "add_bos_token", bool)
     return Tokenizer(
@@ -70,6 +71,15 @@ def read(metadata: Mapping[str, Any]) -> Tokenizer:
     )
 
 
+def sentencepiece_core(metadata: Mapping[str, Any]) -> tokenizers.Tokenizer:
+    """Only the splitting and joining of a SentencePiece vocabulary, for a caller who knows the tokens' roles."""
+    tokens = _strings(metadata, "tokens")
+    kinds = _numbers(metadata, "token_type", len(tokens), Kind.NORMAL)
+    core = _sentencepiece(metadata, tokens, {token: id for id, token in enumerate(tokens)}, kinds)
+    core.add_tokens(_added(metadata, tokens, kinds))
+    return core
+
+
 def _rule(metadata: Mapping[str, Any]) -> Rule:
     name = _value(metadata, PREFIX + "pre", str)
     if not name:
@@ -77,15 +87,17 @@ def _rule(metadata: Mapping[str, Any]) -> Rule:
     return rule_named(name or "default")
 
 
-def _byte_level(metadata: Mapping[str, Any], vocabulary: dict[str, int], size: int, rule: Rule) -> tokenizers.Tokenizer:
+def _byte_level(
+    metadata: Mapping[str, Any], tokens: list[str], vocabulary: dict[str, int], rule: Rule
+) -> tokenizers.Tokenizer:
     merges = []
     for merge in _strings(metadata, "merges"):
         left, _, right = merge.partition(" ")
-        if left + right not in vocabulary:
-            raise Error(f"the tokenizer's merge {merge[:80]!r} gives a token that is not in its vocabulary")
-        merges.append((left, right))
+        if left + right not in vocabulary or left not in vocabulary or right not in vocabulary:
+            raise Error(f"the tokenizer's merge {merge[:80]!r} has or gives a token that is not in its vocabulary")
+        merges.append((tokens[vocabulary[left]], tokens[vocabulary[right]]))  # copies would take tens of megabytes
     # A byte with no token is dropped, but only after it has kept its neighbours from merging.
-    missing = {letter: id for id, letter in enumerate(sorted(BYTES.keys() - vocabulary.keys()), size)}
+    missing = {letter: id for id, letter in enumerate(sorted(BYTES.keys() - vocabulary.keys()), len(tokens))}
     core = tokenizers.Tokenizer(models.BPE(vocabulary | missing, merges, ignore_merges=rule.whole_words))
     core.pre_tokenizer = rule.pre_tokenizer()
     core.decoder = decoders.ByteLevel()
@@ -107,7 +119,15 @@ def _sentencepiece(
         if token[:cut] in vocabulary and token[cut:] in vocabulary
     ]
     unknown = next((tokens[id] for id in np.flatnonzero(kinds == Kind.UNKNOWN)), None)
-    core = tokenizers.Tokenizer(models.BPE(vocabulary, merges, unk_token=unknown, byte_fallback=True))
+    joined = {left + right for left, right in merges if (left + right).strip(SPACE)}
+    is_tied = len({scores[vocabulary[token]] for token in joined}) < len(joined)
+    model = models.BPE(
+        vocabulary, [] if is_tied else merges, unk_token=unknown, byte_fallback=True, ignore_merges=is_tied
+    )
+    core = tokenizers.Tokenizer(model)
+    if is_tied:
+        ordinary = {tokens[id]: float(scores[id]) for id in np.flatnonzero(kinds == Kind.NORMAL)}
+        core.pre_tokenizer = ties.joining(ordinary, SPACE)
     prefixed = _value(metadata, PREFIX + "add_space_prefix", bool) is not False
     core.normalizer = normalizers.Sequence([normalizers.Prepend(SPACE)] * prefixed + [normalizers.Replace(" ", SPACE)])
     steps = [decoders.Replace(SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
-from tokenizers import AddedToken, decoders, models, normalizers
+from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.llm.checkpoints.folders import read_json
-from opsmith.llm.tokenizer.embedded import ROLES
+from opsmith.llm.tokenizer import embedded
+from opsmith.llm.tokenizer.embedded import PREFIX, ROLES, SPACE
 from opsmith.llm.tokenizer.splitting import RULES
 from opsmith.llm.tokenizer.tokenizer import END_TOKENS, Tokenizer, library_errors
 
@@ -19,7 +20,12 @@ _CLASSES = {"GPT2Tokenizer": "gpt-2", "Qwen2Tokenizer": "qwen2"}
 
 def read(folder: Path, config: Mapping[str, Any]) -> Tokenizer:
     settings = _json(folder / "special_tokens_map.json") | _json(folder / "tokenizer_config.json")
-    core = _core(folder, settings, config)
+    if _has_only_sentencepiece(folder):
+        older = {str(id): {"content": text} for text, id in _json(folder / "added_tokens.json").items()}
+        settings = {"add_bos_token": True, "added_tokens_decoder": older} | settings
+        core = _sentencepiece(folder, settings)
+    else:
+        core = _core(folder, settings, config)
     core.no_truncation()
     core.no_padding()
     with library_errors("the tokenizer's files are damaged"):
@@ -57,12 +63,27 @@ def _core(folder: Path, settings: Mapping[str, Any], config: Mapping[str, Any]) 
             core.normalizer = normalizers.NFC()
         core.add_special_tokens([token for token in END_TOKENS if core.token_to_id(token) is not None])
         return core
-    if (folder / "tokenizer.model").is_file():
-        raise UnsupportedError(
-            "the only tokenizer is SentencePiece's tokenizer.model. Write a tokenizer.json beside it with "
-            "transformers.AutoTokenizer.from_pretrained(folder).save_pretrained(folder), or use a GGUF file"
-        )
-    raise Error("there is no tokenizer: neither tokenizer.json, nor vocab.json and merges.txt")
+    raise Error("there is no tokenizer: no tokenizer.json, no tokenizer.model, and no vocab.json with merges.txt")
+
+
+def _has_only_sentencepiece(folder: Path) -> bool:
+    others = "tokenizer.json", "merges.txt"
+    return (folder / "tokenizer.model").is_file() and not any((folder / name).is_file() for name in others)
+
+
+def _sentencepiece(folder: Path, settings: Mapping[str, Any]) -> tokenizers.Tokenizer:
+    from opsmith.llm.tokenizer.model_file import keys_in  # it imports protobuf
+
+    with library_errors("tokenizer.model is damaged"):
+        keys = keys_in((folder / "tokenizer.model").read_bytes())
+        if settings.get("add_prefix_space") is False:
+            keys[PREFIX + "add_space_prefix"] = False
+        core = embedded.sentencepiece_core(keys)
+        if keys[PREFIX + "add_space_prefix"] and settings.get("legacy") is False:  # no space after a special token
+            first = pre_tokenizers.Metaspace(SPACE, prepend_scheme="first", split=False)
+            core.normalizer = normalizers.Replace(" ", SPACE)
+            core.pre_tokenizer = pre_tokenizers.Sequence([first, *filter(None, [core.pre_tokenizer])])
+    return core
 
 
 def _add_tokens(core: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> None:

@@ -10,7 +10,7 @@ from opsmith.llm.checkpoints import Checkpoint
 from opsmith.llm.tokenizer import embedded, read_tokenizer
 from opsmith.llm.tokenizer.embedded import PREFIX, ROLES, SPACE, TEMPLATE, Kind
 from opsmith.llm.tokenizer.splitting import RULES
-from opsmith.llm.tokenizer.tokenizer import BYTE_TOKEN, END_TOKENS, Tokenizer
+from opsmith.llm.tokenizer.tokenizer import BYTE_TOKEN, END_TOKENS, Tokenizer, library_errors
 
 # GGUF holds a rule's name and not its patterns, so a rule is recognised by how it cuts this.
 _PROBE = "It's 1234567 o'CLOCK, WE'LL camelCase HTTPServer(a+b)=`c`;\r\n\n  x\t= 3.14/2 ...\n/été 中文かな 😀!  42  \n"
@@ -26,7 +26,8 @@ def gguf_keys(checkpoint: Checkpoint, vocabulary: int) -> dict[str, Any]:
 
 
 def keys_of(tokenizer: Tokenizer, vocabulary: int) -> dict[str, Any]:
-    model = json.loads(tokenizer.core.to_str())["model"]
+    with library_errors("the tokenizer cannot be saved"):
+        model = json.loads(tokenizer.core.to_str())["model"]
     if model["type"] != "BPE" or not (tokenizer.byte_level or model["byte_fallback"]):
         raise UnsupportedError(f"GGUF holds byte-level and SentencePiece BPE tokenizers, and not this {model['type']}")
     tokens, kinds = _tokens(tokenizer, vocabulary)
