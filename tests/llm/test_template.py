@@ -111,6 +111,22 @@ def test_its_process_ends_with_it():
         os.kill(pid, 0)
 
 
+@pytest.mark.parametrize("cause", ["frozen", "embedded", "absent", "failing"])
+def test_without_a_process_it_is_still_sandboxed_and_says_so(cause, monkeypatch, tmp_path):
+    change = {
+        "frozen": (sys, "frozen", True),
+        "embedded": (sys, "executable", None),
+        "absent": (sys, "executable", str(tmp_path / "python")),
+        "failing": (sandbox, "__file__", str(tmp_path / "zipped.py")),
+    }
+    monkeypatch.setattr(*change[cause], raising=False)
+    template = Template("{{ x.__class__.__name__ if x else 'ok' }}")
+    with pytest.warns(UserWarning, match="no limit on time or memory"):
+        assert template.render({}) == "ok"
+        with pytest.raises(opsmith.Error, match="SecurityError"):
+            template.render({"x": 1})
+
+
 def test_code_in_the_current_folder_is_not_imported(tmp_path, monkeypatch):
     for name in "jinja2", "json":
         (tmp_path / f"{name}.py").write_text("raise SystemExit")

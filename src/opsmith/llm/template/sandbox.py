@@ -13,6 +13,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, NoReturn
 
+READY = b"ready"
 SECONDS = 5
 MEGABYTES = 512
 GROWTH = 1 << 20  # the characters that a template may add to a few copies of what it is given
@@ -33,6 +34,7 @@ def _to_json(
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
 
 
+@functools.cache
 def _compiler() -> Callable[[str], Any]:
     from jinja2 import ext, nodes, parser, sandbox
 
@@ -53,10 +55,10 @@ def _compiler() -> Callable[[str], Any]:
     return functools.cache(environment.from_string)
 
 
-def _answer(compile: Callable[[str], Any], line: bytes) -> dict[str, str]:
+def answer(line: bytes) -> dict[str, str]:
     try:
         request = json.loads(line)
-        text = compile(request["template"]).render(request["variables"])
+        text = _compiler()(request["template"]).render(request["variables"])
     except Refusal as refusal:
         return {"error": f"refuses these messages: {str(refusal)[:500]}"}
     except MemoryError:
@@ -72,17 +74,18 @@ def _answer(compile: Callable[[str], Any], line: bytes) -> dict[str, str]:
 def main() -> None:
     seconds, *folders = sys.argv[1:]
     sys.path += folders
-    compile = _compiler()
+    _compiler()
     if sys.platform != "win32":
         import resource
 
         with contextlib.suppress(ValueError, OSError):  # a lower limit is in force, or the system has none
             resource.setrlimit(resource.RLIMIT_AS, (MEGABYTES << 20, MEGABYTES << 20))
+    print(READY.decode(), flush=True)
     for line in sys.stdin.buffer:
         faulthandler.dump_traceback_later(float(seconds), exit=True)  # a native thread: it needs no GIL
-        answer = _answer(compile, line)
+        result = answer(line)
         faulthandler.cancel_dump_traceback_later()
-        print(json.dumps(answer), flush=True)
+        print(json.dumps(result), flush=True)
 
 
 if __name__ == "__main__":
