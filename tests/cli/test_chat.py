@@ -70,6 +70,21 @@ def test_piped_lines_are_one_conversation_on_one_cache(folder, model):
     assert f"after {len(model.tokenize(messages[:1])) + 4} cached" in result.stderr
 
 
+@pytest.mark.parametrize("locale", ["ascii", "cp1252", "utf-8"])
+def test_utf8_is_understood_in_every_locale(locale, faked):
+    for options in [], ["-p", "-"], ["-p", "é中".encode().decode("ascii", "surrogateescape")]:
+        faked(decoder := FakeDecoder(b""))
+        CliRunner(charset=locale).invoke(main, ["chat", "m", "--raw", *options], input="é中".encode())
+        assert decoder.fed == [list("é中".encode())]
+
+
+def test_other_piped_text_is_in_the_locales_encoding(faked):
+    faked(decoder := FakeDecoder(b""))
+    CliRunner(charset="cp1252").invoke(main, ["chat", "m", "--raw"], input=b"\xe9")
+    assert decoder.fed == [list("é".encode())]
+    assert "not UTF-8 text: it has the byte 0xe9" in run("chat", "m", input=b"\xe9\n", exit_code=1).stderr
+
+
 def test_control_characters_are_harmless(faked):
     faked(FakeDecoder("a\x1b[2J\x9b\r\x07\u202e\tb\né".encode()))
     assert run("chat", "m", "-p", "x").stdout == "a\\x1b[2J\\x9b\\r\\x07\\u202e\tb\né\n"

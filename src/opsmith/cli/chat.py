@@ -62,6 +62,7 @@ def chat(
     from opsmith.llm import load
     from opsmith.llm.conversation import Conversation
 
+    prompt, system, stop = prompt and _mended(prompt), system and _mended(system), tuple(map(_mended, stop))
     sampling = {option: value for option, value in sampling.items() if value is not None}
     _check(sampling, stop)
     if raw and system is not None:
@@ -161,32 +162,49 @@ def _tell(message: str) -> None:
 
 def _lines() -> Iterator[str]:
     """Those that are not blank."""
-    typed = sys.stdin is not None and sys.stdin.isatty()
-    if edited := typed and sys.stdout.isatty():
+    if sys.stdin is not None:
+        lines = _typed_lines() if sys.stdin.isatty() else map(_decoded, sys.stdin.buffer)
+        yield from (line.rstrip("\r\n") for line in lines if line.strip())
+
+
+def _typed_lines() -> Iterator[str]:
+    if edited := sys.stdout.isatty():
         with suppress(ImportError):
             import readline  # noqa: F401 (importing it gives `input` line editing)
-    while sys.stdin is not None:
+    while True:
         try:
-            if typed and not edited:
+            if not edited:
                 click.echo("> ", nl=False, err=True)
             line = input("> " if edited else "")
         except EOFError:
-            click.echo(err=True, nl=typed)
+            click.echo(err=True)
             return
         except UnicodeDecodeError as error:
-            raise Error(f"standard input is not {error.encoding} text: {error.reason}") from None
+            _tell(f"Error: that is not {error.encoding} text: {error.reason}")
         except KeyboardInterrupt:
-            if not typed:
-                raise
             click.echo(err=True)
             _tell("Ctrl-D ends the conversation.")
         else:
-            if line.strip():
-                yield line.removeprefix("\ufeff").removesuffix("\r")
+            yield _mended(line)
 
 
 def _whole_input() -> str:
+    return _decoded(sys.stdin.buffer.read()).replace("\r\n", "\n") if sys.stdin else ""
+
+
+def _decoded(data: bytes) -> str:
+    """A pipe's text seldom follows the locale, and text in another encoding is seldom valid UTF-8."""
+    with suppress(UnicodeDecodeError):
+        return data.decode("utf-8-sig")
     try:
-        return sys.stdin.read().removeprefix("\ufeff") if sys.stdin else ""
+        return data.decode(sys.stdin.encoding)
     except UnicodeDecodeError as error:
-        raise Error(f"standard input is not {error.encoding} text: {error.reason}") from None
+        raise Error(f"standard input is not UTF-8 text: it has the byte {data[error.start]:#04x}") from None
+
+
+def _mended(text: str) -> str:
+    """In an ASCII locale, Python leaves the UTF-8 of arguments and typed lines as escaped bytes."""
+    try:
+        return text.encode(errors="surrogateescape").decode()
+    except UnicodeError:
+        return text  # the tokenizer says what is wrong with it
