@@ -1,5 +1,6 @@
 """From the command to the first text of its reply, and the most memory that the command ever has resident."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import time
 from pathlib import Path
 from statistics import median
 
+import opsmith
 from benchmarks.llm.rates import weight_bytes
 
 # Linux counts a parent's memory in the child's `ru_maxrss`, so the command reads its own peak.
@@ -21,6 +23,8 @@ main()
 
 
 def measure(path: Path, threads: int, rounds: int) -> list[dict]:
+    # As pip does on installing. With PYTHONDONTWRITEBYTECODE, a checkout would be compiled at every start.
+    compileall.compile_dir(opsmith.__path__[0], quiet=1)
     with tempfile.TemporaryDirectory() as cache:
         cold, *warm = (_start(path, threads, cache) for _ in range(1 + rounds))
     return [
