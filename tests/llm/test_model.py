@@ -1,11 +1,15 @@
+import functools
+import shlex
 import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
 import opsmith
 from benchmarks import gguf_files
 from benchmarks.store import HubError
+from opsmith.cli.main import main
 from opsmith.llm import model as model_module
 from tests import test_docs
 from tests.llm.chatting import CHATML, END, START, TURN, FakeDecoder, fake_model, in_folder, write_byte_tokenizer
@@ -49,6 +53,11 @@ def test_start_token_comes_once_with_a_template(template, tmp_path):
     assert model.tokenize([{"role": "user", "content": "a"}])[:2] == [START, TURN]
 
 
+def test_a_tool_call_needs_no_content(tmp_path):
+    model = model_with(tmp_path, chat_template="{{ messages[0].tool_calls[0].name }}")
+    assert model.tokenize([{"role": "assistant", "tool_calls": [{"name": "f"}]}]) == [*b"f"]
+
+
 def test_model_without_a_template_only_continues(tmp_path):
     model = model_with(tmp_path, chat_template=None)
     assert (model.chat_template, model.generate("a"), model.tokenize("")) == (None, "ok", [START])
@@ -79,13 +88,18 @@ def test_bad_calls_are_refused(call, message, model):
     assert model.chat("a") == "ok"
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs bash")
-def test_the_manual_runs_on_smollm2(tmp_path):
-    """Here and not with the other pages, since it needs the hub."""
+def test_the_manual_runs_on_smollm2(monkeypatch):
+    """Not with the other pages, since it needs the hub; and in this process, so that one load serves every block."""
     try:
         gguf_files.smollm2_folder()
     except HubError as error:
         pytest.skip(f"hub refused: {error}")
-    result = test_docs.outcome(test_docs.DOCS / "llm.md", tmp_path)
-    assert result.returncode == 0, result.stdout
-    assert "Paris" in result.stdout
+    load = functools.cache(opsmith.llm.load)
+    monkeypatch.setattr(opsmith.llm, "load", lambda name, **_: load(name))
+    namespace = {}
+    for language, code in test_docs.BLOCK.findall((test_docs.DOCS / "llm.md").read_text(encoding="utf-8")):
+        if language == "python":
+            exec(code, namespace)
+        else:
+            assert "Paris" in CliRunner().invoke(main, shlex.split(code)[1:], catch_exceptions=False).stdout
+    assert load.cache_info().misses == 1

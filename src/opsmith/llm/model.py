@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 from opsmith.ir.errors import Error, located
 from opsmith.llm.checkpoints import Checkpoint, open_checkpoint
@@ -14,9 +14,6 @@ from opsmith.llm.generation import Engine, Stream
 from opsmith.llm.quantizing import target_encoding
 from opsmith.llm.sampling import Sampling
 from opsmith.llm.template import Template
-
-if TYPE_CHECKING:
-    from opsmith.llm.decoder import Decoder
 
 Messages: TypeAlias = Sequence[Mapping[str, Any]]
 
@@ -45,6 +42,7 @@ def load(
     """Compile the language model in a GGUF file, in a folder of safetensors, or under a Hugging Face name."""
     if missing := [name for name in ("tokenizers", "jinja2") if find_spec(name) is None]:
         raise Error(f"language models need {' and '.join(missing)}; install with: pip install 'opsmith[llm]'")
+    from opsmith.llm.decoder import Decoder
     from opsmith.llm.tokenizer import read_tokenizer
 
     if quantize is not None:
@@ -52,14 +50,8 @@ def load(
     checkpoint = open_checkpoint(name_or_path)
     tokenizer = read_tokenizer(checkpoint)
     template = Template(tokenizer.template) if tokenizer.template else None
-    decoder = _decoder(checkpoint, threads=threads, context=context, cache=cache, quantize=quantize, backends=backends)
+    decoder = Decoder(checkpoint, threads=threads, context=context, cache=cache, quantize=quantize, backends=backends)
     return LanguageModel(checkpoint, Engine(decoder, tokenizer), template, quantize)
-
-
-def _decoder(checkpoint: Checkpoint, **options: Any) -> Decoder:
-    from opsmith.llm.decoder import Decoder
-
-    return Decoder(checkpoint, **options)
 
 
 class LanguageModel:
@@ -119,7 +111,8 @@ class LanguageModel:
         if not isinstance(messages, Sequence) or not messages:
             raise Error(f"messages must be a list with at least one message, not {messages!r:.80}")
         for place, message in enumerate(messages):
-            if not (isinstance(message, Mapping) and isinstance(message.get("role"), str) and "content" in message):
+            has_role = isinstance(message, Mapping) and isinstance(message.get("role"), str)
+            if not (has_role and ("content" in message or "tool_calls" in message)):
                 raise Error(f"message {place} must be a dict with a role and a content, not {message!r:.80}")
         if not isinstance(variables, Mapping):
             raise Error(f"variables must be a dict, not {type(variables).__name__}")
