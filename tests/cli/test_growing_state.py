@@ -24,6 +24,6 @@ def test_inspect(command):
 
 
 def test_compare(command):
-    shown = command("compare cached.osm --shape x=3,1,4").stdout
+    shown = command("compare cached.osm --shape x=3,1,4 --seconds 0.01").stdout
     assert "AttendToCache" in shown
     assert "No layer diverges" in shown

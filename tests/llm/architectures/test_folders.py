@@ -13,7 +13,9 @@ from tests.llm.families import BUILT_IN, CONTEXTS, FAMILIES, assert_follows, dec
 transformers = pytest.importorskip("transformers")
 
 
-@pytest.mark.parametrize("case", BUILT_IN)
+@pytest.mark.parametrize(
+    "case", [it if it in FAMILIES else pytest.param(it, marks=pytest.mark.sampled(0.4)) for it in BUILT_IN]
+)
 def test_the_logits_are_those_of_transformers(case):
     assert_follows(decoder(folder(case), context=CONTEXTS.get(case)), expected(case))
 

@@ -40,7 +40,7 @@ def test_native_code_agrees_with_ref(rng, seed):
     shapes = {name: it.type.shape for name, it in parameters.items()}
     tensors = {name: Encoded.of(normal(rng, *shape) * shape[-1] ** -0.5, encoding) for name, shape in shapes.items()}
     native, plain = (
-        Decoder(Checkpoint("model", (), tensors, Path(), values), threads=2, cache="f32", backends=[backend])
+        Decoder(Checkpoint("model", tensors, Path(), values), threads=2, cache="f32", backends=[backend])
         for backend in (CpuBackend(pick(rng, TARGETS), checked=True), "ref")
     )
     ids, first, second = rng.integers(0, plain.vocabulary, plain.context), native.session(), plain.session()

@@ -73,7 +73,7 @@ def built(values):
         peer = transformers.AutoModelForCausalLM.from_config(config)
     tensors = {name: Encoded(ENCODINGS["bf16"], tuple(it.shape), lambda: None) for name, it in peer.named_parameters()}
     tensors |= {name: Encoded.of(np.ones(it.shape, "f"), it.encoding) for name, it in tensors.items() if "norm" in name}
-    return *matched(Checkpoint("model", (), tensors, Path(), values)), peer
+    return *matched(Checkpoint("model", tensors, Path(), values)), peer
 
 
 def heads_of(module):
