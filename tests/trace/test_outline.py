@@ -3,6 +3,9 @@ import pytest
 
 import opsmith
 from opsmith import Error, ops, trace
+from opsmith.ops.blocks.encodings import ENCODINGS, Encoded
+from opsmith.ops.blocks.products import EncodedExperts, EncodedLinear, EncodedRows
+from opsmith.ops.kv_cache import AppendToCache, AttendToCache
 from opsmith.runtime.tracing import outline_of
 from opsmith.trace.outline import Outline
 from tests.runtime.third_party import Logged
@@ -65,6 +68,39 @@ def test_a_table_is_not_read_whole(backend):
     table, rows = np.arange(16000, dtype=np.float32).reshape(1000, 16), np.array([1, 2])
     (step,) = outline_of(opsmith.compile(graph_of(lambda at: ops.gather(table, at), rows), backends=[backend])).steps
     assert step.moved == rows.nbytes + 2 * table[rows].nbytes
+
+
+@pytest.mark.parametrize("backend", ["cpu", "ref"])
+@pytest.mark.parametrize(("encoding", "row"), [("f16", 128), ("q8_0", 68), ("q4_0", 36)])
+def test_an_encoded_weight_counts_the_rows_that_are_used(backend, encoding, row):
+    weight = Encoded.of(np.ones((4, 16, 64), np.float32), ENCODINGS[encoding]).raw
+    x, chosen = np.ones((1, 64), np.float32), np.array([[3, 1]])
+
+    def network(x, chosen):
+        return (
+            EncodedLinear(encoding=encoding)(x, weight[0]),
+            EncodedRows(encoding=encoding)(chosen, weight[0]),
+            EncodedExperts(encoding=encoding)(x, weight, chosen),
+        )
+
+    outline = outline_of(opsmith.compile(graph_of(network, x, chosen), backends=[backend]))
+    assert {step.tag: step.moved for step in outline.steps} == {
+        "EncodedLinear": 256 + 16 * row + 64,
+        "EncodedRows": 16 + 2 * row + 2 * 256,
+        "EncodedExperts": 256 + 16 + 2 * 16 * row + 2 * 64,
+    }
+
+
+@pytest.mark.parametrize(("window", "seen"), [(None, 41), (8, 8)])
+def test_a_cache_counts_the_positions_that_are_used(window, seen):
+    def network(cache, x):
+        longer = AppendToCache(dtype="float16", length=40)(cache, x, -x)
+        return AttendToCache(dtype="float16", length=41, window=window)(longer, x)
+
+    graph = graph_of(network, np.zeros((2, 1, 2, 32 * 16), np.float16), np.ones((1, 1, 16), np.float32))
+    steps = {step.tag: step for step in outline_of(opsmith.compile(graph, backends=["ref"])).steps}
+    assert (steps["AppendToCache"].flops, steps["AppendToCache"].moved) == (32, 2 * 64 + 64)
+    assert steps["AttendToCache"].moved == 2 * 64 + seen * 64
 
 
 def test_it_travels_in_pieces_and_damage_is_noticed(tmp_path):

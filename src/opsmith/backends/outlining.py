@@ -1,6 +1,6 @@
 """Outlines a graph node by node, for the backends that run it as it stands."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from opsmith.ir import dims
@@ -13,20 +13,21 @@ from opsmith.trace.outline import Outline, Step, Tensor
 
 
 class Operand(NamedTuple):
+    identity: Hashable
     elements: Dim
     itemsize: int
     is_weight: bool
 
 
-def traffic(inputs: Sequence[Operand], outputs: Sequence[Operand], flops: Dim, extends: bool = False) -> Dim:
-    """The bytes that a step must move. One that `extends` its first input in place moves only what it adds."""
-    results = sum(y.elements for y in outputs)
-    written = sum(y.elements * y.itemsize for y in outputs)
-    if extends:
-        written, inputs = written - inputs[0].elements * inputs[0].itemsize, inputs[1:]
+def traffic(inputs: Sequence[Operand], outputs: Sequence[Operand], flops: Dim, touched: Mapping[int, Dim]) -> Dim:
+    """The bytes that a step must move, given `Operator._touched`. An input that it is given twice counts once."""
     # A table is not read whole: a weight that is read becomes a result, or meets a multiply-add.
-    most = dims.maximum(results, flops // 2) if any(x.is_weight for x in inputs) else 0
-    return written + sum((dims.minimum(x.elements, most) if x.is_weight else x.elements) * x.itemsize for x in inputs)
+    most = dims.maximum(sum(y.elements for y in outputs), flops // 2) if any(x.is_weight for x in inputs) else 0
+    moved = {}
+    for position, it in enumerate((*inputs, *outputs)):
+        used = dims.minimum(it.elements, touched.get(position, most if it.is_weight else it.elements))
+        moved[it.identity, position < len(inputs), used] = used * it.itemsize
+    return sum(moved.values())
 
 
 class _Noted(NamedTuple):
@@ -51,13 +52,14 @@ class Sketch:
 
     def outline(self) -> Outline:
         tensors = [Tensor(name, it.dtype.name, tuple(it.shape), it.nbytes, fixed) for name, it, fixed in self._tensors]
-        operands = [Operand(it.size, it.dtype.itemsize, fixed) for _, it, fixed in self._tensors]
+        operands = [Operand(n, it.size, it.dtype.itemsize, fixed) for n, (_, it, fixed) in enumerate(self._tensors)]
         steps = []
         for subgraph, op, origins, inputs, outputs in self._nodes:
+            types = [[self._tensors[n][1] for n in ends] for ends in (inputs, outputs)]
             with blamed():
-                flops = op.flops(*([self._tensors[n][1] for n in ends] for ends in (inputs, outputs)))
-            reads, writes = ([operands[n] for n in dict.fromkeys(ends)] for ends in (inputs, outputs))
-            moved = traffic(reads, writes, flops)
+                flops = op.flops(*types)
+            reads, writes = ([operands[n] for n in ends] for ends in (inputs, outputs))
+            moved = traffic(reads, writes, flops, op._touched(*types))
             steps.append(Step(subgraph, origins, self._backend, op.kind, flops, moved, inputs, outputs))
         return Outline("", tensors, steps, self._inputs, self._outputs)
 

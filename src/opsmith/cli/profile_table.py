@@ -25,8 +25,8 @@ def print_profile(name: str, result: Profile, layers: list[Layer], limits: HostL
     print_line()
     runs = "one run" if result.runs == 1 else f"{result.runs} runs"
     print_line(f"Times are medians of {runs}. The layers add up to {duration(result.layer_seconds)}.")
-    if result.seconds - result.layer_seconds > max(0.1 * result.seconds, 1e-4):
-        print_line("The rest went between the layers, or to other programs that interrupted the runs.")
+    if result.seconds - result.layer_seconds > max(0.1 * result.seconds, 2e-6):
+        print_line("The rest went between the layers, to reading the clock, or to other programs.")
     print_line(f"{peaks_in_words(limits)}.")
     if any(layer.flops_per_second > limits.flops_per_second for layer in layers):
         print_line("FLOPs count the plain algorithm, so Winograd and integer kernels can pass the float32 peak.")

@@ -147,6 +147,10 @@ class Operator:
         """Arithmetic operations in one run, a multiply-add counting as two."""
         return 0 if self.view or self.parts else sum(output.size for output in outputs)
 
+    def _touched(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> dict[int, Dim]:
+        """For a profile: the elements that it uses of an operand, by position among the inputs and then the outputs."""
+        return {0: 0, len(inputs): outputs[0].size - inputs[0].size} if self.extends else {}
+
     @property
     def quantizes(self) -> str | None:
         """How the quantizer treats it. Like the three traits below, it may be given as a plain class attribute.

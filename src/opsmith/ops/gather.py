@@ -30,7 +30,12 @@ from opsmith.ops.indices import (
 T = TypeVar("T")
 
 
-class Gather(Operator):
+class _Lookup(Operator, register=False):
+    def _touched(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> dict[int, Dim]:
+        return {0: outputs[0].size}
+
+
+class Gather(_Lookup):
     """Replace one axis by the entries that `indices` name. Negative indices count from the end."""
 
     axis: int = 0
@@ -58,7 +63,7 @@ class Gather(Operator):
         _look_up(y, x, range(axis, end), range(axis, end), lambda at: [position(indices[at[axis:end]], x, axis)])
 
 
-class GatherElements(Operator):
+class GatherElements(_Lookup):
     """For each index, the element at the index's own position, but with the index along `axis`."""
 
     axis: int = 0
@@ -85,7 +90,7 @@ class GatherElements(Operator):
         _look_up(y, x, range(axis, axis + 1), varying, lambda at: [position(indices[at], x, axis)])
 
 
-class GatherND(Operator, name="gather_nd"):
+class GatherND(_Lookup, name="gather_nd"):
     """What lies at each row of `indices`: a position on the axes of `x` after the batch axes, which both share."""
 
     batch_dims: int = 0

@@ -43,6 +43,10 @@ def _cache_type(dtype: str, length: Dim, heads: Dim, size: Dim) -> TensorType:
     return TensorType(dtype, (dims.ceil_divide(length, BLOCK), *row_type(dtype, heads, size).shape))
 
 
+def _position_size(cache: TensorType) -> Dim:
+    return dims.product(cache.shape[1:]) // BLOCK
+
+
 class _OnCache(Operator, register=False):
     dtype: Literal["float16", "int8", "float32"]
     length: Dim  # the positions that the given cache holds
@@ -88,6 +92,12 @@ class AppendToCache(_OnCache, register=False):
                 scales[blocks, slots] = np.concatenate([bits, bits >> 8], -1).astype(np.int8)
             codes[blocks, slots] = x
         return y
+
+    def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
+        return inputs[1].size + inputs[2].size
+
+    def _touched(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> dict[int, Dim]:
+        return {0: 0, 3: inputs[1].shape[0] * _position_size(inputs[0])}
 
     def kernel(self, y: Buffer, cache: Buffer, k: Buffer, v: Buffer) -> None:
         (tokens, heads, _), first = k.shape, self.length // BLOCK
@@ -145,6 +155,10 @@ class AttendToCache(_OnCache, register=False):
         tokens, heads, size = inputs[1].shape
         seen = self.length - tokens // 2
         return tokens * heads * (seen if self.window is None else dims.minimum(seen, self.window)) * (4 * size + 5)
+
+    def _touched(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> dict[int, Dim]:
+        seen = self.length if self.window is None else dims.minimum(self.length, self.window + inputs[1].shape[0] - 1)
+        return {0: seen * _position_size(inputs[0])}
 
 
 def causal_attention(offset: Dim, window: int | None, softcap: float, scale: float | None) -> Attention:

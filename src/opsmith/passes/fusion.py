@@ -42,6 +42,10 @@ class Fused(Operator, register=False):
         head = self.head.flops(inputs[: self.head_inputs], outputs) if self.head else 0
         return head + len(self.tail.steps) * outputs[0].size
 
+    def _touched(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> dict[int, Dim]:
+        touched = self.head._touched(inputs[: self.head_inputs], outputs) if self.head else {}
+        return {position: most for position, most in touched.items() if position < self.head_inputs}
+
     def formula(self, *elements: lang.Traced) -> lang.Traced:
         return through(self.tail.steps, elements, lambda op, operands: op.formula(*operands))[-1]
 

@@ -56,8 +56,8 @@ class Outliner:
             else:
                 outputs.append(self._write(key, tensor, None if nbytes == memory.nbytes else placed.layout))
         flops = node.flops if node else 0
-        reads, writes = (list(map(_operand, dict.fromkeys(ends))) for ends in (call.inputs, call.outputs))
-        moved = traffic(reads, writes, flops, extends=node is not None and node.op.extends)
+        touched = node.op._touched([x.type for x in node.inputs], [y.type for y in node.outputs]) if node else {}
+        moved = traffic([*map(_operand, call.inputs)], [*map(_operand, call.outputs)], flops, touched)
         step = Step(self.current, call.origins, "cpu", kernel.rpartition("_")[0], flops, moved, (*inputs,), (*outputs,))
         self.outline.steps.append(step)
         self.positions.append((position, [it.block for it in scratch]))
@@ -109,4 +109,4 @@ def _key(place: Argument) -> Hashable:
 def _operand(placed: Placed) -> Operand:
     """Without the repeats of a broadcast."""
     sizes = (size for size, stride in zip(placed.layout.shape, placed.layout.strides, strict=True) if stride != 0)
-    return Operand(dims.product(sizes), placed.dtype.itemsize, placed.storage.data is not None)
+    return Operand(placed, dims.product(sizes), placed.dtype.itemsize, placed.storage.data is not None)

@@ -78,6 +78,9 @@ class EncodedLinear(_Product, register=False):
     def reference(self, x: Array, weight: Array) -> Array:
         return self.product(x, weight)
 
+    def _touched(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> dict[int, Dim]:
+        return {1: inputs[1].size}
+
 
 class EncodedExperts(_Product, register=False):
     """`EncodedLinear` by each of the matrices that `chosen` (..., k) names in `weight` (experts, outputs, bytes).
@@ -103,6 +106,9 @@ class EncodedExperts(_Product, register=False):
             y[chosen == expert] = self.product(x[chosen == expert], weight[expert])
         return y
 
+    def _touched(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> dict[int, Dim]:
+        return {1: inputs[2].size * inputs[1].shape[1] * inputs[1].shape[2]}
+
 
 class EncodedRows(OnEncoded, register=False):
     """The rows of `weight` that `indices` name, in float32. Negative indices count from the end."""
@@ -114,3 +120,6 @@ class EncodedRows(OnEncoded, register=False):
 
     def reference(self, indices: Array, weight: Array) -> Array:
         return self.decoded(weight[in_range(indices, len(weight))])
+
+    def _touched(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> dict[int, Dim]:
+        return {1: inputs[0].size * inputs[1].shape[1]}

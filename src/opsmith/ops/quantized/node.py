@@ -131,6 +131,9 @@ class Quantized(Unfolded, register=False):
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return self.op.flops(inputs, outputs)
 
+    def _touched(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> dict[int, Dim]:
+        return self.op._touched(inputs, outputs)
+
     @property
     def kind(self) -> str:
         return f"Quantized{self.op.kind}" if isinstance(self.op, Operator) else "Quantized"
