@@ -258,3 +258,9 @@ def test_every_tab_of_zephelins_samples(name, show):
     page.keyboard.type("w.fd")
     painted(page)
     assert page.locator("#figures dd").last.text_content() == f"{len(events):,}"
+
+
+def test_a_root_that_layers_share_is_left_out(show):
+    names = [f"Net/block{number}/conv" for number in range(4)]
+    page = show([chain(["Add"] * 4, names), *inference(0, ["Add"] * 4, [40, 30, 20, 10])])
+    assert [row[1] for row in table(page, "operators")] == [name.removeprefix("Net/") for name in names]

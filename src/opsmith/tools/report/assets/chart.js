@@ -117,7 +117,7 @@ export class Chart {
     }
   }
 
-  /** One that is too thin to see is shown with what lies around it. */
+  /** One that is too thin to see is shown with what lies around it, within its parent. */
   bringIntoView({ row, index }) {
     const { scale, box } = this;
     const [start, end] = [row.starts[index], row.ends[index]];
@@ -127,9 +127,9 @@ export class Chart {
       const above = track.rows[track.rows.indexOf(row) - 1];
       const parent = above ? bisect(above.ends, end) : -1;
       const length = ((end - start) * scale.width) / CLEAR_WIDTH;
-      if (above?.starts[parent] <= start && above.durations[parent] <= length) {
-        this.show(above.starts[parent], above.ends[parent]);
-      } else this.show(middle - length / 2, middle + length / 2);
+      const [first, last] = above?.starts[parent] <= start ? [above.starts[parent], above.ends[parent]] : [0, Infinity];
+      const from = Math.max(Math.min(middle - length / 2, last - length), first);
+      this.show(from, Math.min(from + length, last));
     } else if (end < scale.from || start > scale.to) {
       const half = (scale.to - scale.from) / 2;
       this.show(middle - half, middle + half);

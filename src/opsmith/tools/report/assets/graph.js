@@ -77,7 +77,7 @@ export class GraphView {
       { class: "node", "data-number": number, transform: `translate(${node.x - width / 2} ${node.y - height / 2})` },
       shape("rect", { class: "box", ...outline }),
       kind && shape("rect", { ...outline, fill: kind.colour, opacity: 0.12 + (0.5 * kind.time) / slowest }),
-      shape("text", { class: "type", x: inset, y: 17 }, cut(title, role === "operator" ? 20 : 18)),
+      shape("text", { class: "type", x: inset, y: 17 }, cut(title, 18)),
       shape("text", { x: inset, y: 31 }, tail(subtitle, time ? 18 : 25)),
       time && shape("text", { class: "time", x: width - 8, y: 31 }, time),
     );

@@ -10,12 +10,13 @@ import { showTotals } from "./totals.js";
 import { largest, loadTrace } from "./trace.js";
 import { BarTrack, SeriesTrack } from "./tracks.js";
 
-/** Threads that run models come first, with their arenas beneath them. */
+/** Threads that run models come first, with their arenas, the load and the memory beneath them. */
 function timelineTracks({ threads, series }) {
   const bars = (thread) => new BarTrack(thread.name, thread.rows, "slice");
   const plots = (isArena) => series.filter((it) => it.isArena === isArena).map((it) => new SeriesTrack(it));
   const [models, rest] = [true, false].map((wanted) => threads.filter((it) => runsModels(it) === wanted).map(bars));
-  return [...models, ...plots(true), ...rest, ...plots(false)];
+  const quantities = [...plots(true), ...plots(false)];
+  return models.length ? [...models, ...quantities, ...rest] : [...rest, ...quantities];
 }
 
 const runsModels = (thread) => thread.flame.some((row) => row.kinds.some((kind) => kind.role !== "other"));

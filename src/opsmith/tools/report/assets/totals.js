@@ -24,7 +24,7 @@ function share(items, whole, help) {
 const CALLS = column("Calls", "calls", count);
 const MEDIAN = column("Median", "median", duration, "Of one call");
 const TOTAL = column("Total", "total", duration, "Of all calls");
-const SIZES = [column("Weights", "weights", bytes), column("Output", "output", bytes)];
+const SIZES = [column("Weights", "weights", (size) => bytes(size || null)), column("Output", "output", bytes)];
 const OF_OPERATORS = "Of the time in all operators";
 
 function types(operators) {

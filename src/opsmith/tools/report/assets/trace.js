@@ -34,6 +34,7 @@ export async function loadTrace() {
   for (const series of trace.series) series.times = accumulated(series.gaps);
   for (const model of trace.models) {
     for (const node of model.nodes) Object.assign(node, { model, label: labelOf(node) });
+    dropCommonRoot(model.nodes.filter((node) => node.role === "operator" && node.label.includes("/")));
   }
   for (const kind of trace.kinds) link(kind, trace.models);
   for (const thread of trace.threads) {
@@ -64,6 +65,14 @@ function labelOf({ name, type }) {
   const letters = (text) => text.toLowerCase().replace(/[^a-z]/g, "");
   const [, path, end] = first.match(/^(.+)\/(\w+)$/) ?? [];
   return path && letters(end) === letters(type.split("+")[0]) ? path : first;
+}
+
+/** A folder that most paths begin with, such as the model's name, only hides what tells them apart. */
+function dropCommonRoot(nodes) {
+  for (const [root, members] of grouped(nodes, (node) => node.label.match(/^\/?[^/]+\/(?=.)/)?.[0])) {
+    if (!root || members.length < Math.max(0.8 * nodes.length, 4)) continue;
+    for (const node of members) node.label = node.label.slice(root.length);
+  }
 }
 
 function link(kind, models) {

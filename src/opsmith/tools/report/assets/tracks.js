@@ -10,6 +10,7 @@ const PLOT = 40;
 const MARGIN = 6;
 const LABEL_INK = "#141a24";
 const NARROWEST_LABEL = 26;
+const SHORTEST_SCRAP = 24; // characters
 const TICK_SPACING = 110;
 export const AXIS = 22;
 
@@ -24,13 +25,15 @@ function heading(brush, top, name, note) {
   pen.fillText(note, 20 + width, top + HEADING / 2 + 1);
 }
 
-function shortened(pen, text, room) {
-  const width = pen.measureText(text).width;
-  if (width <= room) return text;
-  const kept = Math.floor((text.length * room) / width) - 2;
-  if (kept < 2) return "";
-  // Names of layers are paths, and differ at their ends.
-  return text.includes("/") ? `…${text.slice(-kept)}` : `${text.slice(0, kept)}…`;
+/** A scrap of a layer's path says less than its type. */
+function shortened(pen, { label, type }, room) {
+  const width = pen.measureText(label).width;
+  if (width <= room) return label;
+  const kept = Math.floor((label.length * room) / width) - 2;
+  if (type && kept < SHORTEST_SCRAP) return shortened(pen, { label: type }, room);
+  if (kept < 3) return "";
+  // Paths and dotted names differ at their ends.
+  return /[/.]/.test(label) ? `…${label.slice(-kept)}` : `${label.slice(0, kept)}…`;
 }
 
 /** A thread's rows of bars. `field` is what a chosen one is called: "slice" or "frame". */
@@ -65,7 +68,7 @@ export class BarTrack {
         const whole = `${kind.label}  ${duration(row.durations[index])}${remark}`;
         const fits = pen.measureText(whole).width <= width - 10;
         pen.fillStyle = LABEL_INK;
-        pen.fillText(fits ? whole : shortened(pen, kind.label, width - 8), Math.max(left, 0) + 4, y + ROW / 2);
+        pen.fillText(fits ? whole : shortened(pen, kind, width - 8), Math.max(left, 0) + 4, y + ROW / 2);
       }
       // Whatever else ends within this pixel would not be seen.
       index = width >= 1 ? index + 1 : bisect(row.ends, scale.time(left + 1), index + 1);
@@ -89,12 +92,12 @@ export class BarTrack {
   }
 }
 
-/** A quantity that keeps each value until the next. */
+/** A quantity that keeps each value until the next. One that never changes takes a single line. */
 export class SeriesTrack {
-  height = HEADING + PLOT + MARGIN;
-
   constructor(series) {
     this.series = series;
+    this.isConstant = series.values.every((value) => value === series.values[0]);
+    this.height = HEADING + (this.isConstant ? 0 : PLOT + MARGIN);
     this.peak = series.values.reduce((a, b) => Math.max(a, b));
     this.low = -largest(series.values, (value) => -value);
     this.high = Math.max(series.capacity, this.peak, this.low + 1e-9);
@@ -104,7 +107,8 @@ export class SeriesTrack {
     const { pen, theme, scale } = brush;
     const { name, unit, capacity, times, values } = this.series;
     const limit = capacity && unit === "bytes" ? ` of ${quantity(capacity, unit)}` : "";
-    heading(brush, top, name, `peak ${quantity(this.peak, unit)}${limit}`);
+    heading(brush, top, name, `${this.isConstant ? "constant at" : "peak"} ${quantity(this.peak, unit)}${limit}`);
+    if (this.isConstant) return;
     const y = (value) => top + HEADING + (PLOT * (this.high - value)) / (this.high - this.low);
     let index = Math.max(bisect(times, scale.from) - 1, 0);
     const first = scale.clamped(times[index]);
@@ -147,7 +151,8 @@ export function paintAxis({ pen, theme, scale, height }, isGrid) {
   for (let tick = 0; tick * TICK_SPACING <= scale.width; tick++) {
     const time = (Math.ceil(scale.from / step) + tick) * step;
     const x = Math.round(scale.x(time));
+    const label = instant(time, step, scale.to);
     if (isGrid) pen.fillRect(x, AXIS, 1, height);
-    else pen.fillText(instant(time, step, scale.to), x + 4, AXIS / 2 + 1);
+    else if (x + 4 + pen.measureText(label).width <= scale.width) pen.fillText(label, x + 4, AXIS / 2 + 1);
   }
 }
