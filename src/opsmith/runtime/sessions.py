@@ -14,7 +14,7 @@ from opsmith.ir.types import Array, DType
 from opsmith.runtime.signature import Signature
 from opsmith.runtime.state import Stores
 from opsmith.runtime.tracing import TracedRunner, subject_of
-from opsmith.trace.recording.recorder import recordings
+from opsmith.trace.recording.hooks import recordings
 
 Result = TypeVar("Result")
 

@@ -9,12 +9,12 @@ from opsmith.ir.types import Array
 from opsmith.runtime.signature import Signature
 from opsmith.trace.outline import Outline
 from opsmith.trace.recording.buffer import EXIT, INFERENCE
+from opsmith.trace.recording.hooks import Subject, recordings
 from opsmith.trace.recording.lanes import Probe
-from opsmith.trace.recording.recorder import Recording, recordings
-from opsmith.trace.recording.subjects import Subject
 
 if TYPE_CHECKING:
     from opsmith.runtime.model import Model
+    from opsmith.trace.recording.recorder import Recording
 
 
 def outline_of(model: "Model", sizes: Mapping[str, int] | None = None) -> Outline:
@@ -51,25 +51,31 @@ class TracedRunner(Runner):
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         for recording in recordings[:1]:
             if probe := recording._probe(self.subject):
-                return self._traced(inputs, recording, probe)
+                try:
+                    return self._traced(inputs, recording, probe)
+                except BaseException:
+                    self.runner.detach()  # Ctrl-C may have come just as it was to be detached.
+                    raise
+                finally:
+                    probe.lane.catch_up()
         return self.runner.run(inputs)
 
-    def _traced(self, inputs: Sequence[Array], recording: Recording, probe: Probe) -> list[Array]:
+    def _traced(self, inputs: Sequence[Array], recording: "Recording", probe: Probe) -> list[Array]:
         runner, lane, sizes = self.runner, probe.lane, recording._subjects.sizes
         with lane.lock:
             if probe.model not in sizes:  # A listener hears of the model before its first event.
                 sizes[probe.model] = runner.known_sizes()
-            marks_here = False
-            lane.depth += 1
+            marks_here, depth = False, lane.depth
             try:
+                lane.depth += 1
                 if marks_here := not runner.attach(probe, 0, is_whole=True) and not probe.functions:
                     probe.mark(INFERENCE)
                 return runner.run(inputs)
             finally:
+                lane.depth = depth  # before any call, where Ctrl-C could strike
                 runner.detach()
-                lane.depth -= 1
                 sizes[probe.model] = runner.known_sizes()
                 if marks_here:
                     probe.mark(INFERENCE + EXIT)
-                if lane.is_wanted or lane.flush == "inference":
+                if lane.flush == "inference":
                     lane.write_out()

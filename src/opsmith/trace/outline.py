@@ -1,7 +1,7 @@
 """What a compiled model's steps are: what gives an operator event its meaning. It travels with the trace."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import starmap
 from typing import Any, NamedTuple
@@ -10,7 +10,6 @@ from opsmith.ir import dim_table, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Origin, Value
-from opsmith.trace.events import Record, builtin
 
 _PIECE = 8000  # bytes of JSON in one packet
 
@@ -103,16 +102,10 @@ class Outline:
     def from_text(cls, text: str) -> "Outline":
         return cls._of_plain(dim_table.loads(text))
 
-    def records(self, model_id: int, timestamp: int) -> Iterator[Record]:
-        """The events that carry a sized outline in a trace."""
+    def pieces(self) -> list[str]:
+        """A sized outline as the `outline` fields of `opsmith_model` events."""
         text = json.dumps(self._plain(), separators=(",", ":"))
-        pieces = [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
-        for count, piece in enumerate(pieces, 1):
-            yield builtin.MODEL.record(timestamp, model_id=model_id, remaining=len(pieces) - count, outline=piece)
-        for index, step in enumerate(self.steps):
-            place = {"model_id": model_id, "subgraph_idx": step.subgraph, "op_idx": index}
-            for name in step.names:
-                yield builtin.LAYER.record(timestamp, **place, name=builtin.shortened(name))
+        return [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)]
 
     @classmethod
     def of_pieces(cls, pieces: Iterable[str]) -> "Outline":

@@ -69,6 +69,7 @@ def test_generated_functions_lie_under_python_ones_with_no_runtime_events(tmp_pa
     kernels = [path.split()[-1] for path in calls(recording) if " _execute opsmith_run " in path]
     assert list(dict.fromkeys(name.split("_")[0] for name in kernels)) == ["matmul", "softmax"]
     assert not named(recording, "zpl_", "opsmith_model")
+    assert "(setting up the trace)" in [it.fields["name"] for it in named(recording, "opsmith_symbol")]
     assert not any("opsmith.trace." in it.fields["name"] for it in named(recording, "opsmith_symbol"))
 
 

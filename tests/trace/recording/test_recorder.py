@@ -1,5 +1,8 @@
 import contextlib
 import io
+import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -8,11 +11,13 @@ import pytest
 import opsmith
 from opsmith import Error, TensorType, nn, ops, trace
 from opsmith.backends.cpu import tracing
+from opsmith.backends.cpu.program import NativeRunner
 from opsmith.codegen.step_loop.layout import MARK
 from opsmith.trace.events import builtin
 from opsmith.trace.outline import Outline, Step
 from opsmith.trace.recording import buffer
-from opsmith.trace.recording.subjects import Subject, Subjects
+from opsmith.trace.recording.hooks import Subject
+from opsmith.trace.recording.subjects import Subjects
 from tests.runtime.third_party import Logged
 from tests.support import graph_of, native
 from tests.trace.recorded import BRANCH, LOOP, X, compiled, named, saved, story
@@ -294,3 +299,47 @@ def test_one_recording_at_a_time(model):
     assert story(recording.records()) == NATIVE
     with pytest.raises(Error, match="is over"), recording:
         pass
+
+
+def test_a_scope_that_began_before_the_recording_has_no_exit_in_it():
+    with contextlib.ExitStack() as early:
+        early.enter_context(trace.scope("early"))
+        with trace.record() as recording:
+            early.close()
+    assert not named(recording, "zpl_scope")
+
+
+def test_a_scope_without_a_name_is_refused_where_it_is_written():
+    with pytest.raises(Error, match="name must be text, not function"):
+        trace.scope(lambda: None)
+
+
+def test_a_program_that_does_not_trace_imports_no_events():
+    script = "import sys, opsmith; print('opsmith.trace.events' in sys.modules, callable(opsmith.trace.record))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "True"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_does_not_repeat_its_parents_events(tmp_path):
+    with (tmp_path / "lines").open("w") as file, trace.record(text=file) as recording, trace.scope("once"):
+        if not (child := os.fork()):
+            try:
+                recording.flush()
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+    assert (tmp_path / "lines").read_text().count("zpl_scope_enter") == 1
+
+
+def test_ctrl_c_as_a_run_ends_leaves_the_model_untraced(model, monkeypatch):
+    def interrupted(_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    heard = []
+    with trace.record(begin=heard.append), pytest.raises(KeyboardInterrupt):
+        monkeypatch.setattr(NativeRunner, "detach", interrupted)
+        model(X)
+    heard.clear()
+    model(X)
+    assert not heard

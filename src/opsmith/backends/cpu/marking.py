@@ -15,7 +15,7 @@ from opsmith.backends.cpu.plan import Plan
 from opsmith.codegen.llvm_ir import stage_name
 from opsmith.codegen.step_loop.layout import CALL, CONTEXT_WORDS, COPY, JUMP, MARK
 from opsmith.trace.recording.buffer import EXIT, FUNCTION, INFERENCE, OPERATOR
-from opsmith.trace.recording.subjects import function_address
+from opsmith.trace.recording.hooks import function_address
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ from opsmith.ir.measures import NEGATIVE
 from opsmith.ir.types import Array, DType, TensorType
 from opsmith.lang.storage import WORKERS
 from opsmith.trace.outline import Outline
+from opsmith.trace.recording.hooks import preparations
 from opsmith.trace.recording.lanes import Probe
 
 _WORKERS = WORKERS.name
@@ -63,6 +64,7 @@ class NativeProgram(Program):
         self.step_loop = threads.load_step_loop(Cache())
         self.plan = compiled.plan
         self.marked: dict[tuple[int, bool, bool], Marked] = {}
+        preparations.add(tracing.clock)
 
     def runner(self) -> "NativeRunner":
         return NativeRunner(self)
@@ -148,7 +150,9 @@ class NativeRunner(Runner):
 
     def attach(self, probe: Probe, first: int, is_whole: bool) -> bool:
         program, key = self.program, (first, is_whole, probe.functions)
-        found = program.marked.get(key) or program.marked.setdefault(key, marked(program.plan, program.assembled, *key))
+        if not (found := program.marked.get(key)):
+            with tracing.setting_up(probe):
+                found = program.marked.setdefault(key, marked(program.plan, program.assembled, *key))
         if found is not self.marked:
             words = (ctypes.c_int64 * len(found.assembled.words)).from_buffer_copy(found.assembled.words.data)
             ctypes.memmove(words, self.words, program.assembled.words.nbytes)

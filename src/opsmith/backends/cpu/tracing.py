@@ -2,7 +2,8 @@
 
 import ctypes
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from opsmith.backends.cpu import threads
 from opsmith.backends.cpu.assembly import Assembled
@@ -11,7 +12,8 @@ from opsmith.backends.cpu.compiler import compile_cached
 from opsmith.codegen import llvm
 from opsmith.codegen.step_loop import marks
 from opsmith.codegen.step_loop.layout import MARK
-from opsmith.trace.recording.buffer import CLOCK_ID, EXIT, now
+from opsmith.trace.recording.buffer import CLOCK_ID, EXIT, FUNCTION, now
+from opsmith.trace.recording.hooks import function_address
 from opsmith.trace.recording.lanes import Probe
 
 _PYTHON_CLOCK = ctypes.CFUNCTYPE(ctypes.c_int64)(now)
@@ -26,6 +28,19 @@ def clock() -> int:
     library = llvm.Library([image], ["opsmith_clock"])
     library.keep_for_ever()
     return library.address("opsmith_clock")
+
+
+@contextmanager
+def setting_up(probe: Probe) -> Iterator[None]:
+    """Among functions, the tracer's work for a model's first run has its own name, so its time is no one else's."""
+    address = function_address("(setting up the trace)")
+    if probe.functions:
+        probe.mark(FUNCTION, address, 0)
+    try:
+        yield
+    finally:
+        if probe.functions:
+            probe.mark(FUNCTION + EXIT, address, 0)
 
 
 def leave_all(marked: Assembled, words: Sequence[int], last: int, probe: Probe) -> None:

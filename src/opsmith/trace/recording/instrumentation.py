@@ -10,8 +10,8 @@ from types import CodeType, FrameType
 
 from opsmith.ir.errors import Error
 from opsmith.trace.recording.buffer import EXIT, FUNCTION
-from opsmith.trace.recording.recorder import Recording, recordings
-from opsmith.trace.recording.subjects import function_address
+from opsmith.trace.recording.hooks import function_address, recordings
+from opsmith.trace.recording.recorder import Recording
 
 Function = Callable[..., object] | str
 

@@ -3,15 +3,16 @@
 import functools
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import _GeneratorContextManager, contextmanager
 from numbers import Integral, Real
 from typing import Any, Literal, TextIO
 
 from opsmith.ir.errors import Error
 from opsmith.trace.events import EVENTS, Event, Record, builtin
 from opsmith.trace.recording.buffer import now
+from opsmith.trace.recording.hooks import recordings
 from opsmith.trace.recording.instrumentation import Function, instrumenting, matcher
-from opsmith.trace.recording.recorder import Helper, Listener, Recording, given_ids, is_listening, recordings
+from opsmith.trace.recording.recorder import Helper, Listener, Recording, given_ids, is_listening
 from opsmith.trace.recording.sampling import sampling
 from opsmith.trace.text_writing import line_of
 
@@ -65,16 +66,11 @@ def instrument(
     return Recording(_whole(buffer, "buffer", 1, _MOST_EVENTS), bool(ring), "request", helpers=helpers)
 
 
-@contextmanager
-def scope(name: str) -> Iterator[None]:
+def scope(name: str) -> _GeneratorContextManager[None]:
     """A named span around a block, or as a decorator around a function."""
     if not isinstance(name, str):
         raise Error(f"a scope's name must be text, not {type(name).__name__}")
-    _mark_scope(builtin.SCOPE_ENTER, name)
-    try:
-        yield
-    finally:
-        _mark_scope(builtin.SCOPE_EXIT, name)
+    return _scope(name)
 
 
 @contextmanager
@@ -104,9 +100,16 @@ def emit(event: Event | str, /, **fields: Any) -> None:
         lane.write_other((found.name, found.record(0, **fields).fields))
 
 
-def _mark_scope(event: Event, name: str) -> None:
-    if recordings:
-        emit(event, scope_name=builtin.shortened(name), cycles=now())
+@contextmanager
+def _scope(name: str) -> Iterator[None]:
+    """A recording that missed the entry gets no exit."""
+    if witnesses := recordings[:1]:
+        emit(builtin.SCOPE_ENTER, scope_name=builtin.shortened(name), cycles=now())
+    try:
+        yield
+    finally:
+        if witnesses and witnesses == recordings:
+            emit(builtin.SCOPE_EXIT, scope_name=builtin.shortened(name), cycles=now())
 
 
 def _printer(file: TextIO) -> Listener:

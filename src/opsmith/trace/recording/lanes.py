@@ -22,11 +22,18 @@ class Lane:
         with self.lock:
             self.buffer.write(model, thread, kind, number, used, tail)
             self._written()
+        self.catch_up()
 
     def write_other(self, event: Other) -> None:
         with self.lock:
             self.buffer.write_other(event)
             self._written()
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """After the lock is released: until then, another thread may still ask in vain."""
+        if self.is_wanted:
+            self.write_out()
 
     def write_out(self) -> None:
         """From any thread. If its own is in an inference, that does it afterwards."""
@@ -43,8 +50,7 @@ class Lane:
             self.lock.release()
 
     def _written(self) -> None:
-        is_due = self.flush == "event" or (self.flush == "inference" and not self.depth and self.buffer.is_full)
-        if is_due or self.is_wanted:
+        if self.flush == "event" or (self.flush == "inference" and not self.depth and self.buffer.is_full):
             self.write_out()
 
 

@@ -16,12 +16,10 @@ from opsmith.trace.ctf_writing import write_ctf
 from opsmith.trace.events import Record
 from opsmith.trace.outline import Outline
 from opsmith.trace.recording.buffer import Batch, Buffer, now
+from opsmith.trace.recording.hooks import Subject, preparations, recordings
 from opsmith.trace.recording.lanes import Lane, Probe
-from opsmith.trace.recording.subjects import Subject, Subjects
+from opsmith.trace.recording.subjects import Subjects
 from opsmith.trace.text_writing import write_text
-
-recordings: list["Recording"] = []
-"""The one that is under way, if any. Looking at this list is all that an untraced run pays."""
 
 given_ids: ContextVar[tuple[int | None, int | None]] = ContextVar("given_ids", default=(None, None))
 is_listening = ContextVar("is_listening", default=False)
@@ -48,6 +46,7 @@ class Recording:
         self._listeners, self._helpers = listeners, helpers
         self._subjects = Subjects()
         self._lanes: list[Lane] = []
+        self._living: set[Lane] = set()
         self._local = threading.local()
         self._announced: set[tuple[str, int]] = set()
         self._start: int | None = None
@@ -56,6 +55,8 @@ class Recording:
         self._is_on = True  # between the trigger and the stopper
 
     def __enter__(self) -> Self:
+        for prepare in list(preparations):
+            prepare()
         with ExitStack() as stack:
             with _starting:
                 if recordings or self._start is not None:
@@ -95,8 +96,8 @@ class Recording:
         """The events that have been written out, in time order. First come those that name things."""
         subjects, start = self._subjects, self._start or 0
         lanes = [list(lane.batches) for lane in list(self._lanes)]
-        for model, outline in self.outlines.items():
-            yield from outline.records(model, start)
+        for model in list(subjects.models):
+            yield from subjects.model_records(model, start)
         if self._functions:
             yield from subjects.symbol_records(list(itertools.chain(*lanes)), start)
         for thread in list(subjects.threads):
@@ -130,13 +131,15 @@ class Recording:
         try:
             lane: Lane = self._local.lane
         except AttributeError:
-            for old in list(self._lanes):  # A server may start a thread for each request.
-                if old.buffer.capacity > 1 and not old.thread.is_alive():
+            for old in list(self._living):  # A server may start a thread for each request.
+                if not old.thread.is_alive():
+                    self._living.discard(old)
                     old.write_out()
                     old.buffer = Buffer(1, False, False)
             buffer = Buffer(self._capacity, self._is_ring, pauses=self._flush == "event")
             lane = self._local.lane = Lane(buffer, self._flush, self._deliver if self._listeners else None)
             self._lanes.append(lane)
+            self._living.add(lane)
         return lane
 
     def _deliver(self, batch: Batch) -> None:
@@ -155,12 +158,18 @@ class Recording:
         for model in list(subjects.sizes):
             if ("model", model) not in self._announced:
                 self._announced.add(("model", model))
-                yield from subjects.outline(model).records(model, timestamp)
+                yield from subjects.model_records(model, timestamp)
         for thread in list(subjects.threads):
             if ("thread", thread) not in self._announced:
                 self._announced.add(("thread", thread))
                 yield subjects.thread_record(thread, timestamp)
 
 
+def _forget() -> None:
+    """A forked child records nothing, and does not write out what its parent will."""
+    while recordings:
+        recordings.pop()._lanes.clear()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=recordings.clear)  # Nobody would read the child's copy.
+    os.register_at_fork(after_in_child=_forget)

@@ -1,45 +1,20 @@
 """What the numbers in a buffer stand for, and so the events that its records are."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterator, Mapping
 
 from opsmith.ir.errors import Error
 from opsmith.trace.events import Record, builtin
 from opsmith.trace.events.fields import encode
 from opsmith.trace.outline import Outline
 from opsmith.trace.recording.buffer import EXIT, FUNCTION, INFERENCE, OPERATOR, Batch
+from opsmith.trace.recording.hooks import Subject, addresses
 
 _FIRST_MODEL_ID = 0x10001  # clear of the small numbers that users give
 _INFERENCES = builtin.INFERENCE_ENTER.name, builtin.INFERENCE_EXIT.name
 _OPERATORS = builtin.TFLM_ENTER.name, builtin.TFLM_EXIT.name
 _WIDE_OPERATORS = builtin.WIDE_ENTER.name, builtin.WIDE_EXIT.name
 _FUNCTIONS = builtin.FUNCTION_ENTER.name, builtin.FUNCTION_EXIT.name
-
-_addresses: dict[str, int] = {}
-_counter = itertools.count(1)
-
-
-def function_address(name: str) -> int:
-    """A number for a function, which lasts as long as the process. A host's real addresses do not fit the event."""
-    return _addresses.get(name) or _addresses.setdefault(name, next(_counter))
-
-
-class Subject:
-    """A model, to a recording. Its outline is made only when it is needed, which may be after the model has closed."""
-
-    def __init__(self, outline: Callable[[], Outline]) -> None:
-        self._outline = outline
-
-    @cached_property
-    def outline(self) -> Outline:
-        return self._outline()
-
-    @cached_property
-    def steps(self) -> list[tuple[int, int, str]]:
-        """Each one's subgraph, and its tag's size and text."""
-        tags = [builtin.shortened(step.tag) for step in self.outline.steps]
-        return [(step.subgraph, len(tag.encode()) + 1, tag) for step, tag in zip(self.outline.steps, tags, strict=True)]
 
 
 class Subjects:
@@ -50,6 +25,7 @@ class Subjects:
         self.sizes: dict[int, Mapping[str, int]] = {}  # of each model's last run
         self.threads: dict[int, str] = {}
         self.ids: dict[Subject, int] = {}  # those that were not given
+        self._steps: dict[int, list[tuple[int, int, str]]] = {}
         self._unused = itertools.count(_FIRST_MODEL_ID)
 
     def identify(self, subject: Subject, given: int | None) -> int:
@@ -64,13 +40,23 @@ class Subjects:
     def outline(self, model: int) -> Outline:
         return self.models[model].outline.sized(self.sizes.get(model, {}))
 
+    def model_records(self, model: int, timestamp: int) -> Iterator[Record]:
+        outline = self.outline(model)
+        pieces = outline.pieces()
+        for count, piece in enumerate(pieces, 1):
+            yield builtin.MODEL.record(timestamp, model_id=model, remaining=len(pieces) - count, outline=piece)
+        for index, step in enumerate(outline.steps):
+            place = {"model_id": model, "subgraph_idx": step.subgraph, "op_idx": index}
+            for name in step.names:
+                yield builtin.LAYER.record(timestamp, **place, name=builtin.shortened(name))
+
     def thread_record(self, thread: int, timestamp: int) -> Record:
         fields = {"cpu_id": 0, "thread_id": thread, "name": self._thread_name(thread), "stack_base": 0, "stack_size": 0}
         return Record(builtin.THREAD_INFO.name, timestamp, fields)
 
     def symbol_records(self, batches: list[Batch], timestamp: int) -> Iterator[Record]:
         called = {row[4] for batch in batches for row in batch.rows() if row[3] & ~EXIT == FUNCTION}
-        for name, address in list(_addresses.items()):
+        for name, address in list(addresses.items()):
             if address in called:
                 yield builtin.SYMBOL.record(timestamp, address=address, name=builtin.shortened(name))
 
@@ -79,7 +65,7 @@ class Subjects:
         for time, model, thread, kind, number, used, tail in batch.rows():
             family, leaving = kind & ~EXIT, kind & EXIT
             if family == OPERATOR:
-                subgraph, size, tag = self.models[model].steps[number]
+                subgraph, size, tag = (self._steps.get(model) or self._described_steps(model))[number]
                 is_wide = max(number, subgraph) > 0xFFFF or used >= builtin.UNKNOWN
                 fields = {
                     "cpu_id": 0,
@@ -102,6 +88,11 @@ class Subjects:
                 yield Record(name, time, dict(values))
         if batch.dropped:
             yield Record(builtin.DROPPED.name, time, {"count": batch.dropped})
+
+    def _described_steps(self, model: int) -> list[tuple[int, int, str]]:
+        """Each one's subgraph, and its tag's size and text."""
+        tagged = [(step.subgraph, builtin.shortened(step.tag)) for step in self.models[model].outline.steps]
+        return self._steps.setdefault(model, [(subgraph, len(tag.encode()) + 1, tag) for subgraph, tag in tagged])
 
     def _thread_name(self, thread: int) -> str:
         return encode(self.threads[thread], 19).decode()
