@@ -103,7 +103,7 @@ class Payload:
                 for part in field:
                     byte, values[part.name] = divmod(byte, 1 << part.bits)
             elif field is not None:
-                length = values[field.length] if isinstance(field.length, str) else field.length
+                length = values[field.length] if isinstance(field.length, str) else field.length or 0
                 items = struct.unpack_from(f"<{length}{_CODES[field.kind, field.bits]}", data, at)
                 at += length * field.bits // 8
                 text = field.kind == "char"
