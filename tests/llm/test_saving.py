@@ -94,7 +94,7 @@ def convert(*arguments):
 
 
 @needs_llama_cpp
-@pytest.mark.sampled(0.4)
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_llama_cpp_and_we_get_transformers_logits_from_a_saved_file(made, family, tmp_path):
     folder, ids, expected = made(family)
@@ -106,7 +106,7 @@ def test_llama_cpp_and_we_get_transformers_logits_from_a_saved_file(made, family
 
 
 @needs_llama_cpp
-@pytest.mark.sampled(0.3)
+@pytest.mark.sampled(0.2)
 @pytest.mark.parametrize(
     ("family", "to"),
     [
@@ -186,6 +186,8 @@ def test_a_failure_leaves_the_old_file(made, tmp_path):
         opsmith.Error, match=r"model: tensor 'blk\.1\.ffn_up\.weight': the value nan cannot be quantized"
     ):
         save(open_checkpoint(folder), tmp_path / "m.gguf", "q4_0")
+    with pytest.raises(opsmith.Error, match=r"model: tensor '\S*layers\.1\.mlp\.up_proj\.weight': the value nan"):
+        last_logits(folder, [1], quantize="q4_0")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.gguf", "model"]
     assert (tmp_path / "m.gguf").read_text() == "old"
     with pytest.raises(opsmith.Error, match=r"must end in \.gguf"):

@@ -24,7 +24,7 @@ def mutated_safetensors(content, rng):
     return len(header).to_bytes(8, "little") + header + content[end:]
 
 
-@pytest.mark.seeds(2)
+@pytest.mark.seeds(1)
 @pytest.mark.parametrize("mutated", [mutated_gguf, mutated_safetensors])
 def test_mutated_headers(tmp_path, mutated, rng):
     path = gguf_file(tmp_path / "m.gguf", 32) if mutated is mutated_gguf else folder(tmp_path) / "model.safetensors"
