@@ -46,9 +46,15 @@ def operators() -> Iterator[Record]:
 
 
 def scopes() -> Iterator[Record]:
-    """The worst case: each has another count of cycles, so no two events are alike."""
+    """Each has another count of cycles, so no two events are alike."""
     for n, event in enumerate(itertools.cycle((builtin.SCOPE_ENTER, builtin.SCOPE_EXIT))):
         yield Record(event.name, 0, THREAD | {"scope_name_len": 31, "scope_name": "loop", "cycles": 97 * n})
+
+
+def arenas() -> Iterator[Record]:
+    """The same operators, but no two events report the same arena."""
+    for n, record in enumerate(operators()):
+        yield record._replace(fields=record.fields | {"arena_used_bytes": n}) if "tag" in record.fields else record
 
 
 def measured(*command: object) -> tuple[dict, str]:
@@ -69,7 +75,7 @@ def measured(*command: object) -> tuple[dict, str]:
 def main(events: int, peers: tuple) -> None:
     """Prints a line of JSON for each trace and program. `--peer fields` takes minutes."""
     events = -(-events // 130) * 130  # whole inferences
-    for source in operators, scopes:
+    for source in operators, scopes, arenas:
         with tempfile.TemporaryDirectory() as folder:
             trace = Path(folder, "ctf")
             write_ctf((it._replace(timestamp=4321 * n) for n, it in zip(range(events), source(), strict=False)), trace)

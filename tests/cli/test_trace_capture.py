@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from opsmith.trace import elf
+from tests.cli.test_trace_view import content
+from tests.trace import firmware
 
 pytest.importorskip("serial")
 pty = pytest.importorskip("pty")
@@ -147,21 +148,35 @@ def test_a_signal_saves_what_came(number, command, attach):
 
 
 @pytest.mark.parametrize("transport", ["pty", "socket"])
-def test_an_instrumented_board_is_set_rebooted_and_dumped(transport, command, attach, monkeypatch):
-    class Firmware:
-        def __init__(self, path):
-            self.address_of = {"finish": 0x2B01}.get
-
-    monkeypatch.setattr(elf, "Firmware", Firmware)
-    records = calls(0x1A01, int.from_bytes(b"-*-!", "little"), 0x2B01)  # an address that spells the dump's end
+def test_an_instrumented_board_is_set_rebooted_and_dumped(transport, command, attach):
+    finish = firmware.build(Path())[1]["tflite::Interpreter::Invoke(int)"]
+    records = calls(0x1A01, int.from_bytes(b"-*-!", "little"), finish)  # an address that spells the dump's end
     cut = records.index(b"-*-!") + 4
     dump = [b"log line\r\n-*-#" + records[:cut], pause, records[cut:] + b"-*-!\r\nmore log\r\n"]
     board = Board({"reboot": [BANNER], "dump_trace": dump})
-    options = ["--trigger", "0x1A01", "--stopper", "finish", "--elf", "app.elf", "--dump", "--seconds", "0.05"]
+    options = [
+        "--trigger",
+        "0x1A01",
+        "--stopper",
+        "tflite::Interpreter::Invoke",
+        "--elf",
+        "app.elf",
+        "--dump",
+        "--seconds",
+        "0.05",
+    ]
     command(["trace", "capture", attach(board, transport), "115200", "t.ctf", *options])
-    assert list(dict.fromkeys(board.heard)) == ["trigger 0x1a01", "stopper 0x2b01", "listsets", "reboot", "dump_trace"]
+    assert list(dict.fromkeys(board.heard)) == [
+        "trigger 0x1a01",
+        f"stopper {finish:#x}",
+        "listsets",
+        "reboot",
+        "dump_trace",
+    ]
     assert Path("t.ctf").read_bytes() == records
-    assert converted(command, "t.ctf") == ["instr::0x1a01", "instr::0x212d2a2d", "instr::0x2b01"]
+    assert converted(command, "t.ctf") == ["instr::0x1a01", "instr::0x212d2a2d", f"instr::{finish:#x}"]
+    command("trace view t.ctf -o t.html --elf app.elf")
+    assert "tflite::Interpreter::Invoke(int)" in str(content("t.html"))
 
 
 def test_dumps_of_a_full_buffer_are_joined(command, attach):

@@ -1,4 +1,5 @@
 import json
+import struct
 import tracemalloc
 
 import pytest
@@ -6,7 +7,8 @@ import pytest
 import opsmith
 from opsmith.tools.tracing.conversion import Conversion
 from opsmith.trace import ordering
-from opsmith.trace.reading import ctf
+from opsmith.trace.events.lines import Line
+from opsmith.trace.reading import counters, ctf, wire
 from tests.trace import firmware
 from tests.trace.devices import BOOT, MAIN, SAMPLES, START, Device, call, needs_samples, saved, spans
 
@@ -50,10 +52,10 @@ def test_current_names_differ_from_those_only_as_zephelins_do(convert):
         if event["name"] == "zpl_inference":
             event["name"] = "INFERENCE::MODEL"
         if event["name"] == "MODEL::fused_nn_dense_add_1_3":
-            event["name"], event["args"]["tag"] = "MODEL::fused_nn_dense_add_1", "fused_nn_dense_add"
+            event["args"]["tag"] = "fused_nn_dense_add"
         if "ts" in event and "::SYMBOLS" not in event["name"]:
             event["ts"] += 4294000
-    left_out = ["left out 1 event with no duration; --instants keeps such events"]
+    left_out = ["left out 1 event with no duration (counter_value); --instants keeps such events"]
     assert convert(SAMPLES / "made/flat", naming="current") == (events, left_out)
 
     packet, _ = convert(SAMPLES / "made/packet")
@@ -135,9 +137,9 @@ def test_tvm_modules_tell_models_apart(convert):
         for n in (0, 1, 0)
         for name in (
             "INFERENCE::MODEL{}",
-            "MODEL{}::fused_nn_dense_1",
+            "MODEL{}::fused_nn_dense_1_0",
             "MODEL{}::fused_nn_dense_1_1",
-            "MODEL{}::fused_add",
+            "MODEL{}::fused_add_2",
         )
     ]
     assert ([it["args"]["model_id"] for it in events if "INFERENCE" in it["name"]], lines) == ([1, 1, 2, 2, 1, 1], [])
@@ -249,6 +251,38 @@ def test_each_scope_keeps_its_cycles_and_its_name(layout, convert):
     name = '100%d "a":null'
     events, _ = convert([Device(layout).scope(4000 * n, n % 2, name) for n in range(6)])
     assert [(it["args"]["scope_name"], it["args"]["cycles"]) for it in events] == [(name, 100 * n) for n in range(6)]
+
+
+@pytest.mark.parametrize("layout", ["packet", "flat", "text"])
+def test_events_whose_numbers_all_differ_are_not_each_decoded(layout, convert, monkeypatch):
+    device, trace = Device(layout), []
+    for n in range(1000):
+        time, end, word = 1000 * n, n % 2, ("enter", "exit")[n % 2]
+        operator = struct.pack("<IHHH20sII", MAIN, 0, n // 2 % 3, 20, b"ADD", 7 * n, n)
+        trace += [device.scope(time, end, "s 1"), device.event(time + 1, 1, 0x100 + end, 0xA0 + end, operator)]
+        trace.append(device.memory(time + 2, used=n, unused=5000 - 2 * n))
+        if layout == "text":
+            trace[-3:] = (
+                f"zpl_scope_{word} {time} s 1 0x1\n".encode(),
+                f"[{time + 1} {MAIN:#x}] zpl_tflm_{word}_event: subgraph_idx=0 op_idx={n // 2 % 3} tag=ADD "
+                f"arena_used_bytes={7 * n} arena_tail_usage={n}\n".encode(),
+                f"[{time + 2} 0x0] zpl_memory_event stack (0x20004000) {n}B {5000 - 2 * n}B 0x1\n".encode(),
+            )
+        else:
+            trace[-3] = device.scope(time, end, "s 1", thread=1)
+    decoded = []
+    for owner, name in (wire.Wire, "decode"), (Line, "read"):
+        original = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given, call=original: decoded.append(1) or call(*given))
+    monkeypatch.setattr(counters, "_MOST_BODIES", 10)
+    events, lines = convert(trace)
+    assert (len(decoded) < 600, lines) == (True, [])
+    scopes, operators, samples = (events[n:3000:3] for n in range(3))
+    assert [(it["name"], it["ts"]) for it in scopes] == [("SCOPE::s 1", n) for n in range(1000)]
+    assert [(it["name"], it["args"]["arena_used_bytes"], it["args"]["arena_tail_usage"]) for it in operators] == [
+        (f"MODEL::ADD_0_{n // 2 % 3}", 7 * n, n) for n in range(1000)
+    ]
+    assert [(it["args"]["used"], it["args"]["unused"]) for it in samples] == [(n, 5000 - 2 * n) for n in range(1000)]
 
 
 def test_boots_follow_one_another_with_a_file_for_each_stream_too(convert, tmp_path):

@@ -124,10 +124,23 @@ def test_operators_that_are_sent_late_are_no_wrap(tmp_path):
 
 def test_unknown_packets_are_stepped_over_and_counted(tmp_path):
     device = Device()
-    run, semaphore = device.run(0, TAGS), device.event(5, 0, 0x22, None, struct.pack("<I", 7))
-    records, (loss,) = read(saved(tmp_path, [run[0], *(it for event in run[1:] for it in (semaphore, event))]))
+    run, socket = device.run(0, TAGS), device.event(5, 0, 0x37, None, struct.pack("<I", 7))
+    records, (loss,) = read(saved(tmp_path, [run[0], *(it for event in run[1:] for it in (socket, event))]))
     assert len(records) == len(run)
-    assert "11 packets with id 0x22 in stream 0, the first at byte 23" in loss.message
+    assert "11 packets with id 0x37 in stream 0, the first at byte 23" in loss.message
+
+
+@pytest.mark.parametrize("layout", ["packet", "flat"])
+@pytest.mark.parametrize("locks", [1, 200])
+def test_common_kernel_events_need_no_metadata(layout, locks, tmp_path):
+    device, mutex = Device(layout), 0x20000A48
+    result = b"" if device.is_flat else bytes(4)
+    payloads = {0x29: struct.pack("<II", mutex, 5), 0x2B: struct.pack("<IIi", mutex, 5, -11)}
+    payloads |= {0x2C: struct.pack("<I", mutex), 0x2D: struct.pack("<I", mutex) + result}
+    kernel = [device.event(10**5 + 999 * n, 0, id, id, it) for n, (id, it) in enumerate([*payloads.items()] * locks)]
+    records, losses = read(saved(tmp_path, [*device.run(0, TAGS), *kernel, *device.run(10**7, TAGS)]))
+    names = ["mutex_lock_enter", "mutex_lock_exit", "mutex_unlock_enter", "mutex_unlock_exit"]
+    assert ([it.name for it in records[12:-12]], records[13].fields["ret"], losses) == (names * locks, -11, [])
 
 
 def test_dumps_and_their_markers(tmp_path):

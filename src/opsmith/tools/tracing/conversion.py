@@ -30,6 +30,8 @@ from opsmith.trace.tef.writing import TefEvent
 File: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
 
+_MOST_NAMED = 12
+
 
 class Recorded(Protocol):
     def records(self) -> Iterable[Record]: ...
@@ -139,9 +141,12 @@ class Conversion:
         apart = are_entangled(self._timeline, survey.counts)
         nesting = Nesting(interpret, self.losses, main=main, instants=self._instants, apart=apart)
         yield from map(of_placed, nesting(self._shown()))
-        if nesting.left_out:
-            what = counted(nesting.left_out, "event")
-            self.losses.add(Loss("left out", f"left out {what} with no duration; --instants keeps such events"))
+        if left_out := nesting.left_out:
+            names = ", ".join(name for name, _ in left_out.most_common(_MOST_NAMED)) + ", ..." * (
+                len(left_out) > _MOST_NAMED
+            )
+            what = f"{counted(left_out.total(), 'event')} with no duration ({names})"
+            self.losses.add(Loss("left out", f"left out {what}; --instants keeps such events"))
         yield of_events([*self._names(nesting), *self._memory()])
 
     def _shown(self) -> Iterator[list[Entry]]:

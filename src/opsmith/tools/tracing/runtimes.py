@@ -29,13 +29,9 @@ class MicroTvm(Runtime):
     title = "microTVM"
     enter, exit = builtin.TVM_ENTER, builtin.TVM_EXIT
 
-    def __init__(self) -> None:
-        self._first_use: dict[str, int] = {}
-
     def name(self, fields: Fields) -> str:
-        """The function's name, which needs the operator's number only if several operators call it."""
-        function, index = tvm.split(fields["tag"])[1], fields["op_idx"]
-        return function if self._first_use.setdefault(fields["tag"], index) == index else f"{function}_{index}"
+        """Several operators may call one function, and a viewer groups time by name."""
+        return f"{tvm.split(fields['tag'])[1]}_{fields['op_idx']}"
 
     def arguments(self, fields: Fields) -> Mapping[str, Any]:
         return {"tag": self.kind(fields["tag"])}

@@ -17,13 +17,6 @@ Counts: TypeAlias = tuple[int, ...]
 Batch: TypeAlias = tuple[list[int], list[Body], list[Counts]]
 """Nanoseconds, bodies and counts, in the order of the wire."""
 
-COUNTERS = {
-    builtin.SCOPE_ENTER.name: ("cycles",),
-    builtin.SCOPE_EXIT.name: ("cycles",),
-    builtin.NAMED.name: ("arg0", "arg1"),
-}
-"""Fields that differ every time and name nothing. A reader may keep them out of the body."""
-
 BATCH_SIZE = 4096
 MOST_CACHED = 1 << 15  # bodies, in any one cache
 REBOOT: Body = (builtin.REBOOTED.name, (), ())

@@ -5,7 +5,7 @@ import functools
 import itertools
 import struct
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from opsmith.trace.losses import Loss, Losses, counted
@@ -13,21 +13,22 @@ from opsmith.trace.reading.batches import BATCH_SIZE, MOST_CACHED, REBOOT, Batch
 from opsmith.trace.reading.clocks import RebootFinder, Unwrapper
 from opsmith.trace.reading.layouts import BANNER, START_TAG, Layout
 from opsmith.trace.reading.mapping import Data, Pages, excerpt
-from opsmith.trace.reading.wire import CODES, TEXT, UNKNOWN, Found, Wire
+from opsmith.trace.reading.wire import TEXT, UNKNOWN, Found, Place, Wire
 
 _DOUBTED = 4  # events before a break that may be misread pieces of others
 _EATEN = 3  # letters at an event's end that are more likely text than numbers
-_SAMPLE, _MOST_SAMPLES = 4096, 8
+_SAMPLE = 4096  # bytes of a skipped stretch that are looked at
 
 _Split: TypeAlias = tuple[Callable[..., tuple[bytes, ...]], Callable[..., tuple[int, ...]], int]
 
 
 @functools.lru_cache(1024)
-def _split(size: int, places: tuple[tuple[int, int], ...]) -> _Split:
+def _split(size: int, places: tuple[Place, ...]) -> _Split:
     """What unpacks the bytes of an event around these places, what unpacks the numbers in them, and its size."""
     constant, varying, at = "<", "<", 0
-    for start, width in places:
-        constant, varying = f"{constant}{start - at}s{width}x", f"{varying}{start - at}x{CODES[width]}"
+    for start, code in places:
+        width = struct.calcsize(code)
+        constant, varying = f"{constant}{start - at}s{width}x", f"{varying}{start - at}x{code}"
         at = start + width
     return struct.Struct(f"{constant}{size - at}s").unpack_from, struct.Struct(varying).unpack_from, size
 
@@ -140,8 +141,9 @@ class Scanner:
         """Where the events before a break begin that text has completed, or that only look like packets."""
         start, end = self._wire.text_around(broken)
         banner = self._data.find(BANNER, start, end)
-        for offset, body in zip(reversed(doubted), reversed(self._bodies), strict=False):
-            is_new = self._bodies.count(body) == 1
+        events = list(zip(self._bodies, self._counts, strict=True))
+        for offset, (body, counts) in zip(reversed(doubted), reversed(events), strict=False):
+            is_new = events.count((body, counts)) == 1
             has_text = offset >= start or 0 <= banner < broken or (is_new and start <= broken - _EATEN)
             if not (has_text and start < end) and not (is_new and body[0] == UNKNOWN):
                 break
@@ -208,21 +210,3 @@ class Scanner:
             message = "skipped what comes before the first whole event" if start == 0 else "skipped damaged events"
             message += f", with the text {excerpt(text, 0, len(text))}" if b"\n" in text and len(text) > 16 else ""
         self._losses.add(Loss("bytes", message, self._file, start, end))
-
-
-def choose_layout(data: Data, layouts: Sequence[Layout]) -> Layout | None:
-    """The one that explains most of a sample, if that is a fair share of what is neither text nor padding."""
-    start, stride = 0, len(data) // _MOST_SAMPLES
-    while (zero := data.find(b"\0", start)) >= 0:  # events are full of zero bytes, and text has none
-        sample = data[max(zero - 256, start) : zero + _SAMPLE]
-        binary = len(sample.rstrip(b"\0")) - sum(len(text) for text in TEXT.findall(sample) if len(text) > 16)
-        scores = []
-        for layout in layouts:
-            scanner = Scanner(sample, layout, "", Losses())
-            scores.append(scanner.covered if sum(1 for _ in scanner.batches()) else 0)
-            if scores[-1] > max(0.8 * binary, 256):
-                return layout
-        if max(scores) > max(binary // 3, 0):
-            return layouts[scores.index(max(scores))]
-        start = zero + max(stride, _SAMPLE // 2)
-    return None

@@ -10,7 +10,8 @@ from opsmith.ir.errors import Error, located
 from opsmith.trace.events import Record
 from opsmith.trace.losses import Loss, Losses
 from opsmith.trace.reading.batches import Batch, fields_of, filled
-from opsmith.trace.reading.ctf import Scanner, choose_layout
+from opsmith.trace.reading.ctf import Scanner
+from opsmith.trace.reading.guessing import choose_layout
 from opsmith.trace.reading.layouts import Layout, known_layouts
 from opsmith.trace.reading.mapping import Data, mapped
 from opsmith.trace.reading.text import TextReader

@@ -44,6 +44,7 @@ class Parser:
             for bits in (8, 16, 32, 64)
         }
         self._types["ctf_bounded_string_t"] = Field("", "char")
+        self._types["struct event_header"] = []  # Zephelin's file uses it, and may come without Zephyr's
         self._blocks: dict[str, list[dict[str, Any]]] = {name: [] for name in _BLOCKS}
 
     def read(self, text: str) -> None:
@@ -61,7 +62,7 @@ class Parser:
         trace = next(iter(self._blocks["trace"]), {})
         if trace.get("byte_order") in ("be", "network"):
             raise UnsupportedError("its byte order is big-endian, and only little-endian traces are read")
-        headers = {_header(trace, stream) for stream in self._blocks["stream"]}
+        headers = {_header(trace, stream) for stream in self._blocks["stream"] if trace or stream.get("event.header")}
         if len(headers) > 1:
             raise UnsupportedError("its streams have different headers")
         found = Metadata(next(iter(headers), None))

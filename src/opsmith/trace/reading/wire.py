@@ -4,14 +4,15 @@ import itertools
 import re
 import struct
 from collections.abc import Container, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from opsmith.trace.events import Payload
-from opsmith.trace.reading.batches import COUNTERS, Body, Counts, body_of
+from opsmith.trace.reading.batches import Body, Counts, body_of
+from opsmith.trace.reading.counters import Counters
 from opsmith.trace.reading.layouts import DUMP_MARKERS, START_TAG, Kind, Layout
 from opsmith.trace.reading.mapping import Data
 
-CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
+_CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 UNKNOWN = "?"
 """The name of a packet that no definition fits. Its fields are its stream and id."""
 
@@ -25,13 +26,16 @@ _CHAIN = 4  # events in a row that show a layout without sizes to be in step
 _WEAK = 16  # an event of fewer bytes can be read into almost anything
 _NEAR = 1 << 26  # nanoseconds
 
+Place: TypeAlias = tuple[int, str]
+"""A number's offset, and its code for `struct`."""
+
 
 class Found(NamedTuple):
     body: Body
     time: int | None
     size: int
-    places: tuple[tuple[int, int], ...]
-    """The offset and the size of its timestamp, and of each of its counts."""
+    places: tuple[Place, ...]
+    """Of its timestamp, and of each of its counts."""
     counts: Counts = ()
 
 
@@ -42,13 +46,14 @@ class Wire:
         self.is_framed = layout.name == "packet"
         self.markers = (START_TAG, *DUMP_MARKERS) if layout.name == "instrumentation" else (START_TAG,)
         self._names = [name for name, _ in layout.header]
-        self._header = struct.Struct("<" + "".join(CODES[size] for _, size in layout.header))
+        self._header = struct.Struct("<" + "".join(_CODES[size] for _, size in layout.header))
         self._offsets = {name: sum(size for _, size in layout.header[:n]) for n, name in enumerate(self._names)}
-        self._clock = self._offsets.get("timestamp", 0), dict(layout.header).get("timestamp", 0)
+        self._clock = self._offsets.get("timestamp", 0), _CODES[dict(layout.header).get("timestamp", 8)]
+        self._counters = Counters()
         self._streams = {stream for stream, _ in layout.kinds}
         self._starts = self._pattern()
         self.identify = struct.Struct(
-            "<" + "".join(f"{size}x" if name == "timestamp" else CODES[size] for name, size in layout.header)
+            "<" + "".join(f"{size}x" if name == "timestamp" else _CODES[size] for name, size in layout.header)
         ).unpack_from
         """The header at an offset, less its time."""
 
@@ -74,10 +79,11 @@ class Wire:
             time, clock = fields.pop("timestamp"), place["timestamp"]
         return None if (time or 0) >> 62 else self._found(kind, fields, time, end - at, clock)
 
-    def _found(self, kind: Kind, fields: dict[str, Any], time: int | None, size: int, clock: tuple[int, int]) -> Found:
-        if kind.name not in COUNTERS:
+    def _found(self, kind: Kind, fields: dict[str, Any], time: int | None, size: int, clock: Place) -> Found:
+        if not (names := self._counters.choose(kind.name, kind.payload)):
             return Found(body_of(kind.name, fields), time, size, (clock,))
-        places = _places(kind.payload, fields, COUNTERS[kind.name], self._header.size)
+        places = _places(kind.payload, fields, names, self._header.size)
+        places = {name: place for name, place in places.items() if place > clock}
         counts = tuple(fields[name] for name in places)
         return Found(body_of(kind.name, fields | dict.fromkeys(places)), time, size, (clock, *places.values()), counts)
 
@@ -150,7 +156,9 @@ class Wire:
         if len(chain) == 1:
             return first.size >= _WEAK
         times = [found.time for found in chain if found.time is not None]
-        step, *later = [(b - a) % (1 << 8 * first.places[0][1]) for a, b in itertools.pairwise(times)] or [0]
+        step, *later = [
+            (b - a) % (1 << 8 * struct.calcsize(first.places[0][1])) for a, b in itertools.pairwise(times)
+        ] or [0]
         return step < (max(_NEAR, 2 * max(later, default=0)) if first.size < _WEAK else 1 << 40)
 
     def _pattern(self) -> re.Pattern[bytes]:
@@ -203,12 +211,13 @@ def _is_plausible_call(event: str, fields: dict[str, Any]) -> bool:
     return has_callee and not is_shifted and (name or fields.get("thread_id")) and not fields.get("timestamp", 0) >> 52
 
 
-def _places(payload: Payload, fields: dict[str, Any], names: Container[str], start: int) -> dict[str, tuple[int, int]]:
-    """The offsets and sizes of those of these fields that are whole unsigned numbers."""
+def _places(payload: Payload, fields: dict[str, Any], names: Container[str], start: int) -> dict[str, Place]:
+    """Of those of these fields that are integers of whole bytes."""
     places, bits = {}, 8 * start
     for field in payload.fields:
-        if field.name in names and field.kind == "u" and field.bits >= 8 and field.length is None:
-            places[field.name] = bits // 8, field.bits // 8
+        if field.name in names and field.kind in ("u", "i") and field.bits >= 8 and field.length is None:
+            code = _CODES[field.bits // 8]
+            places[field.name] = bits // 8, code.lower() if field.kind == "i" else code
         length = fields[field.length] if isinstance(field.length, str) else field.length
         bits += field.bits * (1 if length is None else length)
     return places

@@ -1,5 +1,6 @@
 """Pairs entries with exits on each thread. Viewers need every span to end, inside the one around it."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -37,8 +38,8 @@ class Nesting:
         self._known: dict[Body, tuple[Meaning, Thread | None]] = {}
         self._placed: list[Placed] = []
         self.function_threads: dict[int, Thread] = {}
-        self.left_out = 0
-        """Events that have no exit."""
+        self.left_out: Counter[str] = Counter()
+        """Events that have no exit, by name."""
 
     def __call__(self, batches: Iterable[list[Entry]]) -> Iterator[list[Placed]]:
         known, threads, within, instant = self._known, self._threads, self._interpret.within, None
@@ -100,7 +101,7 @@ class Nesting:
         if meaning.role == "reboot":
             self._end_all(time)
         elif meaning.role != "none" and not self._instants:
-            self.left_out += 1
+            self.left_out[meaning.name if len(self.left_out) < MOST_CACHED else "others"] += 1
         elif meaning.role != "none":
             thread.last = time + _INSTANT
             self._placed.append((time, meaning, thread, counts))

@@ -8,13 +8,10 @@ from opsmith.ir.errors import Error
 from opsmith.trace.events import builtin
 from opsmith.trace.losses import Loss, Losses
 from opsmith.trace.outline import Outline
-from opsmith.trace.reading.batches import Batch, fields_of
+from opsmith.trace.reading.batches import Batch, Body, Counts, fields_of, filled
 from opsmith.trace.tef.plugged import Runtimes, failure
 
-_NOTED = {
-    event.name
-    for event in (builtin.INFERENCE_ENTER, builtin.INFERENCE_EXIT, builtin.MEMORY, builtin.MODEL, builtin.SYMBOL)
-}
+_NOTED = {event.name for event in (builtin.INFERENCE_ENTER, builtin.INFERENCE_EXIT, builtin.MODEL, builtin.SYMBOL)}
 
 
 class Survey:
@@ -34,7 +31,14 @@ class Survey:
 
     def watching(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
-            for body, count in Counter(batch[1]).items():
+            bodies = Counter(batch[1])
+            varying: dict[Body, list[Counts]] = {
+                it: [] for it in bodies if it[0] == builtin.MEMORY.name and None in it[2]
+            }
+            for body, counts in zip(batch[1], batch[2], strict=True) if varying else ():
+                if body in varying:
+                    varying[body].append(counts)
+            for body, count in bodies.items():
                 name, keys, _ = body
                 self.counts[name] += count
                 try:
@@ -43,17 +47,21 @@ class Survey:
                             self.modules[module] = None
                     elif name == builtin.DROPPED.name:
                         self.dropped += count * fields_of(body)["count"]
+                    elif name == builtin.MEMORY.name:
+                        self._add_region(fields_of(body), varying.get(body, [()]))
                     elif name in _NOTED or name.startswith("thread_") or "thread_name" in keys:
                         self._note(name, fields_of(body))
                 except Exception as error:
                     raise failure(body, error) from error
             yield batch
 
+    def _add_region(self, fields: dict[str, Any], samples: list[Counts]) -> None:
+        sample = filled(fields, max(samples, key=sum))  # its only counts are `used` and `unused`
+        address = sample["memory_addr"]
+        self.regions[address] = max(self.regions.get(address, 0), int(sample["used"] + sample["unused"]))
+
     def _note(self, name: str, fields: dict[str, Any]) -> None:
-        if name == builtin.MEMORY.name:
-            address = fields["memory_addr"]
-            self.regions[address] = max(self.regions.get(address, 0), int(fields["used"] + fields["unused"]))
-        elif name == builtin.SYMBOL.name:
+        if name == builtin.SYMBOL.name:
             self.symbols[fields["address"]] = fields["name"]
         elif name == builtin.MODEL.name:
             self._add_piece(fields["model_id"], fields["remaining"], fields["outline"])
