@@ -78,6 +78,8 @@ def test_losses_are_warnings_or_json(command):
         ("double.onnx -o out.json", 1, "double.onnx: expected a trace"),
         ("empty -o out.json", 1, "empty: expected a folder with the stream files"),
         ("trace.bin -o trace.bin", 1, "it is the trace itself"),
+        ("trace.bin -o double.onnx --model double.onnx", 1, "it is the --model file"),
+        ("trace.bin -o out.json --model-id 4294967296", 2, "not a 32-bit number"),
         ("trace.bin -o nowhere/out.json", 1, "cannot write nowhere/out.json"),
         ("trace.bin -o out.json --model nothing", 1, "cannot read nothing"),
         ("trace.bin -o out.json --model trace.bin", 1, "expected a model file"),
@@ -92,6 +94,16 @@ def test_mistakes(command, line, code, cause):
     Path("empty").mkdir()
     assert cause in command(f"trace convert {line}", code).stderr
     assert not Path("out.json").exists()
+
+
+def test_a_model_file_replaces_its_description_in_tef(command):
+    saved(Path(), [*RUN, *DEVICE.run(9000, ["Add", "Mul"], 7)])
+    given = "--model double.onnx --model-id 0x10008000 --model double.onnx --model-id 7"
+    command(f"trace convert trace.bin -o old.json {given}")
+    Path("old.json").write_text(Path("old.json").read_text().replace('"pid":0,', '"pid":0.0,'))
+    assert command("trace convert old.json -o out.json --model pair.onnx").stderr == ""
+    models = [(it["args"]["id"], it["args"]["name"]) for it in written() if it["name"] == "MODEL"]
+    assert (models, len(written())) == ([(7, "pair.onnx"), (0x10008000, "double.onnx")], 12)
 
 
 def test_a_plugin_adds_a_runtime(command, npu):

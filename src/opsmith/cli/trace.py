@@ -1,6 +1,7 @@
 """`opsmith trace`, and its `convert`."""
 
 import functools
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +16,7 @@ from opsmith.ir.errors import Error
 
 def _ids(_context: click.Context, _parameter: click.Parameter, texts: tuple[str, ...]) -> list[int]:
     for text in texts:
-        if not re.fullmatch(r"0[xX][0-9a-fA-F]{1,8}|[0-9]{1,10}", text):
+        if not re.fullmatch(r"0[xX][0-9a-fA-F]{1,8}|[0-9]{1,10}", text) or (text.isdigit() and int(text) >> 32):
             raise click.BadParameter(f"{text!r} is not a 32-bit number, such as 7 or 0x10008000")
     return [int(text, 16 if "x" in text.lower() else 10) for text in texts]
 
@@ -46,12 +47,24 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
+def _protect_inputs(target: Path, source: Path, converting: dict[str, Any]) -> None:
+    inputs = {source: "the trace itself", source / "metadata": "the trace's metadata"}
+    for name, given in converting.items():
+        paths = given if isinstance(given, tuple) else [given]
+        inputs |= {path: f"the {_OPTIONS[name][0]} file" for path in paths if isinstance(path, Path)}
+    for path, what in inputs.items():
+        if os.path.exists(target) and os.path.exists(path) and target.samefile(path):
+            raise Error(f"cannot write {target}: it is {what}")
+
+
 def conversion_options(command: Callable[..., None]) -> Callable[..., None]:
-    """A decorator. The command gets them all as one argument, `converting`."""
+    """For a command with a `source` and a `target`. It gets them all as one argument, `converting`."""
 
     @functools.wraps(command)
     def gathering(**arguments: Any) -> None:
-        command(converting={name: arguments.pop(f"convert_{name}") for name in _OPTIONS}, **arguments)
+        converting = {name: arguments.pop(f"convert_{name}") for name in _OPTIONS}
+        _protect_inputs(arguments["target"], arguments["source"], converting)
+        command(converting=converting, **arguments)
 
     for name, (flag, settings) in reversed(_OPTIONS.items()):
         click.option(flag, f"convert_{name}", **settings)(gathering)
@@ -75,8 +88,6 @@ def convert(source: Path, target: Path, converting: dict[str, Any], as_json: boo
     """
     from opsmith.tools.tracing.conversion import Conversion
 
-    if target.exists() and source.exists() and target.samefile(source):
-        raise Error(f"cannot write {target}: it is the trace itself")
     with status(f"Reading {source.name}"):
         conversion = Conversion(source, **converting)
     with status(f"Writing {target.name}"):

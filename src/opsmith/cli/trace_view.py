@@ -8,7 +8,6 @@ import click
 from opsmith.cli import options
 from opsmith.cli.output import print_json, print_line, status, warn
 from opsmith.cli.trace import conversion_options
-from opsmith.ir.errors import Error
 
 
 @click.command()
@@ -24,8 +23,6 @@ def view(source: Path, target: Path, converting: dict[str, Any], as_json: bool) 
     from opsmith.tools.report.page import write_report
     from opsmith.tools.tracing.conversion import Conversion
 
-    if target.exists() and source.exists() and target.samefile(source):
-        raise Error(f"cannot write {target}: it is the trace itself")
     with status(f"Reading {source.name}"):
         conversion = Conversion(source, **converting)
         problems = write_report(target, source.resolve().name, conversion.events(), conversion.losses.lines)

@@ -48,6 +48,10 @@ def test_zephelins_lines_keep_their_order(ending, tmp_path):
     assert "no time is given for 10 events" in note.message
 
 
+def test_spaces_after_our_own_lines(tmp_path):
+    assert read(saved(tmp_path, OURS.replace(b"\n", b"  \r\n"))) == read(saved(tmp_path, OURS))
+
+
 def test_the_time_of_zephyrs_log(tmp_path):
     (record,), losses = read(saved(tmp_path, b"[00:01:02.003,004] <inf> zpl: zpl_inference_enter: model_id=0x1\n"))
     assert (record.timestamp, losses) == (62_003_004_000, [])

@@ -43,6 +43,14 @@ def test_kernel_events_come_from_the_metadata_and_zephelins_are_known_anyway(tmp
     )
 
 
+def test_an_appendix_with_a_stream_needs_no_kernel_file(tmp_path):
+    stream = """stream { id = 1; event.header := struct event_header;
+        packet.context := struct { uint16_t packet_size; }; };"""
+    metadata = saved(tmp_path, (stream + APPENDIX).encode(), "more")
+    trace = saved(tmp_path, Device().event(40, 0, 0x70, None, b"\1", cpu=b""))
+    assert read(trace, metadata) == ([("gpio", 40, {"level": 1})], [])
+
+
 def test_metadata_beside_a_file_is_used_with_its_clock(tmp_path):
     saved(tmp_path, (KERNEL + "clock { name = cycles; freq = 1000000; };").encode(), "metadata")
     assert [record.timestamp for record in read(saved(tmp_path, EVENTS[:3]))[0]] == [10_000, 20_000, 30_000]

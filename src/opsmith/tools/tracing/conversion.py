@@ -108,6 +108,17 @@ class Conversion:
             return identities.with_module_ids(self._timeline, self._runtimes, self._modules)
         return iter(self._timeline)
 
+    def _tef_events(self, losses: Losses) -> Iterator[TefEvent]:
+        assert self._tef
+        path, start = self._tef
+        return tef.read_tef(mapped(path), start, str(path), losses)
+
+    def _is_replaced(self, event: TefEvent) -> bool:
+        """Whether it describes a model that a file is given for. Without an id, it is of the only one."""
+        if event["name"] != "MODEL" or not isinstance(args := event.get("args"), dict):
+            return False
+        return any(args.get("id", model["id"]) == model["id"] for model in self._models)
+
     def _describe(self, paths: Sequence[Path], given: Sequence[int]) -> list[descriptions.Description]:
         outlines = self._survey.outlines
         own = [{"id": id} | descriptions.completed(descriptions.of_outline(it)) for id, it in outlines.items()]
@@ -120,8 +131,12 @@ class Conversion:
         if own and not ids:
             self.losses.add(Loss("note", "the trace describes its own models, so no model file is used"))
             return own
-        with blaming("cannot list the trace's operators"):
-            seen = identities.operators_seen(self._entries(), self._runtimes, ids or [0])
+        if self._tef:
+            seen = identities.operators_in_tef(self._tef_events(Losses()))
+            ids = [*seen]
+        else:
+            with blaming("cannot list the trace's operators"):
+                seen = identities.operators_seen(self._entries(), self._runtimes, ids or [0])
         return own + models.Matcher(ids, seen, self._modules, self._firmware, self.losses).matched(files, given)
 
     def _parts(self, of_placed: Callable[[list[Placed]], T], of_events: Callable[[list[TefEvent]], T]) -> Iterator[T]:
@@ -130,8 +145,7 @@ class Conversion:
         yield of_events([writing.metadata("MODEL", model) for model in self._models])
         if self._tef:
             self.losses.forget("bytes")
-            path, start = self._tef
-            events = balanced(tef.read_tef(mapped(path), start, str(path), self.losses), self.losses)
+            events = balanced(itertools.filterfalse(self._is_replaced, self._tef_events(self.losses)), self.losses)
             yield from map(of_events, iter(lambda: list(itertools.islice(events, BATCH_SIZE)), []))
             return
         survey, is_old = self._survey, self.naming == "2025"

@@ -56,6 +56,9 @@ def read_tef(data: Data, start: int, file: str, losses: Losses) -> Iterator[dict
             message = "the trace ends inside an event" if is_short and not following else "skipped damaged JSON"
             losses.add(Loss("bytes", message, file, offset(at), offset(end)))
         else:
+            for key in ("pid", "tid") if isinstance(event, dict) else ():
+                if type(number := event.get(key)) is float and number.is_integer():  # some writers have only floats
+                    event[key] = int(number)
             if _is_event(event):
                 yield {"name": "", "pid": 0, "tid": 0} | event
             else:

@@ -146,7 +146,8 @@ class TextReader:
         event, before, rest = self._events[start[0]], text[: start.start()], text[start.start() :]
         rest = rest.encode(errors="surrogateescape").decode(errors="replace")
         bare = _COLOUR.sub("", rest).rstrip()
-        fields: dict[str, Any] | None = event.line.read(rest if thread else bare)
+        fields: dict[str, Any] | None = event.line.read(rest) if thread else None  # our own may end in a space
+        fields = event.line.read(bare) if fields is None else fields
         if fields is None and bare not in (f"{_ENTER}:", f"{_EXIT}:"):
             return None
         fields = fields or {}

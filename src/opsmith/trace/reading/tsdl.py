@@ -64,7 +64,9 @@ class Parser:
             raise UnsupportedError("its byte order is big-endian, and only little-endian traces are read")
         headers = {_header(trace, stream) for stream in self._blocks["stream"] if trace or stream.get("event.header")}
         if len(headers) > 1:
-            raise UnsupportedError("its streams have different headers")
+            raise UnsupportedError(
+                "its streams have different headers; Zephyr's file must be the one that Zephelin has patched"
+            )
         found = Metadata(next(iter(headers), None))
         for clock in self._blocks["clock"][:1]:
             found.frequency = _integer(clock.get("freq", 10**9), "the clock's freq", 1)

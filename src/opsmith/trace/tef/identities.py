@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opsmith.trace.events import builtin
 from opsmith.trace.ordering import Entry
@@ -58,6 +58,21 @@ def with_module_ids(
         yield held[:ready]
         held, waiting = held[ready:], {thread: at - ready for thread, at in waiting.items() if at >= ready}
     yield held
+
+
+def operators_in_tef(events: Iterable[Mapping[str, Any]]) -> dict[int, set[Seen]]:
+    """Those of each model of a trace that has been converted already."""
+    seen: dict[int, set[Seen]] = {}
+    current: dict[tuple[Any, Any], int] = {}
+    for event in events:
+        if event["ph"] != "B" or not isinstance(args := event.get("args"), dict):
+            continue
+        thread, subgraph = (event["pid"], event["tid"]), args.get("subgraph_idx")
+        if event["name"].startswith("INFERENCE::") and isinstance(id := args.get("model_id", 0), int):
+            current[thread] = id
+        elif isinstance(index := args.get("op_idx"), int) and isinstance(subgraph, int | None):
+            seen.setdefault(current.get(thread, 0), set()).add(Seen(subgraph, index, str(args.get("tag"))))
+    return seen
 
 
 def operators_seen(batches: Iterable[list[Entry]], runtimes: Runtimes, ids: Iterable[int]) -> dict[int, set[Seen]]:
