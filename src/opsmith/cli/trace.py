@@ -1,7 +1,6 @@
 """`opsmith trace`, and its `convert`."""
 
 import functools
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -53,7 +52,7 @@ def _protect_inputs(target: Path, source: Path, converting: dict[str, Any]) -> N
         paths = given if isinstance(given, tuple) else [given]
         inputs |= {path: f"the {_OPTIONS[name][0]} file" for path in paths if isinstance(path, Path)}
     for path, what in inputs.items():
-        if os.path.exists(target) and os.path.exists(path) and target.samefile(path):
+        if target.exists() and path.exists() and target.samefile(path):
             raise Error(f"cannot write {target}: it is {what}")
 
 

@@ -73,7 +73,7 @@ def _is_event(event: Any) -> bool:
         or not isinstance(event.get("name", ""), str)
     ):
         return False
-    times = event.get("ts", 0 if event["ph"] == "M" else None), event.get("dur", 0)
+    times: tuple[Any, Any] = event.get("ts", 0 if event["ph"] == "M" else None), event.get("dur", 0)
     return all(type(time) in (int, float) and abs(time) < 1e19 for time in times) and all(
         type(event.get(key, 0)) in (int, str) for key in ("pid", "tid")
     )

@@ -86,7 +86,8 @@ class TextReader:
                 self._losses.add(
                     Loss("bytes", "the last line has no end, and may be cut short", self._file, *line.span())
                 )
-            time, counts = None, ()
+            time = None
+            counts: Counts = ()
             if body := known.get((thread, rest)):
                 pass
             elif varied := self._varied(thread, rest):

@@ -207,8 +207,8 @@ def _is_plausible_call(event: str, fields: dict[str, Any]) -> bool:
     name, callee = fields["thread_name"], fields.get("callee", 1)
     # Read a byte early, a record has its id in its callee, and the top of its thread's address before its name.
     is_shifted = callee & 0xFF <= 1 and name and not (name[0].isalpha() or name[0] == "_")
-    has_callee = callee or not event.startswith("func")
-    return has_callee and not is_shifted and (name or fields.get("thread_id")) and not fields.get("timestamp", 0) >> 52
+    has_callee, has_thread = bool(callee or not event.startswith("func")), bool(name or fields.get("thread_id"))
+    return has_callee and not is_shifted and has_thread and not fields.get("timestamp", 0) >> 52
 
 
 def _places(payload: Payload, fields: dict[str, Any], names: Container[str], start: int) -> dict[str, Place]:

@@ -16,7 +16,8 @@ def balanced(events: Iterable[TefEvent], losses: Losses) -> Iterator[TefEvent]:
     for event in events:
         if event["ph"] in ("B", "E"):
             thread = event["pid"], event["tid"]
-            last[thread] = max(event["ts"], last.get(thread, event["ts"]))
+            time: float = event["ts"]
+            last[thread] = max(time, last.get(thread, time))
             if event["ph"] == "B":
                 stacks[thread].append(event)
             elif stacks[thread]:

@@ -16,7 +16,7 @@ Runtimes: TypeAlias = dict[str, Runtime]
 
 def plugged_in() -> Runtimes:
     registry.discover()
-    runtimes = {}
+    runtimes: Runtimes = {}
     for cls in registry.runtimes.values():
         with blaming(cls.title):
             runtimes |= dict.fromkeys((cls.enter.name, cls.exit.name), cls())
