@@ -1,6 +1,7 @@
 """`opsmith trace`, and its `convert`."""
 
 import functools
+import gc
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +21,7 @@ def _ids(_context: click.Context, _parameter: click.Parameter, texts: tuple[str,
     return [int(text, 16 if "x" in text.lower() else 10) for text in texts]
 
 
+_RARELY = 200_000  # new objects between searches for cycles, which events lack and which take a quarter of the time
 _FILES = {"metavar": "FILE", "type": options.FILE}
 # By the argument of `Conversion` that each gives.
 _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -63,7 +65,12 @@ def conversion_options(command: Callable[..., None]) -> Callable[..., None]:
     def gathering(**arguments: Any) -> None:
         converting = {name: arguments.pop(f"convert_{name}") for name in _OPTIONS}
         _protect_inputs(arguments["target"], arguments["source"], converting)
-        command(converting=converting, **arguments)
+        thresholds = gc.get_threshold()
+        gc.set_threshold(_RARELY)
+        try:
+            command(converting=converting, **arguments)
+        finally:
+            gc.set_threshold(*thresholds)
 
     for name, (flag, settings) in reversed(_OPTIONS.items()):
         click.option(flag, f"convert_{name}", **settings)(gathering)
