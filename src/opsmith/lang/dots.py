@@ -30,7 +30,7 @@ def short_dot(a: Traced, b: Traced, total: Traced) -> Traced:
 
     No lane of `a` may be negative, so no pair of products can saturate the instruction that some targets use.
     """
-    if (a.dtype, b.dtype, total.dtype) != (np.int8, np.int8, np.int16) or not a.lanes == b.lanes == 2 * total.lanes:
+    if not a.dtype == b.dtype == np.int8 or total.dtype != np.int16 or not a.lanes == b.lanes == 2 * total.lanes:
         raise KernelError("`short_dot` takes two vectors of int8, and half as many int16 sums")
     return Traced(current().pure("dot", total.dtype, total.lanes, (a.instruction, b.instruction, total.instruction)))
 
