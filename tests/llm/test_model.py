@@ -34,6 +34,12 @@ assert not {"torch", "transformers", "onnx", "gguf", "jinja2", "huggingface_hub"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_a_tokenizers_with_another_interface_gives_the_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "opsmith.llm.tokenizer", None)
+    with pytest.raises(opsmith.Error, match=r"tokenizers below 1.0; .* 'opsmith\[llm\]'"):
+        opsmith.llm.load("anything")
+
+
 def test_missing_extra_gives_the_command(monkeypatch):
     monkeypatch.setattr(model_module, "find_spec", lambda name: None)
     with pytest.raises(opsmith.Error, match=r"pip install 'opsmith\[llm\]'"):

@@ -43,7 +43,11 @@ def load(
     if missing := [name for name in ("tokenizers", "jinja2") if find_spec(name) is None]:
         raise Error(f"language models need {' and '.join(missing)}; install with: pip install 'opsmith[llm]'")
     from opsmith.llm.decoder import Decoder
-    from opsmith.llm.tokenizer import read_tokenizer
+
+    try:
+        from opsmith.llm.tokenizer import read_tokenizer
+    except ImportError as error:
+        raise Error("language models need tokenizers below 1.0; install with: pip install 'opsmith[llm]'") from error
 
     if quantize is not None:
         target_encoding(quantize)  # before a long download
