@@ -4,12 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
-import torch
 
 import opsmith
 from opsmith import TensorType, nn
 from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.codegen import llvm
+
+torch = pytest.importorskip("torch")
 
 # The int8 cache rounds each value by up to 1/254 of its row's largest; float16 is compared with rounded operands.
 TOLERANCES = {"float32": 2e-5, "float16": 2e-5, "int8": 6e-2}

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 
 import opsmith
 from opsmith import ops
@@ -8,6 +7,8 @@ from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.ir.types import TensorType
 from opsmith.ops.attention import Attention
 from tests.support import assert_close, check, free_axes, graph_of, kernel_kinds, native, normal, pick
+
+torch = pytest.importorskip("torch")
 
 
 def split(x, heads):

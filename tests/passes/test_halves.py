@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-import torch
 
 from opsmith import ops
 from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.ir.types import element_type
 from tests.support import graph_of, kernel_kinds, native, normal
+
+torch = pytest.importorskip("torch")
 
 pytestmark = pytest.mark.parametrize("dtype", [element_type("float16"), element_type("bfloat16")], ids=str)
 

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import opsmith
 from opsmith.formats.caffe.schema import PARAMETER_OF, SCHEMA
@@ -84,7 +85,7 @@ def load_with(text, weights):
 
 def opencv(net):
     """The last layer's first top, in a list."""
-    import cv2
+    cv2 = pytest.importorskip("cv2")
 
     cv2.setNumThreads(1)
     with tempfile.TemporaryDirectory() as folder:

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
 from onnx import TensorProto
 
 from tests.formats.models import BOTH, Builder, check, compiled, floats, ints, kinds, load, normal, single
+
+torch = pytest.importorskip("torch")
 
 EDGES = floats(0, -0.0, 1e-8, 0.5, -0.5, 1, -1, 7.25, -7.25, 1e20, np.inf, -np.inf, np.nan)
 

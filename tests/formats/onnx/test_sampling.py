@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-import torch
 
 import opsmith
 from tests.formats.models import BOTH, Builder, check, compiled, floats, ints, load, normal, positive, single
 from tests.formats.onnx.run_time import at_run_time
+
+torch = pytest.importorskip("torch")
 
 IMAGES = normal(2, 6, 9, 11)
 REGIONS = floats(1, 2, 15, 12, -6, -5, 9, 30, 4.2, 4.2, 4.4, 4.3, 40, 40, 50, 50, 3, 1, 21, 17).reshape(-1, 4)

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-import torch
-from torch.nn import functional
 
 import opsmith
 from tests.formats.tensorflow.models import Net, kinds
 from tests.support import integers, normal, pick
+
+torch = pytest.importorskip("torch")
+functional = torch.nn.functional
 
 
 def first(x):

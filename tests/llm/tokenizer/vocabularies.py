@@ -64,7 +64,7 @@ def byte_level():
 @functools.cache
 def sentencepiece_model():
     """With the settings of Llama 2's."""
-    import sentencepiece
+    sentencepiece = pytest.importorskip("sentencepiece")
 
     rng, file = np.random.default_rng(99), io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(

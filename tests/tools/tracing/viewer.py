@@ -6,6 +6,8 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 SAMPLES = {
     "MEMORY": {"memory_region", "memory_addr", "used", "unused", "for_thread_id"},
     "CPU_LOAD": {"cpu_load"},
@@ -83,4 +85,6 @@ def ask_perfetto(path, query):
 
 
 def _package(name):
-    return Path(importlib.util.find_spec(name).origin).parent
+    if not (spec := importlib.util.find_spec(name)):
+        pytest.skip(f"{name} is not installed")
+    return Path(spec.origin).parent
