@@ -44,7 +44,7 @@ def composed(node: Node) -> Sequence[Value]:
 def untuned(node: Node) -> Sequence[Value]:
     """Tuned kernels belong to one class, so a subclass has only its portable kernel."""
     cls = type(node.op)
-    plain = type(cls.__name__, (cls,), {}, register=False)
+    plain = type(cls.__name__, (cls,), {}, name=cls.function_name, register=False)
     return Node(plain(**vars(node.op)), node.inputs).outputs
 
 
