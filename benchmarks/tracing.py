@@ -39,14 +39,14 @@ def spans(recording: trace.Recording) -> tuple[float, float]:
     return statistics.median(inferences[1:]) / 1e9, statistics.median(sums[1:]) / 1e9
 
 
-def compare(case: cases.Case, threads: int, rounds: int) -> dict:
+def compare(case: cases.Case, threads: int, rounds: int, flush: str) -> dict:
     model = opsmith.compile(case.path, threads=threads)
     off, on, of_inference, of_call = [], [], [], []
     for turn in range(2 * rounds):
         if turn % 4 in (0, 3):  # Neither always goes first.
             off.append(median_seconds(lambda: model.run(case.inputs)))
             continue
-        with trace.record() as recording:
+        with trace.record(flush=flush) as recording:
             on.append(median_seconds(lambda: model.run(case.inputs)))
         inference, operators = spans(recording)
         of_inference.append(operators / inference)
@@ -66,11 +66,12 @@ def compare(case: cases.Case, threads: int, rounds: int) -> dict:
 @click.argument("names", metavar="[MODEL]...", nargs=-1, type=click.Choice(cases.available()))
 @click.option("--threads", "thread_counts", type=click.IntRange(1), multiple=True, default=(1, 2), show_default=True)
 @click.option("--rounds", type=click.IntRange(2), default=100, show_default=True)
-def main(names: tuple[str, ...], thread_counts: tuple[int, ...], rounds: int) -> None:
+@click.option("--flush", type=click.Choice(["inference", "request"]), default="inference", show_default=True)
+def main(names: tuple[str, ...], thread_counts: tuple[int, ...], rounds: int, flush: str) -> None:
     for name in names or ("mobilenetv2",):
         case = cases.load(name)
         for threads in thread_counts:
-            row = compare(case, threads, rounds)
+            row = compare(case, threads, rounds, flush)
             print(
                 f"{name}, threads: {threads}: {1e3 * row['off']:.3f} ms off, {1e3 * row['on']:.3f} ms on: "
                 "{:+.2%} (quartiles {:+.2%} to {:+.2%}); ".format(*row["cost"]),

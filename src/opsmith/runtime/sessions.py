@@ -116,14 +116,14 @@ class Sessions:
             return None
         try:
             usual, runner, arrays = session.usual, session.runner, []
-            if self.closed or recordings or usual is None or runner is None or len(named) != len(usual):
+            if self.closed or usual is None or runner is None or len(named) != len(usual):
                 return None
             for name, dtype, shape in usual:
                 x = named.get(name)
                 if type(x) is not np.ndarray or x.dtype != dtype or x.shape != shape or not x.flags.c_contiguous:
                     return None
                 arrays.append(x)
-            outputs, results = runner.run(arrays), {}
+            outputs, results = (TracedRunner(runner, self.subject) if recordings else runner).run(arrays), {}
             for position, name in self.numbered_outputs:
                 results[name] = outputs[position]
             return results

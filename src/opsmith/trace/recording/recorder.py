@@ -114,11 +114,15 @@ class Recording:
 
     def _probe(self, subject: Subject) -> Probe | None:
         """For an inference that the calling thread is about to run, unless that is not to be recorded."""
-        lane = self._lane()
         if is_listening.get() or not self._is_on:
             return None
-        model = 0 if self._functions else self._subjects.identify(subject, given_ids.get()[0])
-        return Probe(lane, model, self._thread_id(lane), self._functions)
+        # After an inference the processor's caches are cold, and each call here costs microseconds.
+        key, last = (subject, given_ids.get()), getattr(self._local, "probe", None)
+        if last is None or last[0] != key:
+            model = 0 if self._functions else self._subjects.identify(subject, given_ids.get()[0])
+            lane = self._lane()
+            last = self._local.probe = key, Probe(lane, model, self._thread_id(lane), self._functions)
+        return last[1]
 
     def _thread_id(self, lane: Lane) -> int:
         given = given_ids.get()[1]
