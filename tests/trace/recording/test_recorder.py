@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import io
 import os
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 
 import opsmith
 from opsmith import Error, TensorType, nn, ops, trace
-from opsmith.backends.cpu import tracing
+from opsmith.backends.cpu import pages, tracing
 from opsmith.backends.cpu.program import NativeRunner
 from opsmith.codegen.step_loop.layout import MARK
 from opsmith.trace.events import builtin
@@ -255,8 +256,10 @@ def test_numbers_too_large_for_zephelins_event_take_a_wider_one():
 
 
 def test_memory_and_load_are_sampled():
+    gc.collect()  # so that earlier tests free nothing meanwhile
     with trace.record(sample=60) as recording:
-        held = np.ones(1 << 26, np.uint8)
+        held = pages.allocate(1 << 26)  # new pages, where NumPy might reuse resident ones
+        held.fill(1)
     first, last = (it.fields["used"] for it in named(recording, "zpl_memory"))
     assert last - first > held.nbytes // 2
     (load,) = named(recording, "zpl_cpu_load")
