@@ -56,7 +56,8 @@ def host_targets() -> tuple[Target, ...]:
 def triple(target: Target) -> str:
     if target.architecture in (host_architecture(), "any"):
         return str(llvm.get_process_triple())
-    return f"{target.architecture}-unknown-linux-gnu"
+    # With fewer than four parts, LLVM would silently pass floats in integer registers.
+    return f"{target.architecture}-unknown-{'none-eabihf' if target.microcontroller else 'linux-gnu'}"
 
 
 @functools.cache
@@ -102,7 +103,8 @@ class Library:
 def _machine(target: Target) -> Any:
     features = ",".join(f"+{feature}" for feature in target.features)
     cpu = "" if target.architecture == "any" else target.cpu
-    return llvm.Target.from_triple(triple(target)).create_target_machine(cpu, features, 2, "pic", "small")
+    relocation = "static" if target.microcontroller else "pic"
+    return llvm.Target.from_triple(triple(target)).create_target_machine(cpu, features, 2, relocation, "small")
 
 
 @functools.cache

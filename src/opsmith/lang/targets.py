@@ -22,6 +22,8 @@ class Target:
     dots: tuple[tuple[str, str], ...] = ()  # the operand types for which `lang.dot` is an instruction or two
     short_dots: bool = False  # `short_dot` is quicker than a `dot` of int16
     cheap_adds: bool = False  # many such processors add integers on more units than they multiply them on
+    microcontroller: bool = False  # 32 bits, one core and no caches to block for; RAM, flash and stack are scarce
+    scalar_dot: int = 0  # the bytes whose products `byte_dot` adds to one sum at a time; 0 where it is slow
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
 
@@ -39,6 +41,10 @@ _avx2 = Target("avx2", "x86_64", 8, 16, "x86-64-v3", _AVX2, dots=_PAIRS, short_d
 _avx512 = Target(
     "avx512", "x86_64", 16, 32, "x86-64-v4", _AVX512, masked_memory=True, dots=_PAIRS, short_dots=True, l2_bytes=MIB
 )
+_m4 = Target("cortex-m4", "thumbv7em", 1, 32, "cortex-m4", ("dsp",), microcontroller=True, scalar_dot=4)
+_m55 = Target(
+    "cortex-m55", "thumbv8.1m.main", 4, 8, "cortex-m55", ("dsp", "mve.fp"), microcontroller=True, scalar_dot=16
+)
 
 # Within an architecture, the best comes first.
 TARGETS = {
@@ -50,6 +56,10 @@ TARGETS = {
         _avx2,
         Target("sse2", "x86_64", 4, 16, "x86-64", fused_multiply=False, dots=_PAIRS, l2_bytes=256 * KIB),
         Target("neon", "aarch64", 4, 32, lane_multiply=True, short_dots=True, l2_bytes=256 * KIB),
+        _m55,
+        replace(_m4, name="cortex-m33", architecture="thumbv8m.main", cpu="cortex-m33"),
+        replace(_m4, name="cortex-m7", cpu="cortex-m7"),
+        _m4,
         # Whatever the host is, with no use of vectors.
         Target("scalar", "any", 1, 16, fused_multiply=False, l2_bytes=256 * KIB),
     )
