@@ -1,0 +1,1 @@
+"""A driver for Android's Neural Networks API."""
