@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from opsmith.backends.cache import Cache, digest
 from opsmith.backends.cpu.backend import CpuBackend
-from opsmith.backends.cpu.cache import Cache, digest
 from opsmith.backends.interface import Backend
 from opsmith.ir import registry
 from opsmith.ir.errors import located

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opsmith.backends.cpu import plan
-from opsmith.backends.cpu.plan import Argument, Plan
+from opsmith.backends import plan
+from opsmith.backends.plan import Argument, Plan
 from opsmith.codegen.step_loop.layout import (
     ADD,
     CALL,

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from opsmith.backends.cache import Cache, digest
 from opsmith.backends.cpu import pages
-from opsmith.backends.cpu.cache import Cache, digest
-from opsmith.backends.cpu.lowering import Lowered, Weight
-from opsmith.backends.cpu.plan import Plan
+from opsmith.backends.lowering import Lowered, Weight
+from opsmith.backends.plan import Plan
 from opsmith.codegen import llvm
 from opsmith.ir import mapped
 from opsmith.ir.blame import blamed

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opsmith.backends.cpu import plan
+from opsmith.backends import plan
 from opsmith.backends.cpu.assembly import Arithmetic, Assembled
 from opsmith.backends.cpu.pages import address
-from opsmith.backends.cpu.plan import Plan
+from opsmith.backends.plan import Plan
 from opsmith.codegen.llvm_ir import stage_name
 from opsmith.codegen.step_loop.layout import CALL, CONTEXT_WORDS, COPY, JUMP, MARK
 from opsmith.trace.recording.buffer import EXIT, FUNCTION, INFERENCE, OPERATOR

@@ -7,14 +7,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from opsmith.backends.cpu import pages, plan, threads, tracing
+from opsmith.backends import plan
+from opsmith.backends.cache import Cache
+from opsmith.backends.cpu import pages, threads, tracing
 from opsmith.backends.cpu.assembly import TOO_LARGE, assemble
-from opsmith.backends.cpu.cache import Cache
 from opsmith.backends.cpu.compiler import Compiled
 from opsmith.backends.cpu.marking import Marked, marked
 from opsmith.backends.cpu.pages import address
-from opsmith.backends.cpu.plan import ARENA, FIRST_INPUT, WEIGHTS
 from opsmith.backends.interface import Program, Runner
+from opsmith.backends.plan import ARENA, FIRST_INPUT, WEIGHTS
 from opsmith.codegen import llvm
 from opsmith.codegen.llvm_ir import stage_name
 from opsmith.codegen.step_loop.layout import (

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 
-from opsmith.backends.cpu.cache import Cache
+from opsmith.backends.cache import Cache
 from opsmith.backends.cpu.compiler import compile_cached
 from opsmith.codegen import llvm, step_loop
 from opsmith.codegen.step_loop.layout import CONDITION, LINE, MUTEX, SHARE_POOL, SHARE_THREAD, SHARES, THREADS

@@ -5,9 +5,9 @@ import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from opsmith.backends.cache import Cache
 from opsmith.backends.cpu import threads
 from opsmith.backends.cpu.assembly import Assembled
-from opsmith.backends.cpu.cache import Cache
 from opsmith.backends.cpu.compiler import compile_cached
 from opsmith.codegen import llvm
 from opsmith.codegen.step_loop import marks

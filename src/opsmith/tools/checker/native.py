@@ -9,9 +9,9 @@ from typing import Any
 
 from opsmith import backends
 from opsmith.backends import tuned
+from opsmith.backends.cache import Cache
 from opsmith.backends.cpu import compiler
 from opsmith.backends.cpu.backend import CpuBackend
-from opsmith.backends.cpu.cache import Cache
 from opsmith.backends.cpu.program import NativeProgram
 from opsmith.backends.interface import Backend
 from opsmith.codegen.llvm import host_targets

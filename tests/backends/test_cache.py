@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import opsmith
-from opsmith.backends.cpu import backend, threads
-from opsmith.backends.cpu.cache import Cache, digest
+from opsmith.backends import generating
+from opsmith.backends.cache import Cache, digest
+from opsmith.backends.cpu import threads
 from opsmith.codegen import llvm
 from opsmith.ops.activations import LeakyRelu, Relu
 from opsmith.ops.elementwise import Elementwise
@@ -26,7 +27,7 @@ def folder(tmp_path, monkeypatch):
 def work(monkeypatch):
     """The names of the costly functions that have been called."""
     calls = []
-    for module, name in (backend, "lower"), (llvm, "compile_object"):
+    for module, name in (generating, "lower"), (llvm, "compile_object"):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *args, name=name, real=real: calls.append(name) or real(*args))
     return calls
@@ -61,7 +62,7 @@ def test_each_target_gets_its_own_code(folder, work):
 
 def test_checked_code_and_another_release_have_their_own_plans(folder, work, monkeypatch):
     compile_and_check()
-    monkeypatch.setattr(backend, "_own_source", lambda: "another release")
+    monkeypatch.setattr(generating, "_own_source", lambda: "another release")
     compile_and_check()
     monkeypatch.setenv("OPSMITH_CHECKED", "1")
     compile_and_check()

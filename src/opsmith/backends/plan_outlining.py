@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from opsmith.backends.cpu.plan import WEIGHTS, Argument, Notes
 from opsmith.backends.outlining import Operand, traffic
+from opsmith.backends.plan import WEIGHTS, Argument, Notes
 from opsmith.ir import dims
 from opsmith.ir.graph import Graph, Origin, Value
 from opsmith.ir.types import TensorType
@@ -24,8 +24,8 @@ class _Written(NamedTuple):
 class Outliner:
     """Views and concatenations leave no step behind, so who feeds whom is told by the memory that steps share."""
 
-    def __init__(self, inputs: Iterable[Value], places: Sequence[Argument]) -> None:
-        self.outline = Outline()
+    def __init__(self, backend: str, inputs: Iterable[Value], places: Sequence[Argument]) -> None:
+        self.backend, self.outline = backend, Outline()
         self.positions: list[tuple[int, list[int | None]]] = []  # of each step in the plan, with its scratch blocks
         # For each piece of memory, what each region of it holds. The region None is all of it.
         self.contents: defaultdict[Hashable, dict[Hashable, list[_Written]]] = defaultdict(dict)
@@ -58,7 +58,8 @@ class Outliner:
         flops = node.flops if node else 0
         touched = node.op._touched([x.type for x in node.inputs], [y.type for y in node.outputs]) if node else {}
         moved = traffic([*map(_operand, call.inputs)], [*map(_operand, call.outputs)], flops, touched)
-        step = Step(self.current, call.origins, "cpu", kernel.rpartition("_")[0], flops, moved, (*inputs,), (*outputs,))
+        kind = kernel.rpartition("_")[0]
+        step = Step(self.current, call.origins, self.backend, kind, flops, moved, (*inputs,), (*outputs,))
         self.outline.steps.append(step)
         self.positions.append((position, [it.block for it in scratch]))
 
@@ -66,7 +67,7 @@ class Outliner:
         """Of a value that a loop carries."""
         tensor = Tensor("", type.dtype.name, tuple(type.shape), type.nbytes)
         inputs, outputs = (*self._read(_key(source), tensor),), (self._write(_key(to), tensor),)
-        self.outline.steps.append(Step(self.current, loop, "cpu", "copy", 0, 2 * type.nbytes, inputs, outputs))
+        self.outline.steps.append(Step(self.current, loop, self.backend, "copy", 0, 2 * type.nbytes, inputs, outputs))
         self.positions.append((position, []))
 
     def notes(self, graph: Graph, places: Sequence[Argument], blocks: Sequence[Block]) -> Notes:

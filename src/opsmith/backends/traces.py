@@ -1,4 +1,4 @@
-"""Traces the kernel of each call, and prints it as LLVM IR."""
+"""Traces the kernel of each call, and has the backend print it."""
 
 import re
 from collections.abc import Callable
@@ -8,8 +8,7 @@ import numpy as np
 
 from opsmith import lang
 from opsmith.backends import tuned
-from opsmith.backends.cpu.cache import digest
-from opsmith.codegen import llvm_ir
+from opsmith.backends.cache import digest
 from opsmith.ir.blame import Line, at, blamed
 from opsmith.ir.errors import KernelError, located
 from opsmith.ir.graph import Node, listed
@@ -22,12 +21,16 @@ from opsmith.lang.values import DTYPES
 from opsmith.passes.buffers import Call, Placed
 from opsmith.passes.fusion import Fused
 
+_UNNAMED = "opsmith_unnamed"  # A kernel is named after its text.
+
 
 @dataclass
 class Traces:
+    backend: str
     target: Target
     checked: bool
-    modules: dict[str, str] = field(default_factory=dict)  # LLVM IR, by kernel name
+    source: Callable[[program.Kernel, str, Target], str]  # prints a kernel under a name
+    modules: dict[str, str] = field(default_factory=dict)  # what it printed, by kernel name
     _known: dict[object, tuple[str, program.Kernel]] = field(default_factory=dict)
 
     def of(self, call: Call) -> tuple[str, program.Kernel]:
@@ -35,18 +38,31 @@ class Traces:
         # Equal layers share one trace. Offsets are arguments, so they are no part of it.
         node, operands = call.node, (*call.inputs, *call.outputs)
         layouts = tuple((p.dtype, p.layout.shape, p.layout.strides, p.data is not None) for p in operands)
-        key = (layouts, None if node is None else (node.op, node.op._key, implementation_of(node, self.target)[0]))
+        key = (layouts, None if node is None else (node.op, node.op._key, self.implementation(node)[0]))
         if key not in self._known:
             with located(listed(call.origins)), blamed():
                 self._known[key] = self._trace(call)
         return self._known[key]
+
+    def implementation(self, node: Node | None) -> tuple[tuned.Implementation, Operator | None, int]:
+        """The kernel that runs a node, the operator to give it, and how many of the node's inputs are its own."""
+        if node is None:
+            return tuned.Implementation(_copy), None, 1
+        op, count = node.op, len(node.inputs)
+        if isinstance(op, Fused):
+            if op.head is None:
+                return tuned.Implementation(_elementwise), op, count
+            count, op = op.head_inputs, op.head
+        found = tuned.implementation(self.backend, self.target, op, node.inputs[:count])
+        assert found, "the backend accepted this node"
+        return found, op, count
 
     def _trace(self, call: Call) -> tuple[str, program.Kernel]:
         def dtype(placed: Placed) -> DType:
             # A copy only moves bits, so it serves types that kernels cannot compute with.
             return placed.dtype if placed.dtype.name in DTYPES else np.dtype(f"u{placed.dtype.itemsize}")
 
-        found, op, count = implementation_of(call.node, self.target)
+        found, op, count = self.implementation(call.node)
         with tracing(self.target, self.checked) as kernel:
             buffers = [
                 storage.operand(
@@ -64,24 +80,10 @@ class Traces:
             returned = found.kernel(op, outputs[0] if len(outputs) == 1 else tuple(outputs), *inputs[:count])
         _require_stores(call, kernel, found.kernel, returned)
         kind = type(op).__name__ if found.kernel.__name__ == "kernel" else found.kernel.__name__
-        text = llvm_ir.module(kernel, "{name}", self.target)
+        text = self.source(kernel, _UNNAMED, self.target)
         name = f"{re.sub('[^a-z_]', '', kind.lower()).strip('_') or 'kernel'}_{digest(text)[:16]}"
-        self.modules[name] = text.replace("{name}", name)
+        self.modules[name] = text.replace(_UNNAMED, name)
         return name, replace(kernel, stages=[replace(stage, body=[]) for stage in kernel.stages])
-
-
-def implementation_of(node: Node | None, target: Target) -> tuple[tuned.Implementation, Operator | None, int]:
-    """The kernel that runs a node, the operator to give it, and how many of the node's inputs are its own."""
-    if node is None:
-        return tuned.Implementation(_copy), None, 1
-    op, count = node.op, len(node.inputs)
-    if isinstance(op, Fused):
-        if op.head is None:
-            return tuned.Implementation(_elementwise), op, count
-        count, op = op.head_inputs, op.head
-    found = tuned.implementation("cpu", target, op, node.inputs[:count])
-    assert found, "the backend accepted this node"
-    return found, op, count
 
 
 def _copy(_: None, y: lang.Buffer, x: lang.Buffer) -> None:

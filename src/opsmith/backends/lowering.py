@@ -1,4 +1,4 @@
-"""From an optimised graph to a plan, the LLVM IR of its kernels, and the recipe for its weights."""
+"""From an optimised graph to a plan, the source of its kernels, and the recipe for its weights."""
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opsmith.backends.cpu import plan
-from opsmith.backends.cpu.outlining import Outliner
-from opsmith.backends.cpu.plan import ARENA, FIRST_INPUT, NO_BASE, WEIGHTS, Argument, Plan
-from opsmith.backends.cpu.traces import Traces, implementation_of
+from opsmith.backends import plan
+from opsmith.backends.plan import ARENA, FIRST_INPUT, NO_BASE, WEIGHTS, Argument, Plan
+from opsmith.backends.plan_outlining import Outliner
+from opsmith.backends.traces import Traces
 from opsmith.ir import dims
 from opsmith.ir.conditions import Condition, Pending, Rule
 from opsmith.ir.control import UNEVEN, If, Loop
@@ -18,7 +18,6 @@ from opsmith.ir.graph import Graph, Node, listed
 from opsmith.ir.measures import Measure
 from opsmith.ir.types import Array, TensorType
 from opsmith.lang import program, storage
-from opsmith.lang.targets import Target
 from opsmith.passes.buffers import Call, Placed, Storage, schedule
 from opsmith.passes.memory import Block, aligned, plan_arena, plan_heaps
 
@@ -36,15 +35,15 @@ class Weight:
 @dataclass(frozen=True)
 class Lowered:
     plan: Plan
-    modules: dict[str, str]  # LLVM IR, by kernel name
+    modules: dict[str, str]  # LLVM IR or OpenCL C, by kernel name
     weights: list[Weight]
 
 
-def lower(graph: Graph, target: Target, checked: bool) -> Lowered:
+def lower(graph: Graph, traces: Traces) -> Lowered:
     first_output = FIRST_INPUT + len(graph.inputs)
     inputs = [Argument(base, 0) for base in range(FIRST_INPUT, first_output)]
     late = {name for part in graph.nested() for name in part.sizes}
-    state = _Lowering(Traces(target, checked), late, Outliner(graph.inputs.values(), inputs))
+    state = _Lowering(traces, late, Outliner(traces.backend, graph.inputs.values(), inputs))
     outputs = [
         state.block(y.type.nbytes, y.shape) if state.is_late(y.shape) else Argument(base, 0)
         for base, y in enumerate(graph.outputs.values(), first_output)
@@ -98,12 +97,12 @@ class _Lowering:
         """The steps that fill `outputs`. The rules that a whole model's inputs settle are its signature's to check."""
 
         def wants_rows(node: Node) -> tuple[int, ...]:
-            found, op, count = implementation_of(node, self.traces.target)
+            found, op, count = self.traces.implementation(node)
             return found.rows(op, *node.inputs[:count])
 
         pending = Pending(graph.rules, graph.sizes)
         self._require(() if is_whole else pending.at_once)
-        for call in schedule(graph, wants_rows, lambda node: implementation_of(node, self.traces.target)[0].in_place):
+        for call in schedule(graph, wants_rows, lambda node: self.traces.implementation(node)[0].in_place):
             op = call.node.op if call.node else None
             for placed in (*call.inputs, *call.outputs):
                 memory = placed.storage
