@@ -10,6 +10,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from opsmith.codegen.host import aarch64_features
 from opsmith.ir.errors import Error
 from opsmith.lang.targets import TARGETS, Target
 
@@ -46,11 +47,15 @@ def host_processor() -> str:
 def host_targets() -> tuple[Target, ...]:
     """The targets whose code this processor can run, the best first."""
     try:
-        features = llvm.get_host_cpu_features()
+        features = aarch64_features() if host_architecture() == "aarch64" else llvm.get_host_cpu_features()
     except RuntimeError:
         features = {}
     native = (target for target in TARGETS.values() if target.architecture in (host_architecture(), "any"))
     return tuple(target for target in native if all(features.get(feature) for feature in target.features))
+
+
+def runs_here(target: Target) -> bool:
+    return any((it.architecture, it.features) == (target.architecture, target.features) for it in host_targets())
 
 
 def triple(target: Target) -> str:

@@ -22,6 +22,9 @@ class Target:
     dots: tuple[tuple[str, str], ...] = ()  # the operand types for which `lang.dot` is an instruction or two
     short_dots: bool = False  # `short_dot` is quicker than a `dot` of int16
     cheap_adds: bool = False  # many such processors add integers on more units than they multiply them on
+    matrix_dots: bool = False  # `matrix_dot` is an instruction
+    bunched_loads: bool = False  # loads and multiply-adds cannot overlap, so each change between them costs time
+    in_float16: bool = False  # products of floats are asked to work in float16; see `in_float16`
     microcontroller: bool = False  # 32 bits, one core and no caches to block for; RAM, flash and stack are scarce
     scalar_dot: int = 0  # the bytes whose products `byte_dot` adds to one sum at a time; 0 where it is slow
     l1_bytes: int = 32 * KIB
@@ -32,6 +35,7 @@ class Target:
         return "f16c" in self.features or self.architecture == "aarch64"
 
 
+_FLOAT16 = "+fp16"  # after a target's name
 _AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _PAIRS = (("int16", "int16"),)
@@ -41,6 +45,9 @@ _avx2 = Target("avx2", "x86_64", 8, 16, "x86-64-v3", _AVX2, dots=_PAIRS, short_d
 _avx512 = Target(
     "avx512", "x86_64", 16, 32, "x86-64-v4", _AVX512, masked_memory=True, dots=_PAIRS, short_dots=True, l2_bytes=MIB
 )
+# No core is named to LLVM, which would take all its optional extensions for granted.
+_neon = Target("neon", "aarch64", 4, 32, lane_multiply=True, l2_bytes=256 * KIB)
+_a76 = replace(_neon, name="cortex-a76", features=("dotprod", "fullfp16"), dots=(("int8", "int8"),))
 _m4 = Target("cortex-m4", "thumbv7em", 1, 32, "cortex-m4", ("dsp",), microcontroller=True, scalar_dot=4)
 _m55 = Target(
     "cortex-m55", "thumbv8.1m.main", 4, 8, "cortex-m55", ("dsp", "mve.fp"), microcontroller=True, scalar_dot=16
@@ -55,7 +62,10 @@ TARGETS = {
         replace(_avx2, name="avxvnni", features=(*_AVX2, "avxvnni"), dots=_BYTES),
         _avx2,
         Target("sse2", "x86_64", 4, 16, "x86-64", fused_multiply=False, dots=_PAIRS, l2_bytes=256 * KIB),
-        Target("neon", "aarch64", 4, 32, lane_multiply=True, short_dots=True, l2_bytes=256 * KIB),
+        replace(_a76, name="cortex-a710", features=(*_a76.features, "i8mm"), matrix_dots=True),
+        _a76,
+        _neon,
+        replace(_neon, name="cortex-a53", bunched_loads=True),
         _m55,
         replace(_m4, name="cortex-m33", architecture="thumbv8m.main", cpu="cortex-m33"),
         replace(_m4, name="cortex-m7", cpu="cortex-m7"),
@@ -66,7 +76,17 @@ TARGETS = {
 }
 
 
+def in_float16(target: Target) -> Target:
+    """The same processor, with its convolutions and matrix products multiplying and summing in float16."""
+    if "fullfp16" not in target.features:
+        able = ", ".join(other.name for other in TARGETS.values() if "fullfp16" in other.features)
+        raise Error(f"{target.name} has no float16 arithmetic; these targets have: {able}")
+    return replace(target, name=target.name.removesuffix(_FLOAT16) + _FLOAT16, in_float16=True)
+
+
 def named(name: str) -> Target:
+    if name.endswith(_FLOAT16):
+        return in_float16(named(name.removesuffix(_FLOAT16)))
     if name not in TARGETS:
         raise Error(f"there is no target {name!r}; the targets are {', '.join(TARGETS)}")
     return TARGETS[name]

@@ -30,7 +30,7 @@ class CpuBackend(GeneratingBackend):
         return f"{llvm.host_processor()}, {self.target.name} code"
 
     def prepare(self, graph: Graph, threads: int) -> NativeProgram:
-        if self.target not in llvm.host_targets():
+        if not llvm.runs_here(self.target):
             runnable = ", ".join(target.name for target in llvm.host_targets())
             raise Error(f"this processor cannot run {self.target.name} code; it can run {runnable}")
         ends = len(graph.inputs), [value.type for value in graph.outputs.values()]
@@ -42,7 +42,7 @@ class CpuBackend(GeneratingBackend):
         return NativeProgram(compiled, *ends, threads, poisoned=self.checked)
 
     def restore(self, key: str, input_count: int, outputs: list[TensorType], threads: int) -> NativeProgram | None:
-        compiled = compiler.restore(Cache(), key) if self.target in llvm.host_targets() else None
+        compiled = compiler.restore(Cache(), key) if llvm.runs_here(self.target) else None
         return NativeProgram(compiled, input_count, outputs, threads, poisoned=self.checked) if compiled else None
 
     def traces(self) -> Traces:
