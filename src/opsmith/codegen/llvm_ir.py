@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opsmith.codegen.intrinsics import dot_intrinsic
+from opsmith.codegen.narrowing import narrowed
 from opsmith.ir.types import BOOL, FLOAT32, FLOAT64, DType, working_type
 from opsmith.lang.program import Instruction, Kernel, Stage
 from opsmith.lang.targets import Target
@@ -42,6 +43,7 @@ def stage_name(kernel: str, stage: int) -> str:
 
 
 def module(kernel: Kernel, name: str, target: Target) -> str:
+    kernel = narrowed(kernel) if target.microcontroller else kernel
     declarations: dict[str, None] = {}
     functions = [
         _Function(target, declarations).define(stage_name(name, number), stage)
@@ -94,7 +96,10 @@ class _Function:
         self.count = 0
 
     def define(self, name: str, stage: Stage) -> str:
-        self._repeat("%first", "%end", 1, "%task", stage.body, may_skip=True)
+        first, end = "%first", "%end"
+        if self.target.microcontroller:
+            first, end = (self._emit(f"trunc i64 {bound} to i32") for bound in (first, end))
+        self._repeat("i32" if self.target.microcontroller else "i64", first, end, 1, "%task", stage.body, may_skip=True)
         self.lines.append("ret i32 0")
         for status in sorted(self.statuses):
             self.lines += [f"failed{status}:", f"ret i32 {status}"]
@@ -154,7 +159,7 @@ class _Function:
         return _literal(it.dtype, _width(it.lanes), it.detail)
 
     def _print_task(self, it: Instruction) -> str:
-        return "%task"
+        return self._emit("sext i32 %task to i64") if self.target.microcontroller else "%task"
 
     def _print_worker(self, it: Instruction) -> str:
         return "%worker"
@@ -290,12 +295,12 @@ class _Function:
         return self._emit(f"getelementptr {_element(it.dtype, True)}, {self._typed(memory)}, {self._typed(offset)}")
 
     def _print_or_zeros(self, it: Instruction, memory: Instruction, valid: Instruction) -> str:
-        size = it.detail * it.dtype.itemsize
-        self.declarations[f"@zeros{size} = private constant [{size} x i8] zeroinitializer, align 64"] = None
+        size, line = it.detail * it.dtype.itemsize, self.target.alignment
+        self.declarations[f"@zeros{size} = private constant [{size} x i8] zeroinitializer, align {line}"] = None
         return self._emit(f"select {self._typed(valid)}, {self._typed(memory)}, ptr @zeros{size}")
 
     def _print_local(self, it: Instruction) -> str:
-        return self._slot(f"[{it.detail} x {_element(it.dtype, True)}], align 64")
+        return self._slot(f"[{it.detail} x {_element(it.dtype, True)}], align {self.target.alignment}")
 
     def _slot(self, type: str) -> str:
         name = self._fresh("%slot")
@@ -308,6 +313,10 @@ class _Function:
             return memory
         return self._emit(f"getelementptr {_element(it.dtype, True)}, ptr {memory}, i64 {it.detail}")
 
+    def _alignment(self, it: Instruction) -> int:
+        """What an access may assume. A microcontroller's float and vector loads exist only for aligned elements."""
+        return min(it.dtype.itemsize, 4) if self.target.microcontroller else 1
+
     def _mask(self, lanes: int) -> tuple[str, str]:
         return f"<{_width(lanes)} x i1>", f"<{', '.join(f'i1 {int(n < lanes)}' for n in range(_width(lanes)))}>"
 
@@ -319,7 +328,7 @@ class _Function:
             value = self._call(whole, f"masked.load.{_mangled(element, width)}.p0", *arguments)
         else:
             # A low alignment also stops LLVM from reading past a partial vector.
-            value = self._emit(f"load {exact}, ptr {pointer}, align 1")
+            value = self._emit(f"load {exact}, ptr {pointer}, align {self._alignment(it)}")
             if width > it.lanes:
                 lanes = _lane_list([min(lane, it.lanes) for lane in range(width)])
                 value = self._emit(f"shufflevector {exact} {value}, {exact} zeroinitializer, {lanes}")
@@ -335,10 +344,11 @@ class _Function:
             return
         if width > it.lanes:
             value = self._emit(f"shufflevector {whole} {value}, {whole} poison, {_lane_list(range(it.lanes))}")
-        self.lines.append(f"store {_vector(element, it.lanes)} {value}, ptr {pointer}, align 1")
+        self.lines.append(f"store {_vector(element, it.lanes)} {value}, ptr {pointer}, align {self._alignment(it)}")
 
     def _print_prefetch(self, it: Instruction, memory: Instruction) -> None:
-        self._call("void", "prefetch.p0", ("ptr", self._pointer(it)), ("i32", "0"), ("i32", "2"), ("i32", "1"))
+        if not self.target.microcontroller:
+            self._call("void", "prefetch.p0", ("ptr", self._pointer(it)), ("i32", "0"), ("i32", "2"), ("i32", "1"))
 
     def _print_keep_order(self, it: Instruction) -> None:
         self.lines.append('fence syncscope("singlethread") seq_cst')  # binds the compiler, and is no instruction
@@ -372,17 +382,24 @@ class _Function:
     def _print_loop(self, it: Instruction, start: Instruction, stop: Instruction) -> None:
         self.names[it] = self._fresh("%i")
         may_skip = not (start.op == stop.op == "constant" and start.detail < stop.detail)
-        self._repeat(self._name(start), self._name(stop), it.detail, self.names[it], it.body, may_skip)
+        self._repeat(_type(it), self._name(start), self._name(stop), it.detail, self.names[it], it.body, may_skip)
 
     def _repeat(
-        self, start: str, stop: str, step: int, counter: str, body: Sequence[Instruction] | None, may_skip: bool
+        self,
+        type: str,
+        start: str,
+        stop: str,
+        step: int,
+        counter: str,
+        body: Sequence[Instruction] | None,
+        may_skip: bool,
     ) -> None:
-        top, slot = self._fresh("loop"), self._slot("i64")
-        enter = self._emit(f"icmp slt i64 {start}, {stop}") if may_skip else "true"
-        self.lines += [f"store i64 {start}, ptr {slot}", f"br i1 {enter}, label %{top}, label %{top}.end", f"{top}:"]
-        self.lines.append(f"{counter} = load i64, ptr {slot}")
+        top, slot = self._fresh("loop"), self._slot(type)
+        enter = self._emit(f"icmp slt {type} {start}, {stop}") if may_skip else "true"
+        self.lines += [f"store {type} {start}, ptr {slot}", f"br i1 {enter}, label %{top}, label %{top}.end", f"{top}:"]
+        self.lines.append(f"{counter} = load {type}, ptr {slot}")
         self._block(body)
-        following = self._emit(f"add nsw i64 {counter}, {step}")
-        again = self._emit(f"icmp slt i64 {following}, {stop}")
-        self.lines += [f"store i64 {following}, ptr {slot}", f"br i1 {again}, label %{top}, label %{top}.end"]
+        following = self._emit(f"add nsw {type} {counter}, {step}")
+        again = self._emit(f"icmp slt {type} {following}, {stop}")
+        self.lines += [f"store {type} {following}, ptr {slot}", f"br i1 {again}, label %{top}, label %{top}.end"]
         self.lines.append(f"{top}.end:")

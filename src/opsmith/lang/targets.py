@@ -31,6 +31,11 @@ class Target:
     l2_bytes: int = 512 * KIB
 
     @property
+    def alignment(self) -> int:
+        """Of blocks of memory, in bytes: a cache line and the widest vector, or else the widest element."""
+        return 8 if self.microcontroller else 64
+
+    @property
     def converts_float16(self) -> bool:
         return "f16c" in self.features or self.architecture == "aarch64"
 
