@@ -1,9 +1,10 @@
 """Prints a traced kernel as LLVM IR: one function for each stage.
 
-    i32 stage(ptr bases, ptr arguments, i64 first_task, i64 end_task, i64 worker)
+    i32 stage(ptr bases, ptr arguments, word first_task, word end_task, word worker)
 
 Each parameter has two words in `arguments`. Memory lies at `bases[first word]` plus the second word, in bytes; a size
 is the second word. So no address is part of the code. The result is 0, or the status of the check that failed.
+A word is as wide as a pointer.
 
 A vector is kept in a type with a power-of-two lane count. The spare lanes never reach memory or a result.
 """
@@ -40,6 +41,10 @@ _INTRINSICS = {"fma": "fmuladd", "abs": "fabs", "sqrt": "sqrt", "floor": "floor"
 
 def stage_name(kernel: str, stage: int) -> str:
     return f"{kernel}_{stage}"
+
+
+def word_type(target: Target) -> str:
+    return "i32" if target.microcontroller else "i64"
 
 
 def module(kernel: Kernel, name: str, target: Target) -> str:
@@ -87,7 +92,7 @@ def _lane_list(lanes: Sequence[int | None]) -> str:
 
 class _Function:
     def __init__(self, target: Target, declarations: dict[str, None]) -> None:
-        self.target = target
+        self.target, self.word = target, word_type(target)
         self.declarations = declarations
         self.entry: list[str] = []
         self.lines: list[str] = []
@@ -96,15 +101,12 @@ class _Function:
         self.count = 0
 
     def define(self, name: str, stage: Stage) -> str:
-        first, end = "%first", "%end"
-        if self.target.microcontroller:
-            first, end = (self._emit(f"trunc i64 {bound} to i32") for bound in (first, end))
-        self._repeat("i32" if self.target.microcontroller else "i64", first, end, 1, "%task", stage.body, may_skip=True)
+        self._repeat(self.word, "%first", "%end", 1, "%task", stage.body, may_skip=True)
         self.lines.append("ret i32 0")
         for status in sorted(self.statuses):
             self.lines += [f"failed{status}:", f"ret i32 {status}"]
         body = "\n".join(line if line.endswith(":") else f"  {line}" for line in self.entry + self.lines)
-        parameters = "ptr %bases, ptr %arguments, i64 %first, i64 %end, i64 %worker"
+        parameters = f"ptr %bases, ptr %arguments, {self.word} %first, {self.word} %end, {self.word} %worker"
         return f"define i32 @{name}({parameters}) {ATTRIBUTES} {{\n{body}\n}}"
 
     def _fresh(self, prefix: str) -> str:
@@ -159,20 +161,24 @@ class _Function:
         return _literal(it.dtype, _width(it.lanes), it.detail)
 
     def _print_task(self, it: Instruction) -> str:
-        return self._emit("sext i32 %task to i64") if self.target.microcontroller else "%task"
+        return self._int64("%task")
 
     def _print_worker(self, it: Instruction) -> str:
-        return "%worker"
+        return self._int64("%worker")
+
+    def _int64(self, word: str) -> str:
+        return word if self.word == "i64" else self._emit(f"sext {self.word} {word} to i64")
 
     def _print_parameter(self, it: Instruction) -> str:
-        def word(table: str, position: int | str, type: str = "i64") -> str:
-            return self._emit(f"load {type}, ptr {self._emit(f'getelementptr i64, ptr {table}, i64 {position}')}")
+        def word(table: str, position: int | str, type: str = self.word) -> str:
+            place = self._emit(f"getelementptr {self.word}, ptr {table}, {self.word} {position}")
+            return self._emit(f"load {type}, ptr {place}")
 
         second = word("%arguments", 2 * it.detail + 1)
         if it.lanes:
-            return second
+            return self._int64(second)
         base = word("%bases", word("%arguments", 2 * it.detail), "ptr")
-        return self._emit(f"getelementptr i8, ptr {base}, i64 {second}")
+        return self._emit(f"getelementptr i8, ptr {base}, {self.word} {second}")
 
     def _print_neg(self, it: Instruction, a: Instruction) -> str:
         return self._emit(f"fneg {self._typed(a)}")

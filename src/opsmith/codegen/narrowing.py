@@ -151,6 +151,8 @@ class _Narrowing:
             return ((int(it.detail) + 2**63) % 2**64 - 2**63,) * 2
         if op == "task" and isinstance(self.stage.tasks, int):
             return 0, self.stage.tasks - 1
+        if op in ("task", "worker", "parameter"):  # these arrive in 32-bit words
+            return -(2**31) if op == "parameter" else 0, 2**31 - 1
         if op in ("convert", "bitcast"):
             source = args[0].dtype
             if _is_wide(args[0]) or source.kind not in "iub":
