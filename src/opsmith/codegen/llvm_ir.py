@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from opsmith.codegen import cortex_m
 from opsmith.codegen.intrinsics import dot_intrinsic
 from opsmith.codegen.narrowing import narrowed
 from opsmith.ir.types import BOOL, FLOAT32, FLOAT64, DType, working_type
@@ -273,6 +274,10 @@ class _Function:
         )
 
     def _print_dot(self, it: Instruction, a: Instruction, b: Instruction, total: Instruction) -> str:
+        if self.target.scalar_dot and it.lanes == 1 and a.dtype == b.dtype == np.int8:
+            names = (self._name(x) for x in (a, b, total))
+            if selected := cortex_m.byte_dot(self.target, self._emit, self._call, a.lanes, *names):
+                return selected
         result, group = _type(it), a.lanes // it.lanes
         operands = [(_type(x), self._name(x)) for x in (a, b)]
         form = (a.dtype.name, b.dtype.name, it.dtype.name, group, _width(it.lanes))

@@ -35,6 +35,16 @@ def short_dot(a: Traced, b: Traced, total: Traced) -> Traced:
     return Traced(current().pure("dot", total.dtype, total.lanes, (a.instruction, b.instruction, total.instruction)))
 
 
+def byte_dot(a: Traced, b: Traced, total: Traced) -> Traced:
+    """Add to an int32 scalar the products of 4, 8 or 16 int8 lanes of `a` and `b`. The sum wraps."""
+    if (
+        not (a.dtype == b.dtype == np.int8 and a.lanes == b.lanes in (4, 8, 16) and total.dtype == INT32)
+        or total.lanes > 1
+    ):
+        raise KernelError("`byte_dot` takes two vectors of 4, 8 or 16 int8, and one int32 sum")
+    return Traced(current().pure("dot", INT32, 1, (a.instruction, b.instruction, total.instruction)))
+
+
 def recut(x: Traced, dtype: DTypeLike) -> Traced:
     """The same bytes as lanes of another type, the low ones first. It is for `cpu` only."""
     dtype, nbytes = supported(dtype), x.lanes * x.dtype.itemsize

@@ -114,6 +114,12 @@ class _Tile(NamedTuple):
     guarded: bool = False  # each of its cells and outputs may lie outside
 
 
+def _tile_width() -> int:
+    """A microcontroller has room for the taps of a line, a cell and only a few totals."""
+    target = lang.target()
+    return 8 if not target.microcontroller else 3 if target.lanes > 1 else 4
+
+
 def _tiles(axis: Axis, count: Dim) -> Iterator[_Tile]:
     if axis.taps > _LONGEST_UNROLLED:
         yield from (_Tile(position, 1, None) for position in lang.loop(count))
@@ -122,7 +128,7 @@ def _tiles(axis: Axis, count: Dim) -> Iterator[_Tile]:
     def offsets(width: int) -> list[int]:
         return sorted({n * axis.stride + t * axis.dilation for n in range(width) for t in range(axis.taps)})
 
-    width, (low, high) = 8, _inner_positions(axis, count)
+    width, (low, high) = _tile_width(), _inner_positions(axis, count)
     if isinstance(count, int) and isinstance(low, int) and isinstance(high, int) and isinstance(axis.size, int):
         width = -(-count // -(-count // width))
         inside = [first for first in range(0, count, width) if low <= first <= high - width]

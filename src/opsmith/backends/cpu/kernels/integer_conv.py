@@ -61,7 +61,7 @@ def integer_conv(
                 row.copy(0, channels.grouped(split, len(pixels) - split, 1).at(batch, pixel), depth)
                 return
             image, *place = (*[batch] * split, *lang.unravel(pixel, pixels[split:]))
-            _copy_window(row, channels.at(image), axes, place)
+            copy_window(row, channels.at(image), axes, place)
 
         def own(buffer: Buffer) -> Buffer:
             return buffer.sliced(buffer.rank - 1, group * columns, columns)
@@ -72,7 +72,7 @@ def integer_conv(
     product.run((y.shape[0], op.groups), operands)
 
 
-def _copy_window(row: Row, image: Buffer, axes: Sequence[Axis], place: Sequence[Index]) -> None:
+def copy_window(row: Row, image: Buffer, axes: Sequence[Axis], place: Sequence[Index]) -> None:
     window, depth = [axis.taps for axis in axes], dims.typical(image.shape[-1])
     tests = [
         axis.source(at, 0).within(dims.maximum(axis.size - axis.reach + 1, 0))
