@@ -2,10 +2,19 @@
 
 from collections.abc import Callable
 
+from opsmith.lang.program import Instruction
 from opsmith.lang.targets import Target
 
 Emit = Callable[[str], str]  # prints an instruction, and returns its name
 Call = Callable[..., str]  # likewise for an intrinsic: (result type, name, *(type, argument))
+
+
+def extremum(select: Instruction) -> str | None:
+    """The intrinsic for a scalar choice that is a minimum or a maximum. A pair of those becomes one `SSAT`."""
+    test, chosen, other = select.args
+    if test.op != "lt" or select.lanes != 1 or select.dtype.kind != "i":
+        return None
+    return {(chosen, other): "smin", (other, chosen): "smax"}.get((test.args[0], test.args[1]))
 
 
 def byte_dot(target: Target, emit: Emit, call: Call, lanes: int, a: str, b: str, total: str) -> str | None:

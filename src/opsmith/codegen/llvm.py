@@ -23,6 +23,8 @@ _SWITCHES = {
     # It would regroup the integer sums of a tile into trees, which need registers that are not there.
     "x86-machine-combiner": ("false", "true"),
 }
+# There, an address costs an instruction and a scarce register. Strength reduction turns it into a post-increment.
+_USUAL_ON_MICROCONTROLLERS = ("disable-lsr",)
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -131,7 +133,8 @@ def _lowered(text: str, target: Target) -> Iterator[Any]:
         module.verify()
         _passes().run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
         for switch, (ours, _) in _SWITCHES.items():
-            llvm.set_option("opsmith", f"-{switch}={ours}")
+            if not (target.microcontroller and switch in _USUAL_ON_MICROCONTROLLERS):
+                llvm.set_option("opsmith", f"-{switch}={ours}")
         try:
             yield module
         finally:

@@ -190,6 +190,9 @@ class _Function:
         return self._emit(f"call {function}({', '.join(map(self._typed, args))})")
 
     def _print_select(self, it: Instruction, *args: Instruction) -> str:
+        if self.target.microcontroller and (name := cortex_m.extremum(it)):
+            operands = ((_type(it), self._name(x)) for x in args[1:])
+            return self._call(_type(it), f"{name}.{_element(it.dtype)}", *operands)
         return self._emit(f"select {', '.join(map(self._typed, args))}")
 
     def _print_shl(self, it: Instruction, a: Instruction, b: Instruction) -> str:

@@ -50,6 +50,10 @@ class IntegerAveragePool(Pool, register=False):
             for axis, position in zip(axes, place, strict=True):
                 first, end = axis.taps_within(position, 0, axis.size)
                 count *= end - first
+            if lang.target().microcontroller:
+                cells = count.max(1).astype(INT32)
+                half = lang.where(total < 0, -(cells >> 1), cells >> 1)
+                return lang.quotient(total + half, cells).astype(y.dtype)
             # Doubles divide in vectors, which integers do not.
             mean = total.astype(FLOAT64) / count.max(1).astype(FLOAT64)
             return lang.where(mean < 0, mean - 0.5, mean + 0.5).astype(INT32).astype(y.dtype)

@@ -19,6 +19,7 @@ from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.types import INT32, INT64, Array
 from opsmith.lang import Buffer, Index, Span, Traced
+from opsmith.lang.control import keep_order
 from opsmith.lang.dots import byte_dot
 from opsmith.lang.indices import Position
 
@@ -141,6 +142,7 @@ def _multiply_rows(y: Buffer, top: Position, lefts: list[Buffer], weights: _Weig
         starts = [zero if lanes > 1 else weights.starts[columns.start + n] for n in range(columns.lanes)]
         sums = [[lang.var(start) for start in starts] for _ in lefts]
         for step in _steps(length, _UNROLLED * 2 // len(lefts)):
+            keep_order()
             factors = [left[step] for left in lefts]
             for column in range(columns.lanes):
                 weight = panel[Span(lang.index(step.start) * weights.width + column * step.lanes, step.lanes)]
