@@ -125,7 +125,7 @@ def compiled_elsewhere(*arguments):
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_target_compiles_every_kind_of_kernel_without_hidden_calls(target):
     # Baseline x86-64 has no instruction that rounds; these come from the C library, which every process has.
-    allowed = {"floorf", "ceilf", "rintf", "rint"} if target in ("sse2", "scalar") else set()
+    allowed = {"floorf", "ceilf", "rintf", "rint"} if target == "scalar" else set()
     # These are called on purpose. A helper for converting halves would not link.
     allowed |= {f"{arc}{name}{h}f" for arc in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")}
     allowed = allowed - {"sinf", "cosf", "tanhf"} | {"expm1f", "fmodf"}

@@ -5,28 +5,8 @@ from opsmith.lang.control import check, grid, loop, var, when
 from opsmith.lang.dots import dot, join, multiply_high, narrowed
 from opsmith.lang.indices import Index, Span, index, unravel
 from opsmith.lang.loops import Place, apply, copy, elements, lanewise, nested, rows, spans, vector_axis
-from opsmith.lang.maths import (
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atanh,
-    clip,
-    cos,
-    cosh,
-    erf,
-    exp,
-    expm1,
-    log,
-    log1p,
-    power,
-    sigmoid,
-    sin,
-    sinh,
-    tan,
-    tanh,
-)
+from opsmith.lang.maths import clip, cos, erf, exp, log, log1p, power, sigmoid, sin, tanh
+from opsmith.lang.rare_maths import acos, acosh, asin, asinh, atan, atanh, cosh, expm1, sinh, tan
 from opsmith.lang.storage import local, packed, scratch
 from opsmith.lang.tracer import target
 from opsmith.lang.values import (

@@ -1,5 +1,5 @@
-"""Functions of floats. The common ones are written in the kernel language for float32, so that they work on whole
-vectors. The others, and all of them in float64, call the C library for each lane.
+"""Common functions of floats. They are written in the kernel language for float32, so that they work on whole
+vectors. In float64 they call the C library for each lane.
 
 The error bounds are for float32, and hold with or without a fused multiply-add. Kernels flush denormals, so an
 argument or a result below 1.2e-38 counts as zero.
@@ -49,14 +49,6 @@ def _in_float64(name: str) -> Callable[[Function], Function]:
     return decorate
 
 
-def _from_library(name: str) -> Callable[[Traced], Traced]:
-    return lambda x: library(name, x)
-
-
-tan, asin, acos, atan = map(_from_library, ("tan", "asin", "acos", "atan"))
-sinh, cosh, asinh, acosh, atanh, expm1 = map(_from_library, ("sinh", "cosh", "asinh", "acosh", "atanh", "expm1"))
-
-
 def clip(x: Traced, low: Number, high: Number) -> Traced:
     return minimum(maximum(x, low), high)
 
@@ -71,7 +63,7 @@ def exp(x: Traced) -> Traced:
     # 2**n in two factors, so that it overflows and underflows as the true result does.
     power = shifted.view(np.int32) - int(np.float32(_ROUNDER).view(np.int32))
     half = power >> 1
-    return _polynomial(rest, _EXP) * _power_of_two(half) * _power_of_two(power - half)
+    return polynomial(rest, _EXP) * _power_of_two(half) * _power_of_two(power - half)
 
 
 @_in_float64("log")
@@ -81,7 +73,7 @@ def log(x: Traced) -> Traced:
     exponent = (x.view(np.int32) - int(np.float32(math.sqrt(0.5)).view(np.int32))) >> 23
     mantissa = (x.view(np.int32) - (exponent << 23)).view(np.float32)
     s, e = (mantissa - 1) / (mantissa + 1), exponent.astype(np.float32)
-    result = fma(e, _LN2_HIGH, fma(s, _polynomial(s * s, _ATANH), e * _LN2_LOW))
+    result = fma(e, _LN2_HIGH, fma(s, polynomial(s * s, _ATANH), e * _LN2_LOW))
     return where(x > 0, where(x == math.inf, x, result), where(x == 0, -math.inf, constant(math.nan, FLOAT32)))
 
 
@@ -125,9 +117,9 @@ def gelu(x: Traced) -> Traced:
         return 0.5 * x * library("erfc", x * -math.sqrt(0.5))
     # The tail is computed directly: as 1 + erf it would have no digits left.
     size = abs(x)
-    exponent = _polynomial(size, _LOG2_NORMAL_TAIL)
+    exponent = polynomial(size, _LOG2_NORMAL_TAIL)
     shifted = exponent + _ROUNDER
-    bits = _polynomial(exponent - (shifted - _ROUNDER), _EXP2).view(np.int32) + (shifted.view(np.int32) << 23)
+    bits = polynomial(exponent - (shifted - _ROUNDER), _EXP2).view(np.int32) + (shifted.view(np.int32) << 23)
     tail = where(size <= 6, bits.view(np.float32), 0)
     return x * where(x < 0, tail, 1 - tail)
 
@@ -153,16 +145,16 @@ def _wave(x: Traced, phase: int) -> Traced:
     quarters = 4 * fma(wide, math.ldexp(_TURNS_PER_RADIAN % 2 ** (192 - 145), -192), sum(others, first))
     angle = ((quarters - rint(quarters)) * (math.pi / 2)).astype(FLOAT32)
     quadrant, square = rint(quarters).astype(np.int32) + phase, angle * angle
-    sine = fma(angle * square, _polynomial(square, _SINE), angle)
-    size = where(quadrant & 1 == 0, sine, _polynomial(square, _COSINE))
+    sine = fma(angle * square, polynomial(square, _SINE), angle)
+    size = where(quadrant & 1 == 0, sine, polynomial(square, _COSINE))
     return where(quadrant & 2 == 0, size, -size)
 
 
 def _odd_ratio(x: Traced, top: Sequence[float], bottom: Sequence[float]) -> Traced:
-    return clip(x * _polynomial(x * x, top) / _polynomial(x * x, bottom), -1.0, 1.0)
+    return clip(x * polynomial(x * x, top) / polynomial(x * x, bottom), -1.0, 1.0)
 
 
-def _polynomial(x: Traced, coefficients: Sequence[float]) -> Traced:
+def polynomial(x: Traced, coefficients: Sequence[float]) -> Traced:
     total = fma(x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
         total = fma(total, x, coefficient)

@@ -27,6 +27,8 @@ class Target:
     in_float16: bool = False  # products of floats are asked to work in float16; see `in_float16`
     microcontroller: bool = False  # 32 bits, one core and no caches to block for; RAM, flash and stack are scarce
     scalar_dot: int = 0  # the bytes whose products `byte_dot` adds to one sum at a time; 0 where it is slow
+    standalone: bool = False  # there is no C maths library to call
+    lacks_rounding: tuple[str, ...] = ()  # the floats that no instruction rounds to whole numbers
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
 
@@ -43,6 +45,7 @@ class Target:
 _FLOAT16 = "+fp16"  # after a target's name
 _AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_FLOATS = ("float32", "float64")
 _PAIRS = (("int16", "int16"),)
 _BYTES = (*_PAIRS, ("uint8", "int8"))
 
@@ -53,10 +56,11 @@ _avx512 = Target(
 # No core is named to LLVM, which would take all its optional extensions for granted.
 _neon = Target("neon", "aarch64", 4, 32, lane_multiply=True, l2_bytes=256 * KIB)
 _a76 = replace(_neon, name="cortex-a76", features=("dotprod", "fullfp16"), dots=(("int8", "int8"),))
-_m4 = Target("cortex-m4", "thumbv7em", 1, 32, "cortex-m4", ("dsp",), microcontroller=True, scalar_dot=4)
-_m55 = Target(
-    "cortex-m55", "thumbv8.1m.main", 4, 8, "cortex-m55", ("dsp", "mve.fp"), microcontroller=True, scalar_dot=16
+_m7 = Target(
+    "cortex-m7", "thumbv7em", 1, 32, "cortex-m7", ("dsp",), microcontroller=True, scalar_dot=4, standalone=True
 )
+_m55 = replace(_m7, name="cortex-m55", architecture="thumbv8.1m.main", cpu="cortex-m55")
+_sse2 = Target("sse2", "x86_64", 4, 16, "x86-64", fused_multiply=False, dots=_PAIRS, l2_bytes=256 * KIB)
 
 # Within an architecture, the best comes first.
 TARGETS = {
@@ -66,15 +70,15 @@ TARGETS = {
         _avx512,
         replace(_avx2, name="avxvnni", features=(*_AVX2, "avxvnni"), dots=_BYTES),
         _avx2,
-        Target("sse2", "x86_64", 4, 16, "x86-64", fused_multiply=False, dots=_PAIRS, l2_bytes=256 * KIB),
+        replace(_sse2, lacks_rounding=_FLOATS),
         replace(_a76, name="cortex-a710", features=(*_a76.features, "i8mm"), matrix_dots=True),
         _a76,
         _neon,
         replace(_neon, name="cortex-a53", bunched_loads=True),
-        _m55,
-        replace(_m4, name="cortex-m33", architecture="thumbv8m.main", cpu="cortex-m33"),
-        replace(_m4, name="cortex-m7", cpu="cortex-m7"),
-        _m4,
+        replace(_m55, lanes=4, registers=8, features=("dsp", "mve.fp"), scalar_dot=16),
+        replace(_m7, name="cortex-m33", architecture="thumbv8m.main", cpu="cortex-m33", lacks_rounding=("float64",)),
+        _m7,
+        replace(_m7, name="cortex-m4", cpu="cortex-m4", lacks_rounding=_FLOATS),
         # Whatever the host is, with no use of vectors.
         Target("scalar", "any", 1, 16, fused_multiply=False, l2_bytes=256 * KIB),
     )

@@ -241,16 +241,34 @@ def sqrt(x: Traced) -> Traced:
 
 
 def floor(x: Traced) -> Traced:
-    return _apply("floor", "f", (x,))
+    if _has_rounding(x):
+        return _apply("floor", "f", (x,))
+    nearest = rint(x)
+    return where(nearest > x, nearest - 1, nearest)
 
 
 def ceil(x: Traced) -> Traced:
-    return _apply("ceil", "f", (x,))
+    return _apply("ceil", "f", (x,)) if _has_rounding(x) else -floor(-x)
 
 
 def rint(x: Traced) -> Traced:
     """The nearest whole number, ties to even."""
-    return _apply("round", "f", (x,))
+    if _has_rounding(x):
+        return _apply("round", "f", (x,))
+    x = widened(x)
+    whole = 1 / float(np.finfo(x.dtype).eps)  # from here up, a float has no fraction
+    return where(abs(x) < whole, with_sign_of(x, abs(x) + whole - whole), x)
+
+
+def with_sign_of(x: Traced, size: Traced) -> Traced:
+    """`size`, which is not negative, with the sign of `x`, even if that is a zero."""
+    bits = np.dtype(f"i{x.dtype.itemsize}")
+    return (size.view(bits) | x.view(bits) & np.iinfo(bits).min).view(x.dtype)
+
+
+def _has_rounding(x: Traced) -> bool:
+    """Where no instruction rounds to whole numbers, LLVM would call the C library."""
+    return not isinstance(x, Traced) or working_type(x.dtype).name not in current().target.lacks_rounding
 
 
 def _may_be_nan(value: Number) -> bool:
