@@ -1,7 +1,6 @@
 """Traces a function of buffers, and runs it through either printer with no backend in between."""
 
 import ctypes
-import dataclasses
 import functools
 
 import numpy as np
@@ -12,15 +11,20 @@ from opsmith.ir.errors import Error
 from opsmith.ir.layout import Layout
 from opsmith.ir.types import TensorType
 from opsmith.lang import program, storage
+from opsmith.lang.devices import Device
 from opsmith.lang.targets import TARGETS
 from opsmith.lang.tracer import tracing
+
+PROCESSOR = Device(True, 8, 2, 4096, 0, doubles=True)
+DISCRETE = Device(False, 1, 8, 256, 32768, doubles=True)  # a GPU with local memory
+MOBILE = Device(False, 4, 4, 64, 0)  # one with neither that nor doubles
 
 _SLACK = 64  # bytes before each OpenCL buffer's first element, so that offsets are put to use
 
 
-def trace(body, types, target, checked=True, constants=()):
+def trace(body, types, target, checked=True, constants=(), chosen=None):
     """`body(*buffers)` gets a dense buffer for each of `types`. `constants` are the positions that it may pack."""
-    with tracing(target, checked) as kernel:
+    with tracing(target, checked, chosen) as kernel:
         body(*(storage.operand(n, t.dtype, Layout.dense(t.shape), n in constants) for n, t in enumerate(types)))
     return kernel
 
@@ -81,17 +85,19 @@ class Native(_Launcher):
 
 
 class OpenCL(_Launcher):
-    def __init__(self, queue, lanes):
+    """`device` gives the facts to trace for, which need not be those of the device behind `queue`."""
+
+    def __init__(self, queue, device):
         self.queue = queue
-        self.target = dataclasses.replace(TARGETS["scalar"], lanes=lanes)
+        self.target = device.target()
 
     def _build(self, kernel):
         import pyopencl as cl
 
-        options = ["-cl-std=CL1.2", "-cl-denorms-are-zero"]
+        options = ["-cl-std=CL1.2", "-cl-denorms-are-zero", "-w"]
         if self.queue.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        built = cl.Program(self.queue.context, opencl_c.module(kernel, "test")).build(options)
+        built = cl.Program(self.queue.context, opencl_c.module(kernel, "test", self.target)).build(options)
         stages = [cl.Kernel(built, llvm_ir.stage_name("test", stage)) for stage in range(len(kernel.stages))]
         allocate = functools.partial(cl.Buffer, self.queue.context, cl.mem_flags.COPY_HOST_PTR)
 
@@ -104,9 +110,10 @@ class OpenCL(_Launcher):
                     copies.append((argument, allocate(hostbuf=bytes(_SLACK) + argument.tobytes())))
                     given += [copies[-1][1], np.int64(_SLACK)]
             reported = allocate(hostbuf=status)
-            for stage, count in zip(stages, tasks, strict=True):
-                # Always some work-items too many; and one group size, as PoCL compiles again for each.
-                stage(self.queue, (count // 2 * 2 + 2,), (1,), reported, np.int64(count), *given)
+            for stage, traced, count in zip(stages, kernel.stages, tasks, strict=True):
+                # Some work-items too many where that is allowed; and one group size, as PoCL compiles again for each.
+                if total := count if traced.group else count // 2 * 2 + 2:
+                    stage(self.queue, (total,), (traced.group or 1,), reported, np.int64(count), *given)
             for array, buffer in copies:
                 if array.size:
                     cl.enqueue_copy(self.queue, array, buffer, src_offset=_SLACK)

@@ -9,7 +9,7 @@ from opsmith import lang
 from opsmith.ir.errors import Error
 from opsmith.ir.types import INTEGERS, TensorType
 from opsmith.lang import Span
-from tests.codegen.harness import Native, OpenCL
+from tests.codegen.harness import PROCESSOR, Native, OpenCL
 from tests.support import TARGETS
 
 DTYPES = ("float32", *INTEGERS, "bool")  # the other floats are in lang/test_encodings.py
@@ -19,7 +19,7 @@ COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, 
 
 @pytest.fixture(params=[*TARGETS, "opencl"])
 def machine(request):
-    return OpenCL(request.getfixturevalue("queue"), 4) if request.param == "opencl" else Native(request.param)
+    return OpenCL(request.getfixturevalue("queue"), PROCESSOR) if request.param == "opencl" else Native(request.param)
 
 
 def edges(dtype):

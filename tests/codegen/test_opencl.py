@@ -9,10 +9,11 @@ from opsmith import lang
 from opsmith.backends import tuned
 from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.codegen import opencl_c
+from opsmith.codegen.opencl_c.formulas import Dialect
+from opsmith.codegen.opencl_c.function import Function
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.types import FLOAT32, TensorType
 from opsmith.lang import program
-from opsmith.lang.targets import TARGETS
 from opsmith.lang.tracer import current
 from opsmith.ops.activations import Relu
 from opsmith.ops.conv import Conv
@@ -22,11 +23,11 @@ from opsmith.ops.reduce import Max, Sum
 from opsmith.ops.softmax import Softmax
 from opsmith.ops.trigonometry import Atan, Sin
 from opsmith.passes.fusion import Fused
-from tests.codegen.harness import OpenCL, trace
+from tests.codegen.harness import MOBILE, PROCESSOR, OpenCL, trace
 from tests.support import graph_of, normal
 
 
-@pytest.fixture(params=[1, 4], ids="{} lanes".format)
+@pytest.fixture(params=[PROCESSOR, MOBILE], ids=["processor", "mobile"])
 def device(request, queue):
     return OpenCL(queue, request.param)
 
@@ -109,7 +110,7 @@ def test_gather_reports_a_bad_index(rng, device):
 def test_even_a_kernel_tuned_for_processors_is_portable(rng, queue):
     x, weight = (rng.integers(-4, 5, shape).astype(np.float32) for shape in [(2, 5, 13), (6, 3, 13)])
     (node,) = graph_of(lambda x: Conv(pads=[(1, 1)])(x, weight), x).nodes
-    device, y = OpenCL(queue, 4), np.empty((2, 5, 6), np.float32)
+    device, y = OpenCL(queue, PROCESSOR), np.empty((2, 5, 6), np.float32)
     kernel = tuned.implementation("cpu", device.target, node.op, node.inputs).kernel
     device.run(lambda *buffers: kernel(node.op, *buffers), y, x, weight, constants=[2], checked=False)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (1, 1), (0, 0)]), 3, axis=1)
@@ -121,14 +122,12 @@ def printed(op, dtype=FLOAT32, name="test"):
         for _ in lang.grid():
             current().effect(op, dtype, 1, detail=0)
 
-    return opencl_c.module(trace(body, [], TARGETS["scalar"]), name)
+    return opencl_c.module(trace(body, [], PROCESSOR.target()), name, PROCESSOR.target())
 
 
 def test_what_cannot_be_printed_is_refused():
     with pytest.raises(UnsupportedError, match="`rotate` on float32 cannot be printed as OpenCL C"):
         printed("rotate")
-    with pytest.raises(UnsupportedError, match="float16 cannot be printed as OpenCL C"):
-        printed("variable", np.dtype(np.float16))
     with pytest.raises(Error, match="name is a letter"):
         printed("variable", name="3x3 conv")
 
@@ -139,8 +138,8 @@ def test_every_documented_instruction_has_a_printer():
     cells = [re.split(r"[(:]", cell)[0] for line in table for cell in re.split(r"\s{2,}", line)]
     ops = {op for cell in cells if not cell.startswith(("each ", "a ")) for op in re.findall(r"\w+", cell)}
     assert {"add", "udiv", "shuffle", "or_zeros", "worker", "if"} <= ops
-    scope, integer = program.Scope(0), np.dtype(np.int32)
+    scope, integer, dialect = program.Scope(0), np.dtype(np.int32), Dialect(PROCESSOR.target())
     argument = program.Instruction("constant", integer, 1, (), 0, 0, scope)
     for op in ops:
-        instruction = program.Instruction(op, integer, 1, (argument,), None, 1, scope)
-        assert hasattr(opencl_c._Function, f"_print_{op}") or opencl_c._formula(instruction), op
+        instructions = (program.Instruction(op, dtype, 1, (argument,), None, 1, scope) for dtype in (integer, FLOAT32))
+        assert hasattr(Function, f"_print_{op}") or any(dialect.formula(it, 1) for it in instructions), op

@@ -18,16 +18,21 @@ from opsmith.lang.values import Number, Traced
 
 def grid(*shape: Dim) -> Iterator[tuple[Index, ...]]:
     """Run the body for every position in `shape`, in any order or at once. A kernel's grids run one after another."""
+    require_sizes(shape, "a grid's")
+    for _ in stage(dims.product(shape)):
+        yield unravel(Index({current().effect("task", INT64, 1): 1}), shape)
+
+
+def stage(tasks: Dim, group: int | None = None) -> Iterator[Scope]:
+    """Trace the body of a grid, unless it has no tasks."""
     tracer = current()
     if len(tracer.scopes) > 1:
         raise KernelError("a `lang.grid` cannot stand inside another, or after a loop that was left early")
-    require_sizes(shape, "a grid's")
-    tasks = dims.product(shape)
     if tasks == 0:
         return
     with _scope() as scope:
-        yield unravel(Index({tracer.effect("task", INT64, 1): 1}), shape)
-    tracer.kernel.stages.append(Stage(tasks, scope.body))
+        yield scope
+    tracer.kernel.stages.append(Stage(tasks, scope.body, group))
 
 
 def loop(start: Position, stop: Position | None = None, step: int = 1) -> Iterator[Index]:

@@ -21,6 +21,8 @@ from opsmith.lang.program import Instruction
 from opsmith.lang.tracer import current
 from opsmith.lang.values import Traced
 
+_COUNTERS = ("loop", "task", "group", "member", "udiv")
+
 
 class Index:
     """A 64-bit integer. `//` and `%` round down as in Python, and take a positive divisor."""
@@ -78,7 +80,7 @@ class Index:
         return index(quotient if sign is None else quotient ^ sign)
 
     def _is_nonnegative(self) -> bool:
-        counters = (factor > 0 and term.op in ("loop", "task", "udiv") for term, factor in self.terms.items())
+        counters = (factor > 0 and term.op in _COUNTERS for term, factor in self.terms.items())
         return self.constant >= 0 and all(counters)
 
     def __mod__(self, other: Position) -> Index:

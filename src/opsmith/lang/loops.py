@@ -1,6 +1,7 @@
 """Portable loop nests. They choose the vector axis, the tails and the tasks, so that a kernel need not."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +11,16 @@ from opsmith.ir.errors import KernelError
 from opsmith.lang import values
 from opsmith.lang.buffer import Buffer
 from opsmith.lang.control import grid, loop, var, when
-from opsmith.lang.indices import Index, Position, Span, index
+from opsmith.lang.indices import Index, Position, Span, index, unravel
 from opsmith.lang.storage import local
-from opsmith.lang.tracer import target
+from opsmith.lang.tracer import choose, target
 from opsmith.lang.values import Traced
+from opsmith.lang.workgroups import fold_group, groups
 
 Place = tuple[Any, ...]  # for each axis a position, or for one of them a span
 _LONGEST_LINE = 256  # steps of a reduction between subtotals
+_SHORTEST_SHARED_ROW = 32
+_FEW_ROWS = 64  # for each compute unit: too few to keep it busy with a task for each
 
 
 def spans(size: Dim, width: int | None = None, part: tuple[Position, int] | None = None) -> Iterator[Span]:
@@ -64,10 +68,15 @@ def elements(shape: Shape, axis: int = -1, vectors: int = 64) -> Iterator[Place]
         yield from grid()
         return
     (axis,) = _normalized([axis], len(shape))
-    length = target().lanes * vectors
+    length = target().lanes * _per_task(vectors)
     for *outer, piece in grid(*shape[:axis], *shape[axis + 1 :], dims.ceil_divide(shape[axis], length)):
         for span in spans(shape[axis], part=(piece, length)):
             yield (*outer[:axis], span, *outer[axis:])
+
+
+def _per_task(vectors: int) -> int:
+    """On a GPU, neighbouring tasks take neighbouring vectors, so that their loads coalesce."""
+    return 1 if target().is_gpu else vectors
 
 
 def vector_axis(*buffers: Buffer) -> int:
@@ -116,7 +125,7 @@ def _apply_in_squares(formula: Callable[..., values.Number], y: Buffer, xs: Sequ
     """`apply`, where some inputs are transposed on the last two axes. They turn in a small local square, since
     reading them where they lie would fetch a cache line for each lane."""
     lanes, (*outer_sizes, height, width) = target().lanes, y.shape
-    length = 64 * lanes
+    length = _per_task(64) * lanes
     for *outer, piece, band in grid(*outer_sizes, dims.ceil_divide(width, length), dims.ceil_divide(height, lanes)):
         squares = [local((lanes, lanes), x.dtype) if x.stride(-2) == 1 else None for x in xs]
         for down in spans(height, part=(band, lanes)):
@@ -151,6 +160,15 @@ class Row:
         for line in self._lines():
             yield from line
 
+    def share(self) -> Iterator[Place]:
+        """The places that this task should store: all of them, unless a group works on the row together."""
+        for line in self._own_lines():
+            yield from line
+
+    def once(self) -> AbstractContextManager[None]:
+        """`with row.once():` runs its body in only one of the tasks that work on the row."""
+        return nullcontext()
+
     def fold(
         self, combine: Callable[[Traced, Traced], Traced], identity: Traced, element: Callable[[Place], Traced]
     ) -> Traced:
@@ -158,7 +176,7 @@ class Row:
         if not isinstance(identity, Traced) or identity.instruction.op != "constant":
             raise KernelError("the identity of a fold is a constant, such as `lang.constant(0.0)`")
         total = var(identity.spread(self.lanes))
-        for line in self._lines():
+        for line in self._own_lines():
             # A subtotal for each line keeps the rounding error of a long sum small.
             subtotal = var(identity.spread(self.lanes))
             for place in line:
@@ -166,6 +184,9 @@ class Row:
                 subtotal.value = combine(subtotal.value, value)
             total.value = combine(total.value, subtotal.value)
         return total.value if self.along is None else total.value.fold(combine)
+
+    def _own_lines(self) -> Iterator[Iterator[Place]]:
+        return self._lines()
 
     def _lines(self) -> Iterator[Iterator[Place]]:
         if not self.axes:
@@ -182,11 +203,62 @@ class Row:
             yield (tuple((place | {inner: step}).values()) for step in steps)
 
 
-def rows(x: Buffer, axes: Sequence[int]) -> Iterator[Row]:
-    """A grid over the reductions of `x` along `axes`."""
+@dataclass(frozen=True)
+class _SharedRow(Row):
+    """A row whose vectors are dealt out to the members of a group in turn. Its `lanes` divide its length."""
+
+    member: Index
+    members: int
+
+    def fold(
+        self, combine: Callable[[Traced, Traced], Traced], identity: Traced, element: Callable[[Place], Traced]
+    ) -> Traced:
+        return fold_group(super().fold(combine, identity, element), combine)
+
+    def once(self) -> AbstractContextManager[None]:
+        return when(self.member == 0)
+
+    def _own_lines(self) -> Iterator[Iterator[Place]]:
+        order = sorted(self.axes, key=lambda axis: axis == self.along)
+        counts = [*(self.shape[axis] for axis in order[:-1]), self.shape[order[-1]] // self.lanes]
+        total, length = dims.product(counts), _LONGEST_LINE * self.members
+
+        def place(step: Index) -> Place:
+            *outer, vector = unravel(step, counts)
+            own = dict(zip(order, (*outer, Span(vector * self.lanes, self.lanes)), strict=True))
+            return tuple(own.get(axis, start) for axis, start in enumerate(self.first))
+
+        for start in loop(0, total, length):
+            yield map(place, loop(start + self.member, (start + length).min(total), self.members))
+
+
+def _members(shape: Shape, axes: Sequence[int], along: int) -> int:
+    """How many tasks share a row. Rows that lie side by side coalesce as they are, but there may be too few."""
+    device, length = target().device, dims.typical(dims.product(shape[axis] for axis in axes))
+    if device is None or device.is_processor or length < _SHORTEST_SHARED_ROW:
+        return 1
+    count = dims.typical(dims.product(size for axis, size in enumerate(shape) if axis not in axes))
+    if along not in axes and count >= _FEW_ROWS * device.units:
+        return 1
+    sizes = [size for size in (256, 128, 64, 32, 16) if size <= device.group_size]
+    fitting = [size for size in sizes if size * 2 * target().lanes <= length]
+    return choose("members", [*fitting[:1], *reversed(sizes), 1])
+
+
+def rows(x: Buffer, axes: Sequence[int], together: bool = False) -> Iterator[Row]:
+    """A grid over the reductions of `x` along `axes`.
+
+    With `together`, a group may share each row. The kernel must then store only in `row.share()` or `row.once()`.
+    """
     axes = _normalized(axes, x.rank)
     kept = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     along, lanes = vector_axis(x), target().lanes
+    if together and (members := _members(x.shape, axes, along)) > 1:
+        along = along if along in axes else axes[-1]
+        lanes = lanes if x.stride(along) == 1 and x.shape[along] % lanes == 0 else 1
+        for *position, member in groups(*kept, size=members):
+            yield _SharedRow(x.shape, axes, tuple(position), along, lanes, member, members)
+        return
     others = [axis for axis in range(x.rank) if axis not in axes and dims.typical(x.shape[axis]) >= lanes]
     if along in axes and others and dims.typical(x.shape[along]) * 4 <= lanes:
         along = others[-1]  # rows too short to fill a vector

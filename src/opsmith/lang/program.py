@@ -2,7 +2,7 @@
 
 Every instruction has an element type and a lane count. Its `detail` is given after the colon.
 
-  constant: number               parameter: position            task, worker
+  constant: number               parameter: position            task, worker, group, member
   add sub mul div rem            and or xor shl shr             lt le eq ne
   udiv                           neg abs sqrt floor ceil round  fma(a, b, c)   select(condition, a, b)
   call(*scalars): name           a function of the C maths library
@@ -12,6 +12,7 @@ Every instruction has an element type and a lane count. Its `detail` is given af
   load(memory): offset           store(memory, value): offset   prefetch(memory): offset
   variable   read(variable)      write(variable, value)         check(condition): status to return if it is false
   loop(start, stop): step        if(condition)                  each with a `body`; a loop is its own counter
+  shared: size                   barrier: whether it orders the arena too, and not only what is `shared`
   keep_order                     a hint, like prefetch
 
 Offsets and sizes count elements.
@@ -87,6 +88,7 @@ class Stage:
 
     tasks: Dim
     body: list[Instruction]
+    group: int | None = None  # on a device, so many tasks must run together; None leaves that to the backend
 
 
 @dataclass
@@ -94,3 +96,4 @@ class Kernel:
     parameters: list[Parameter] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)  # status n means complaints[n - 1]
+    choices: dict[str, tuple[int | str, ...]] = field(default_factory=dict)  # what a tuner may try, the default first

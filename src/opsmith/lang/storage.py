@@ -41,7 +41,7 @@ def packed(
         raise KernelError("only a constant input can be packed; test `is_constant` first")
     element = sources[0].dtype if dtype is None else supported(dtype)
     parameter = Packed(positions, TensorType(element, shape), fill)
-    return _dense(lambda: current().parameter(parameter, element, 0), element, shape, writable=False)
+    return dense(lambda: current().parameter(parameter, element, 0), element, shape, writable=False)
 
 
 def scratch(shape: Sequence[Dim], dtype: DTypeLike | None = None, *, private: bool = False) -> Buffer:
@@ -59,7 +59,7 @@ def scratch(shape: Sequence[Dim], dtype: DTypeLike | None = None, *, private: bo
         offset = Index({tracer.pure("worker", INT64, 1): 1}) * share
         return tracer.pure("address", type.dtype, 0, (start, offset.value().instruction))
 
-    return _dense(locate, type.dtype, shape)
+    return dense(locate, type.dtype, shape)
 
 
 def local(shape: Sequence[int], dtype: DTypeLike | None = None) -> Buffer:
@@ -69,9 +69,9 @@ def local(shape: Sequence[int], dtype: DTypeLike | None = None) -> Buffer:
     if not all(isinstance(size, int) for size in shape) or math.prod(shape) * element.itemsize > LOCAL_BYTES:
         raise KernelError(f"a local array has a constant size of at most {LOCAL_BYTES} bytes; use `lang.scratch`")
     start = current().effect("local", element, 0, (), math.prod(shape))
-    return _dense(lambda: start, element, shape)
+    return dense(lambda: start, element, shape)
 
 
-def _dense(locate: Callable[[], Instruction], dtype: DType, shape: Sequence[Dim], writable: bool = True) -> Buffer:
+def dense(locate: Callable[[], Instruction], dtype: DType, shape: Sequence[Dim], writable: bool = True) -> Buffer:
     layout = Layout.dense(shape)
     return Buffer.over(Memory(locate, layout.reach(), writable=writable), dtype, layout)

@@ -1,8 +1,12 @@
 """What a kernel may know about the processor that it is traced for. Kernels ask this, never the host."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from opsmith.ir.errors import Error
+
+if TYPE_CHECKING:
+    from opsmith.lang.devices import Device
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -31,6 +35,17 @@ class Target:
     lacks_rounding: tuple[str, ...] = ()  # the floats that no instruction rounds to whole numbers
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
+    device: "Device | None" = None  # further facts, if it is reached through OpenCL
+
+    @property
+    def is_gpu(self) -> bool:
+        """Whether it needs many small tasks, with neighbours touching neighbouring memory."""
+        return self.device is not None and not self.device.is_processor
+
+    @property
+    def group_size(self) -> int:
+        """The most members that `lang.groups` may ask for."""
+        return self.device.group_size if self.device else 1
 
     @property
     def alignment(self) -> int:
@@ -39,7 +54,7 @@ class Target:
 
     @property
     def converts_float16(self) -> bool:
-        return "f16c" in self.features or self.architecture == "aarch64"
+        return "f16c" in self.features or self.architecture in ("aarch64", "opencl")
 
 
 _FLOAT16 = "+fp16"  # after a target's name

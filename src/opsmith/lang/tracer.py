@@ -1,9 +1,9 @@
 """Records the instructions of the kernel that is being traced."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from opsmith.ir.blame import at
 from opsmith.ir.dims import Dim, Expr
@@ -12,13 +12,19 @@ from opsmith.ir.types import FLOAT32, INT64, DType
 from opsmith.lang.program import Instruction, Kernel, Parameter, Scope, Size
 from opsmith.lang.targets import Target
 
+if TYPE_CHECKING:
+    from opsmith.lang.workgroups import Group
+
 Arguments = tuple[Instruction, ...]
+Option = TypeVar("Option", int, str)
 
 
 class Tracer:
-    def __init__(self, target: Target, checked: bool) -> None:
+    def __init__(self, target: Target, checked: bool, chosen: Mapping[str, int | str] | None = None) -> None:
         self.target = target
         self.checked = checked
+        self.chosen = chosen or {}
+        self.group: Group | None = None
         self.default_float: DType = FLOAT32  # float64, in a kernel that is given a buffer of it
         self.kernel = Kernel()
         self.scopes = [Scope(0)]
@@ -99,10 +105,21 @@ def target() -> Target:
     return current().target
 
 
+def choose(name: str, options: Sequence[Option]) -> Option:
+    """The first option, unless a tuner has found another to be faster. All of them must give a right result."""
+    tracer = current()
+    if not isinstance(name, str) or not options or not all(type(option) in (int, str) for option in options):
+        raise KernelError(f"a choice has a name and one or more integers or strings, not {name!r} and {options!r}")
+    offered = tuple(dict.fromkeys(options))
+    if tracer.kernel.choices.setdefault(name, offered) != offered:
+        raise KernelError(f"the choice {name!r} is offered twice, with different options")
+    return next((option for option in offered if option == tracer.chosen.get(name)), offered[0])
+
+
 @contextmanager
-def tracing(target: Target, checked: bool = False) -> Iterator[Kernel]:
+def tracing(target: Target, checked: bool = False, chosen: Mapping[str, int | str] | None = None) -> Iterator[Kernel]:
     """Trace what runs inside. With `checked`, every load and store is tested against its buffer's bounds."""
-    tracer = Tracer(target, checked)
+    tracer = Tracer(target, checked, chosen)
     token = _active.set(tracer)
     try:
         yield tracer.kernel

@@ -68,8 +68,10 @@ class Reduction(Operator, register=False):
         axes = self.reduced_axes(x.rank)
         if not self.keepdims:
             y = y.grouped(*(int(axis not in axes) for axis in range(x.rank)))
-        for row in lang.rows(x, axes):
-            y[row.first] = self.reduce(row, x.__getitem__, x.dtype)
+        for row in lang.rows(x, axes, together=True):
+            result = self.reduce(row, x.__getitem__, x.dtype)
+            with row.once():
+                y[row.first] = result
 
     def permuted(self, order: tuple[int, ...]) -> Self | None:
         return self.replace(axes=[order[axis] for axis in self.reduced_axes(len(order))]) if self.keepdims else None
@@ -181,14 +183,16 @@ class ArgExtreme(Operator, register=False):
         if not self.keepdims:
             y = y.grouped(*(int(other != axis) for other in range(x.rank)))
         nowhere = lang.constant(extreme(INT64, highest=not self.select_last_index), INT64)
-        for row in lang.rows(x, [axis]):
+        for row in lang.rows(x, [axis], together=True):
             best = self.extreme().reduce(row, x.__getitem__, x.dtype)
 
             def position(place: lang.Place, best: Traced = best) -> Traced:
                 value = x[place]
                 return lang.where((value == best) | (value != value), place[axis].astype(INT64), nowhere)
 
-            y[row.first] = row.fold(lang.maximum if self.select_last_index else lang.minimum, nowhere, position)
+            found = row.fold(lang.maximum if self.select_last_index else lang.minimum, nowhere, position)
+            with row.once():
+                y[row.first] = found
 
     def permuted(self, order: tuple[int, ...]) -> Self | None:
         return self.replace(axis=order[self.axis]) if self.keepdims else None

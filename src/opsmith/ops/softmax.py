@@ -31,7 +31,7 @@ class Softmax(Operator):
         return powers / powers.sum(self.axis, keepdims=True)
 
     def kernel(self, y: lang.Buffer, x: lang.Buffer) -> None:
-        for row in lang.rows(x, [self.axis]):
+        for row in lang.rows(x, [self.axis], together=True):
             peak = row.fold(lang.maximum, lang.constant(-math.inf), x.__getitem__)
 
             def stored_power(place: lang.Place, peak: lang.Traced = peak) -> lang.Traced:
@@ -39,7 +39,7 @@ class Softmax(Operator):
                 return power
 
             scale = 1 / row.fold(operator.add, lang.constant(0.0), stored_power)
-            for place in row:
+            for place in row.share():
                 y[place] = y[place] * scale
 
     def shifted(self, x: Array) -> Array:
@@ -66,7 +66,7 @@ class LogSoftmax(Softmax):
         return shifted - np.log1p(rest + (peaks - 1))
 
     def kernel(self, y: lang.Buffer, x: lang.Buffer) -> None:
-        for row in lang.rows(x, [self.axis]):
+        for row in lang.rows(x, [self.axis], together=True):
             peak = row.fold(lang.maximum, lang.constant(-math.inf), x.__getitem__)
 
             def is_peak(place: lang.Place, peak: lang.Traced = peak) -> lang.Traced:
@@ -78,5 +78,5 @@ class LogSoftmax(Softmax):
 
             # A peak's 1 stays out of the sum, where it would swallow the small terms.
             peaks, rest = (row.fold(operator.add, lang.constant(0.0), term) for term in (is_peak, lesser_power))
-            for place in row:
+            for place in row.share():
                 y[place] = x[place] - peak - lang.log1p(rest + (peaks - 1))

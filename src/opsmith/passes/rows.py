@@ -33,7 +33,7 @@ class FusedRows(Merged, register=False):
         if isinstance(last, Reduction) and not last.keepdims:
             y = y.grouped(*(int(axis not in rows.axes) for axis in range(len(rows.shape))))
         widest = max(inputs, key=lambda x: dims.typical(dims.product(x.shape)))
-        for row in lang.rows(widest.broadcast(rows.shape), rows.axes):
+        for row in lang.rows(widest.broadcast(rows.shape), rows.axes, together=True):
             per_row: dict[int, lang.Traced] = {}
 
             def element(number: int, shape: Shape, place: lang.Place, known: dict[int, lang.Traced]) -> lang.Traced:
@@ -54,9 +54,10 @@ class FusedRows(Merged, register=False):
                 elif types[number].shape != rows.shape:
                     per_row[number] = element(number, rows.kept, row.first, dict(per_row))
             if isinstance(last, Reduction):
-                y[row.first] = per_row[len(types) - 1]
+                with row.once():
+                    y[row.first] = per_row[len(types) - 1]
             else:
-                for place in row:
+                for place in row.share():
                     y[place] = whole(len(types) - 1, place)
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:

@@ -57,7 +57,7 @@ class _FromPeak(Operator, register=False):
         def reader(table: lang.Buffer) -> Callable[[lang.Traced], lang.Traced]:
             return lambda at: lang.pack([table[lang.index(at.lane(n))] for n in range(at.lanes)]).astype(INT64)
 
-        for row in lang.rows(x, [self.axis]):
+        for row in lang.rows(x, [self.axis], together=True):
             peak = row.fold(lang.maximum, lang.constant(np.iinfo(x.dtype).min, x.dtype), x.__getitem__).astype(INT32)
 
             def entry(place: lang.Place, table: lang.Buffer = terms, peak: lang.Traced = peak) -> lang.Traced:
@@ -65,7 +65,7 @@ class _FromPeak(Operator, register=False):
 
             total = lang.clip(row.fold(operator.add, lang.constant(0, INT64), entry), 1, fixed.ONE)
             summary = self.summary(lang, total, *map(reader, tables))
-            for place in row:
+            for place in row.share():
                 y[place] = self._clipped(lang, self.result(entry(place, own), *summary))
 
     def permuted(self, order: tuple[int, ...]) -> Self:
