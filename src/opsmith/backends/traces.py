@@ -37,7 +37,9 @@ class Traces:
         """The kernel's name, and its trace without the instructions."""
         # Equal layers share one trace. Offsets are arguments, so they are no part of it.
         node, operands = call.node, (*call.inputs, *call.outputs)
-        layouts = tuple((p.dtype, p.layout.shape, p.layout.strides, p.data is not None) for p in operands)
+        layouts = tuple(
+            (p.dtype, p.layout.shape, p.layout.strides, p.data is not None, self._immediate(p)) for p in operands
+        )
         key = (layouts, None if node is None else (node.op, node.op._key, self.implementation(node)[0]))
         if key not in self._known:
             with located(listed(call.origins)), blamed():
@@ -57,6 +59,12 @@ class Traces:
         assert found, "the backend accepted this node"
         return found, op, count
 
+    def _immediate(self, placed: Placed) -> int | None:
+        """A constant of one integer joins a microcontroller's code, where its address would take a scarce register."""
+        data = placed.storage.data
+        is_single = data is not None and data.size == 1 and data.dtype.kind in "iu" and data.dtype.name in DTYPES
+        return int(data.item()) if data is not None and is_single and self.target.microcontroller else None
+
     def _trace(self, call: Call) -> tuple[str, program.Kernel]:
         def dtype(placed: Placed) -> DType:
             # A copy only moves bits, so it serves types that kernels cannot compute with.
@@ -71,6 +79,7 @@ class Traces:
                     placed.layout,
                     constant=placed.data is not None,
                     writable=position >= len(call.inputs),
+                    immediate=self._immediate(placed),
                 )
                 for position, placed in enumerate((*call.inputs, *call.outputs))
             ]

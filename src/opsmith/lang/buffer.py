@@ -36,6 +36,7 @@ class Memory:
     reach: tuple[Dim, Dim]  # the lowest and highest offsets that belong to it
     constant: int | None = None  # the operand's position, if its contents are known when compiling
     writable: bool = True
+    immediate: int | None = None  # what every element is, if that may be part of the code
 
     @functools.cached_property
     def start(self) -> Instruction:
@@ -158,6 +159,8 @@ class Buffer:
         if self.epilogue:
             raise KernelError("an operator that `takes_epilogue` cannot read its output")
         starts, axis, lanes = self._parse(key)
+        if self.memory.immediate is not None and self.valid is None:
+            return values.constant(self.memory.immediate, self.dtype, lanes)
         stride = 0 if lanes == 1 else self.stride(axis)
         if isinstance(stride, int) and 0 <= stride <= _WIDEST_SHUFFLED_STRIDE:
             length = (lanes - 1) * stride + 1

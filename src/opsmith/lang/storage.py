@@ -22,12 +22,19 @@ WORKERS = dims.symbol("\0workers")  # the thread count; no model's dimension can
 LOCAL_BYTES = 32 * 1024  # a thread's stack may be small
 
 
-def operand(position: int, dtype: DType, layout: Layout, constant: bool = False, writable: bool = True) -> Buffer:
+def operand(
+    position: int,
+    dtype: DType,
+    layout: Layout,
+    constant: bool = False,
+    writable: bool = True,
+    immediate: int | None = None,
+) -> Buffer:
     """The `position`-th buffer that the kernel is called with. It is passed as the address of its first element."""
     if dtype == FLOAT64:
         current().default_float = FLOAT64
     locate = functools.partial(current().parameter, Operand(position), supported(dtype), 0)
-    memory = Memory(locate, layout.reach(), position if constant else None, writable and not constant)
+    memory = Memory(locate, layout.reach(), position if constant else None, writable and not constant, immediate)
     return Buffer.over(memory, dtype, layout)
 
 

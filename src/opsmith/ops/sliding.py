@@ -117,7 +117,7 @@ class _Tile(NamedTuple):
 def _tile_width() -> int:
     """A microcontroller has room for the taps of a line, a cell and only a few totals."""
     target = lang.target()
-    return 8 if not target.microcontroller else 3 if target.lanes > 1 else 4
+    return 8 if not target.microcontroller else 4 if target.lanes > 1 else 6
 
 
 def _tiles(axis: Axis, count: Dim) -> Iterator[_Tile]:

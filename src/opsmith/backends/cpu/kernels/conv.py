@@ -33,6 +33,8 @@ def conv(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = N
     axes = op.window_axes(x.shape, weight.shape[1:-1])
     window, depth, columns = tuple(axis.taps for axis in axes), weight.shape[-1], weight.shape[0] // op.groups
     narrow = dims.typical(x.shape[-1]) < NARROW and (math.prod(window) > 1 or any(map(_is_padded, axes)))
+    if lang.target().microcontroller and any(map(_is_padded, axes)):
+        narrow = False  # there is no RAM for a padded copy
     if narrow and any(map(_is_padded, axes)):
         x, axes = _padded(x, axes), [replace(axis, before=0, after=0) for axis in axes]
 

@@ -127,7 +127,11 @@ class Product:
 
     def _loops(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The taps, then the chunks of the depth: those that make the passes, and those within a pass."""
-        if not isinstance(self.depth, int) or dims.typical(self.rows) <= self.tile.rows:
+        if (
+            lang.target().microcontroller
+            or not isinstance(self.depth, int)
+            or dims.typical(self.rows) <= self.tile.rows
+        ):
             return (), (*self.taps, 1)
         most_steps = lang.target().l1_bytes // (self.tile.columns * self.arithmetic.step_bytes)
         for split in range(len(self.taps) + 1):
@@ -165,9 +169,9 @@ def takes_images_singly(pixels: Shape, weight_bytes: int) -> bool:
 
 
 def room(shape: Shape, dtype: DType) -> Buffer:
-    """For one task: on its stack if that is possible, which keeps the arena small."""
+    """For one task: on its stack if that is possible, which keeps the arena small. A firmware's stack is tiny."""
     nbytes = dims.product(shape) * dtype.itemsize
-    if isinstance(nbytes, int) and nbytes <= LOCAL_BYTES:
+    if isinstance(nbytes, int) and nbytes <= LOCAL_BYTES and not lang.target().microcontroller:
         return lang.local(tuple(map(dims.typical, shape)), dtype)
     return lang.scratch(shape, dtype, private=True)
 

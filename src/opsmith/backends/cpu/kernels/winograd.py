@@ -42,6 +42,8 @@ class Tiling(Protocol):
 
 
 def is_candidate(op: Conv, x: Value, weight: Value) -> bool:
+    if lang.target().microcontroller:  # transformed weights take up to four times the flash, and the tiles take RAM
+        return False
     plain = op.groups == 1 and set(op.strides) <= {1} and dims.typical(weight.shape[0]) > 1
     return plain and x.dtype == FLOAT32 and weight.data is not None and dims.typical(x.shape[-1]) >= NARROW
 
