@@ -75,4 +75,23 @@ def local_backends_are_forgotten():
 def private_code_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPSMITH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("OPSMITH_OPENCL_DEVICE", "none")  # PoCL compiles slowly, so only the `opencl` fixture turns it on
+        patch.delenv("OPSMITH_OPENCL_TUNING", raising=False)
+        if "POCL_CACHE_DIR" not in os.environ:
+            patch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
+        patch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")  # or it compiles each kernel again for each group size
+        patch.setenv("POCL_SIGFPE_HANDLER", "0")  # or it swallows the trap of an unguarded division, in every test
         yield
+
+
+@pytest.fixture
+def opencl(monkeypatch):
+    """Turns the backend on, and gives its device."""
+    from opsmith.backends.opencl import devices
+    from opsmith.ir.errors import UnsupportedError
+
+    monkeypatch.delenv("OPSMITH_OPENCL_DEVICE")
+    try:
+        return devices.choose(None)
+    except UnsupportedError as error:
+        pytest.skip(f"{error}; Debian's pocl-opencl-icd provides a device")

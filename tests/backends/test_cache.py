@@ -6,7 +6,7 @@ import pytest
 import opsmith
 from opsmith.backends import generating
 from opsmith.backends.cache import Cache, digest
-from opsmith.backends.cpu import threads
+from opsmith.backends.cpu import backend, threads
 from opsmith.codegen import llvm
 from opsmith.ops.activations import LeakyRelu, Relu
 from opsmith.ops.elementwise import Elementwise
@@ -62,7 +62,7 @@ def test_each_target_gets_its_own_code(folder, work):
 
 def test_checked_code_and_another_release_have_their_own_plans(folder, work, monkeypatch):
     compile_and_check()
-    monkeypatch.setattr(generating, "_own_source", lambda: "another release")
+    monkeypatch.setattr(backend, "_own_source", lambda: "another release")
     compile_and_check()
     monkeypatch.setenv("OPSMITH_CHECKED", "1")
     compile_and_check()

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -14,7 +15,7 @@ from opsmith.backends.catalogue import Unavailable
 from opsmith.backends.guard import GuardedBackend
 from opsmith.backends.interface import ARM_NN_NAMES, Backend
 from opsmith.ir import registry
-from opsmith.ir.errors import Error, located
+from opsmith.ir.errors import Error, FallbackWarning, located
 from opsmith.ir.fingerprint import file_digest
 from opsmith.ir.graph import Graph
 from opsmith.runtime.cores import usable_cores
@@ -93,6 +94,9 @@ def choose_backends(backends: Sequence[str | Backend]) -> list[Backend]:
     reasons = [f"{backend.name}: {backend.reason}" for backend in chosen if isinstance(backend, Unavailable)]
     if len(reasons) == len(chosen):
         raise Error("\n  ".join(["no backend in the list is available:", *reasons]))
+    if isinstance(first := chosen[0], Unavailable):
+        message = f"the backend {first.name!r} is unavailable, so the next one is used: {first.reason}"
+        warnings.warn(message, FallbackWarning, stacklevel=3)
     return chosen
 
 

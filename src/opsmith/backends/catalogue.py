@@ -6,7 +6,7 @@ from collections.abc import Callable
 from opsmith.backends.guard import GuardedBackend, guarding
 from opsmith.backends.interface import ARM_NN_NAMES, BUILT_IN, Backend, Program, defined
 from opsmith.ir import registry
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Graph, Node
 
 _CLASSES = {"cpu": ("cpu.backend", "CpuBackend"), "ref": ("ref", "RefBackend")}
@@ -35,7 +35,13 @@ def names() -> list[str]:
 
 
 def named(name: str) -> Backend:
-    """The backend of this name or Arm NN name. One that is known but unavailable refuses every node."""
+    """The backend of this name or Arm NN name. One that is known but unavailable refuses every node.
+
+    `opencl:` may be followed by a device.
+    """
+    family, _, device = name.partition(":")
+    if ARM_NN_NAMES.get(family, family) == "opencl":
+        return _opencl(device or None)
     name = ARM_NN_NAMES.get(name, name)
     if name not in (known := names()):
         raise Error(f"there is no backend {name!r}; the backends are {', '.join(known)}")
@@ -43,11 +49,18 @@ def named(name: str) -> Backend:
         module, attribute = _CLASSES[name]
         backend: Backend = getattr(importlib.import_module(f"opsmith.backends.{module}"), attribute)()
         return backend
-    if name in BUILT_IN:
-        return Unavailable(name, "this version of opsmith does not include it")
     try:
         cls = defined.get(name) or installed[name]()
         with guarding(""):
             return GuardedBackend(cls())
     except Error as error:
         return Unavailable(name, str(error) or "it gave no reason")
+
+
+def _opencl(device: str | None) -> Backend:
+    from opsmith.backends.opencl import OpenCLBackend
+
+    try:
+        return OpenCLBackend(device)
+    except UnsupportedError as error:
+        return Unavailable("opencl", str(error))

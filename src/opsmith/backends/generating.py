@@ -1,28 +1,21 @@
 """What the backends that generate their code share: which nodes they take, and the passes that they run."""
 
-import functools
-import itertools
 import os
 from abc import abstractmethod
 from collections.abc import Callable
-from pathlib import Path
 
 from opsmith.backends import tuned
-from opsmith.backends.cache import digest
 from opsmith.backends.interface import Backend
 from opsmith.backends.lowering import Lowered, lower
 from opsmith.backends.traces import Traces
-from opsmith.ir import registry
 from opsmith.ir.blame import blamed
 from opsmith.ir.control import Control
 from opsmith.ir.errors import located
-from opsmith.ir.fingerprint import fingerprint
 from opsmith.ir.graph import Graph, Node
 from opsmith.ir.measures import Measure
 from opsmith.lang.targets import Target
 from opsmith.lang.values import DTYPES
 from opsmith.ops.elementwise import Elementwise
-from opsmith.ops.quantized.node import Quantized, forms
 from opsmith.ops.reduce import Reduction
 from opsmith.passes.activations import hoist_activations
 from opsmith.passes.composition import composition, expand
@@ -46,10 +39,6 @@ class GeneratingBackend(Backend):
     def traces(self) -> Traces:
         """With none made yet."""
 
-    @abstractmethod
-    def _toolchain(self) -> str:
-        """Identifies the target, and the compiler with its settings."""
-
     def refusal(self, node: Node) -> str | None:
         for value in (*node.inputs, *node.outputs):
             if value.dtype.name not in DTYPES:
@@ -65,22 +54,6 @@ class GeneratingBackend(Backend):
             if part is node or not self._is_native(part):
                 return f"it has no kernel for {part.op.kind} on {', '.join(str(value.type) for value in part.inputs)}"
         return None
-
-    def identity(self) -> str | None:
-        """A digest of all that shapes a plan, apart from the graph.
-
-        None if code from outside opsmith takes part: anything may shape that, so only its trace can identify it.
-        """
-        kernels = (found.kernel for choices in tuned.registered.values() for found in choices)
-        if not all(map(registry.is_built_in, itertools.chain(kernels, *forms.values()))):
-            return None
-        return digest(_own_source(), self._toolchain(), str(self.checked))
-
-    def plan_key(self, graph: Graph) -> str | None:
-        identity = self.identity()
-        ops = (node.op for part in graph.nested() for node in part.nodes)
-        is_built_in = all(registry.is_built_in(type(op.op if isinstance(op, Quantized) else op)) for op in ops)
-        return digest(fingerprint(graph), identity) if identity and is_built_in else None
 
     def optimize(self, graph: Graph) -> Graph:
         graph = within_subgraphs(graph, self.optimize)
@@ -115,11 +88,6 @@ class GeneratingBackend(Backend):
     def _implementation(self, node: Node) -> tuned.Implementation | None:
         with located(node.label), blamed():
             return tuned.implementation(self.name, self.target, node.op, node.inputs)
-
-
-@functools.cache
-def _own_source() -> str:
-    return digest(*(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py"))))
 
 
 def checked_by_default() -> bool:

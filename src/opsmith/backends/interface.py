@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from opsmith.ir import registry
-from opsmith.ir.errors import Error
-from opsmith.ir.graph import Graph, Node
+from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.graph import Graph, Node, Origin
 from opsmith.ir.types import Array
 from opsmith.trace.outline import Outline
 from opsmith.trace.recording.lanes import Probe
@@ -15,6 +15,16 @@ BUILT_IN = ("cpu", "ref", "opencl")
 ARM_NN_NAMES = {"CpuRef": "ref", "CpuAcc": "cpu", "GpuAcc": "opencl"}
 
 defined: dict[str, type["Backend"]] = {}  # third parties' classes, by name
+
+
+class Refused(UnsupportedError):
+    """From `prepare`: the backend cannot run these source nodes after all. No nodes at all stands for every one."""
+
+    def __init__(
+        self, message: str, backend: "Backend | None" = None, reasons: Sequence[tuple[Sequence[Origin], str]] = ()
+    ) -> None:
+        super().__init__(message)
+        self.backend, self.reasons = backend, reasons
 
 
 class Runner(ABC):
@@ -96,6 +106,10 @@ class Backend(ABC):
     @abstractmethod
     def refusal(self, node: Node) -> str | None:
         """Why this backend cannot run `node`, or None if it can."""
+
+    def _least_work(self, crossing_bytes: int) -> int:
+        """The operations that a part between other backends must have, to be worth moving so many bytes in and out."""
+        return 0
 
     @abstractmethod
     def prepare(self, graph: Graph, threads: int) -> Program:

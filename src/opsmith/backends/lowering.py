@@ -10,10 +10,12 @@ from opsmith.backends import plan
 from opsmith.backends.plan import ARENA, FIRST_INPUT, NO_BASE, WEIGHTS, Argument, Plan
 from opsmith.backends.plan_outlining import Outliner
 from opsmith.backends.traces import Traces
-from opsmith.ir import dims
+from opsmith.ir import dims, mapped
+from opsmith.ir.blame import blamed
 from opsmith.ir.conditions import Condition, Pending, Rule
 from opsmith.ir.control import UNEVEN, If, Loop
 from opsmith.ir.dims import Dim
+from opsmith.ir.errors import KernelError
 from opsmith.ir.graph import Graph, Node, listed
 from opsmith.ir.measures import Measure
 from opsmith.ir.types import Array, TensorType
@@ -30,6 +32,19 @@ class Weight:
     type: TensorType
     source: Array
     fill: Callable[[Array, Array], object]
+
+    @property
+    def end(self) -> int:
+        return self.offset + dims.evaluate(self.type.nbytes, {})
+
+    def pack(self, room: Array) -> None:
+        """Into as many zeroed bytes as it has."""
+        with blamed():
+            result = room.view(self.type.dtype).reshape(self.type.sized({}))
+            returned = self.fill(self.source, result)
+        mapped.release(self.source)
+        if returned is not None and returned is not result:
+            raise KernelError("the `fill` of `lang.packed` writes into its second argument, and returns nothing")
 
 
 @dataclass(frozen=True)

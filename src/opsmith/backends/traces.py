@@ -1,7 +1,7 @@
 """Traces the kernel of each call, and has the backend print it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -65,13 +65,17 @@ class Traces:
         is_single = data is not None and data.size == 1 and data.dtype.kind in "iu" and data.dtype.name in DTYPES
         return int(data.item()) if data is not None and is_single and self.target.microcontroller else None
 
+    def _chosen(self, call: Call) -> Mapping[str, int | str]:
+        """What a tuner has settled of the kernel's choices."""
+        return {}
+
     def _trace(self, call: Call) -> tuple[str, program.Kernel]:
         def dtype(placed: Placed) -> DType:
             # A copy only moves bits, so it serves types that kernels cannot compute with.
             return placed.dtype if placed.dtype.name in DTYPES else np.dtype(f"u{placed.dtype.itemsize}")
 
         found, op, count = self.implementation(call.node)
-        with tracing(self.target, self.checked) as kernel:
+        with tracing(self.target, self.checked, self._chosen(call)) as kernel:
             buffers = [
                 storage.operand(
                     position,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from opsmith.api.compiling import choose_backends
 from opsmith.cli import options
 from opsmith.cli.output import duration, print_json, print_line, print_table, status
 from opsmith.ir import registry
@@ -50,8 +51,9 @@ def new(name: str, kind: str, model: Path | None) -> None:
 @op.command()
 @click.argument("words", metavar="[FILE_OR_NAME]...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Check every built-in operator.")
+@click.option("--backend", metavar="NAME", help="Only compare this backend with the reference.")
 @options.json
-def check(words: tuple[str, ...], everything: bool, as_json: bool) -> None:
+def check(words: tuple[str, ...], everything: bool, backend: str | None, as_json: bool) -> None:
     """Test operators against their own references, and time them."""
     from opsmith.tools.checker import checking, finding
 
@@ -64,7 +66,8 @@ def check(words: tuple[str, ...], everything: bool, as_json: bool) -> None:
     reports = []
     for operator, kernels in targets.items():
         with status(f"Checking {operator.__name__}", animated=False):
-            reports.append(report := checking.check(operator, kernels=kernels))
+            only = choose_backends([backend])[0] if backend else None
+            reports.append(report := checking.check(operator, kernels=kernels, backend=only))
         if not as_json:
             _print_report(report, briefly=everything)
     failed = [report.operator for report in reports if report.failure]

@@ -18,6 +18,7 @@ class Device:
     halves: bool = False  # it can compute in float16; every device can store it
     half_arithmetic: bool = False  # products of float16 may use that, for short runs of their sums
     fused_multiply: bool = True
+    exact_division: bool = False  # it can round float32 quotients and square roots correctly
 
     def target(self) -> Target:
         lanes = max(n for n in (1, 2, 4, 8, 16) if n <= max(self.vector_lanes, 1)) if self.is_processor else _GPU_LANES

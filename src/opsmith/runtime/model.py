@@ -5,10 +5,10 @@ from numbers import Integral
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
-from opsmith.backends.interface import Backend, Program
+from opsmith.backends.interface import Backend, Program, Refused
 from opsmith.ir.containers import OBJECT, unboxed
 from opsmith.ir.errors import Error, locate, located
-from opsmith.ir.graph import Graph
+from opsmith.ir.graph import Graph, Node
 from opsmith.ir.types import Array, TensorType
 from opsmith.runtime import parts, pipeline, placement
 from opsmith.runtime.observing import Callback, observed_stages
@@ -30,14 +30,25 @@ class Model:
     ) -> None:
         # Nothing here keeps the graph, so its weights go once the backends have their own form of them.
         signature, graph = Signature.of(graph), graph.stateless()
-        assignments = placement.assign(graph, backends)
-        placement.warn_of_fallbacks(assignments)
-        stages: Sequence[pipeline.Stage]
-        if before is None and after is None:
-            stages = parts.split(graph, assignments, backends[0])
-        else:
-            stages = observed_stages(graph, assignments, before, after)
-        self._start(pipeline.prepare(graph, stages, threads), signature, graph.name, threads)
+        vetoes: placement.Vetoes = {}
+        latest: placement.Vetoes = {}
+        assignments: dict[Node, placement.Assignment] = {}
+        while True:  # A device's compiler may turn down what its backend had taken.
+            earlier, assignments = assignments, placement.assign(graph, backends, vetoes)
+            placement.warn_of_vetoes(latest)
+            placement.warn_of_fallbacks({node: it for node, it in assignments.items() if earlier.get(node) != it})
+            stages: Sequence[pipeline.Stage]
+            if before is None and after is None:
+                stages = parts.split(graph, assignments, backends[0])
+            else:
+                stages = observed_stages(graph, assignments, before, after)
+            try:
+                self._start(pipeline.prepare(graph, stages, threads), signature, graph.name, threads)
+                return
+            except Refused as refused:
+                if not (latest := placement.vetoes_of(refused, assignments)):
+                    raise
+                vetoes = {**vetoes, **latest}
 
     @classmethod
     def _of_program(cls, program: Program, signature: Signature, name: str, threads: int) -> Self:

@@ -1,19 +1,26 @@
 """The `cpu` backend: machine code through LLVM."""
 
+import functools
+import itertools
 import os
+from pathlib import Path
 
 import opsmith.backends.cpu.kernels  # noqa: F401  (they register themselves)
-from opsmith.backends.cache import Cache
+from opsmith.backends import tuned
+from opsmith.backends.cache import Cache, digest
 from opsmith.backends.cpu import compiler
 from opsmith.backends.cpu.kernels.attention import attention
 from opsmith.backends.cpu.program import NativeProgram
 from opsmith.backends.generating import GeneratingBackend, checked_by_default
 from opsmith.backends.traces import Traces
 from opsmith.codegen import llvm, llvm_ir
+from opsmith.ir import registry
 from opsmith.ir.errors import Error
+from opsmith.ir.fingerprint import fingerprint
 from opsmith.ir.graph import Graph, Node
 from opsmith.ir.types import TensorType
 from opsmith.lang import targets
+from opsmith.ops.quantized.node import Quantized, forms
 
 
 class CpuBackend(GeneratingBackend):
@@ -45,11 +52,29 @@ class CpuBackend(GeneratingBackend):
         compiled = compiler.restore(Cache(), key) if llvm.runs_here(self.target) else None
         return NativeProgram(compiled, input_count, outputs, threads, poisoned=self.checked) if compiled else None
 
+    def identity(self) -> str | None:
+        """A digest of all that shapes a plan, apart from the graph.
+
+        None if code from outside opsmith takes part: anything may shape that, so only its trace can identify it.
+        """
+        kernels = (found.kernel for choices in tuned.registered.values() for found in choices)
+        if not all(map(registry.is_built_in, itertools.chain(kernels, *forms.values()))):
+            return None
+        return digest(_own_source(), llvm.identity(self.target), str(self.checked))
+
+    def plan_key(self, graph: Graph) -> str | None:
+        identity = self.identity()
+        ops = (node.op for part in graph.nested() for node in part.nodes)
+        is_built_in = all(registry.is_built_in(type(op.op if isinstance(op, Quantized) else op)) for op in ops)
+        return digest(fingerprint(graph), identity) if identity and is_built_in else None
+
     def traces(self) -> Traces:
         return Traces(self.name, self.target, self.checked, llvm_ir.module)
 
-    def _toolchain(self) -> str:
-        return llvm.identity(self.target)
-
     def _is_attention(self, node: Node) -> bool:
         return self._kernel(node) is attention
+
+
+@functools.cache
+def _own_source() -> str:
+    return digest(*(path.read_bytes() for path in sorted(Path(__file__).parents[2].rglob("*.py"))))

@@ -9,9 +9,6 @@ from opsmith.backends.cpu import pages
 from opsmith.backends.lowering import Lowered, Weight
 from opsmith.backends.plan import Plan
 from opsmith.codegen import llvm
-from opsmith.ir import mapped
-from opsmith.ir.blame import blamed
-from opsmith.ir.errors import KernelError
 from opsmith.ir.types import Array
 from opsmith.lang.targets import Target
 
@@ -68,10 +65,4 @@ def restore(cache: Cache, key: str) -> Compiled | None:
 
 def _pack(weights: Iterable[Weight], memory: Array) -> None:
     for weight in weights:
-        room = memory[weight.offset : weight.offset + weight.type.nbytes]
-        with blamed():
-            result = room.view(weight.type.dtype).reshape(weight.type.sized({}))
-            returned: object = weight.fill(weight.source, result)
-        mapped.release(weight.source)
-        if returned is not None and returned is not result:
-            raise KernelError("the `fill` of `lang.packed` writes into its second argument, and returns nothing")
+        weight.pack(memory[weight.offset : weight.end])

@@ -1,10 +1,12 @@
 """Runs every check on an operator, and shrinks the first failure."""
 
+import functools
 import warnings
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from opsmith.backends.interface import Backend
 from opsmith.backends.tuned import Implementation
 from opsmith.ir.operator import Operator
 from opsmith.tools.checker import definition, native, quantized, refusals, saving
@@ -64,8 +66,13 @@ def check(
     seeds: Iterable[int] = (0,),
     quick: bool = False,
     timed: bool = True,
+    backend: Backend | None = None,
 ) -> Report:
-    """Each seed gives other sizes and values. It is a failure if no case reaches one of the tuned `kernels`."""
+    """Each seed gives other sizes and values. It is a failure if no case reaches one of the tuned `kernels`.
+
+    With a `backend`, the only check is that it agrees with the reference.
+    """
+    checks = [definition.shape_rule, functools.partial(native.on_backend, backend=backend)] if backend else CHECKS
     report, stage = Report(operator.__name__), "examples"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, about the mean of nothing and the like
@@ -73,14 +80,14 @@ def check(
             for seed in seeds:
                 subject = subject_of(operator, seed, quick)
                 report.untried_dtypes = subject.untried_dtypes
-                for trial in (trial for trials in CHECKS for trial in trials(subject)):
+                for trial in (trial for trials in checks for trial in trials(subject)):
                     if fault := _run(trial, report.checks.setdefault(trial.check, Tally())):
                         report.failure = _failure(trial.check, *_shrunk(trial, fault))
                         return report
-            _require_cases(report, operator, kernels)
+            _require_cases(report, operator, () if backend else kernels)
             stage = "large case"
             with suppress(Declined):
-                report.speed = speed(subject) if timed else None
+                report.speed = speed(subject) if timed and not backend else None
         except Fault as fault:
             report.failure = _failure(stage, fault, None)
     return report

@@ -4,7 +4,8 @@ import functools
 import itertools
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from opsmith import backends
@@ -13,7 +14,9 @@ from opsmith.backends.cache import Cache
 from opsmith.backends.cpu import compiler
 from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.backends.cpu.program import NativeProgram
+from opsmith.backends.generating import GeneratingBackend
 from opsmith.backends.interface import Backend
+from opsmith.backends.opencl import OpenCLBackend
 from opsmith.codegen.llvm import host_targets
 from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Graph, Node
@@ -24,7 +27,7 @@ from opsmith.tools.checker import wiring
 from opsmith.tools.checker.cases import VALUES, Case
 from opsmith.tools.checker.comparing import compare, expected
 from opsmith.tools.checker.subject import Family, Subject
-from opsmith.tools.checker.trials import Declined, Trial, calling
+from opsmith.tools.checker.trials import Declined, Fault, Trial, calling
 
 _THREADS = 2
 _CASES_PER_TUNED_KERNEL = 4  # on each vector width
@@ -42,7 +45,7 @@ class Agreement:
 
     def __call__(self, case: Case) -> None:
         wanted = expected(case)
-        key = (case.template, case.fixed_sizes, case.constants, case.constants and (case.values, case.seed))
+        key = _compilation(case)
         if self._last is None or self._last[0] != key:
             self._last = (key, *self._compiled(case))
         _, model, culprit = self._last
@@ -50,22 +53,40 @@ class Agreement:
             results = model.run({f"x{n}": x.copy() for n, x in enumerate(case.arrays) if n not in case.constants})
         compare(case, list(results.values()), wanted, f"{label(self.backend)}{self.circumstance}", culprit)
 
-    def _compiled(self, case: Case) -> tuple[Model, Any]:
+    def graph(self, case: Case) -> tuple[Graph, Any]:
+        """With the culprit."""
         with calling(case.op.infer, may_refuse=True):
             node = case.node()
             if any(condition.failure(case.sizes) for condition in node.conditions):
                 raise Declined
         with calling(type(node.op)):
             culprit = self.culprit or form_of(node, self.backend)
-        with calling(culprit):
-            try:
-                outputs = {f"y{number}": y for number, y in enumerate(self.wire(node))}
-                graph = Graph({x.name: x for x in node.inputs if x.data is None}, outputs)
-                if reason := next(filter(None, map(self.backend.refusal, graph.nodes)), None):
-                    raise Declined(reason if self.wire is wiring.alone else "")
-                return Model(graph, [self.backend], _THREADS), culprit
-            except UnsupportedError as error:
-                raise Declined(str(error)) from None
+        with calling(culprit), self._declining():
+            outputs = {f"y{number}": y for number, y in enumerate(self.wire(node))}
+            graph = Graph({x.name: x for x in node.inputs if x.data is None}, outputs)
+            if reason := next(filter(None, map(self.backend.refusal, graph.nodes)), None):
+                raise Declined(reason if self.wire is wiring.alone else "")
+        return graph, culprit
+
+    def _compiled(self, case: Case) -> tuple[Model, Any]:
+        graph, culprit = self.graph(case)
+        with calling(culprit), self._declining():
+            return Model(graph, [self.backend], _THREADS), culprit
+
+    @contextmanager
+    def _declining(self) -> Iterator[None]:
+        try:
+            yield
+        except UnsupportedError as error:
+            failures = self.backend.library.failures if isinstance(self.backend, OpenCLBackend) else {}
+            if any(failure in str(error) for failure in failures.values()):
+                raise  # Code that does not build is a fault.
+            raise Declined(str(error)) from None
+
+
+def _compilation(case: Case) -> object:
+    """Cases that agree in this share a model."""
+    return case.template, case.fixed_sizes, case.constants, case.constants and (case.values, case.seed)
 
 
 def label(backend: Backend) -> str:
@@ -75,7 +96,7 @@ def label(backend: Backend) -> str:
 def form_of(node: Node, backend: Backend) -> Any:
     """The function that a backend computes a node by."""
     op = node.op
-    if not isinstance(backend, CpuBackend):
+    if not isinstance(backend, GeneratingBackend):
         return type(op)
     found = tuned.implementation(backend.name, backend.target, op, node.inputs)
     return op.view or op.parts or (found and _written(type(op), found.kernel)) or op.compose or type(op)
@@ -109,7 +130,30 @@ def every_backend(subject: Subject) -> Iterator[Trial]:
             for number, backend in enumerate(widths()):
                 yield from _sweep(subject, label(backend), Agreement(backend), number)
         elif name != "ref":
-            yield from _sweep(subject, name, Agreement(backends.named(name)))
+            yield from on_backend(subject, backends.named(name))
+
+
+def on_backend(subject: Subject, backend: Backend) -> Iterator[Trial]:
+    if not isinstance(backend, OpenCLBackend):
+        yield from _sweep(subject, backend.name, Agreement(backend))
+        return
+    # Each build has a high fixed cost, so a device gets the shorter sweep, and all its kernels in one program.
+    backend.checked, backend.cache.folder = True, None
+    test = Agreement(backend)
+    trials = [
+        *_sweep(subject, backend.name, test, width=1),
+        *_tuned_on(subject, backend),
+        *(replace(it, check=f"{backend.name} {it.check}") for it in _surroundings_on(subject, backend)),
+    ]
+    backend.preload(_graphs(trials))
+    yield from trials
+
+
+def _graphs(trials: list[Trial]) -> Iterator[Graph]:
+    for _, (trial, *_) in itertools.groupby(trials, lambda it: (it.test, _compilation(it.case))):
+        if isinstance(trial.test, Agreement):
+            with suppress(Declined, Fault):  # Its trial will say so.
+                yield trial.test.graph(trial.case)[0]
 
 
 def _sweep(subject: Subject, check: str, test: Agreement, width: int = 0) -> Iterator[Trial]:
@@ -169,10 +213,14 @@ def tuned_check(found: tuned.Implementation) -> str:
 
 
 def tuned_kernels(subject: Subject) -> Iterator[Trial]:
+    return _tuned_on(subject, *widths())
+
+
+def _tuned_on(subject: Subject, *machines: GeneratingBackend) -> Iterator[Trial]:
     """A tuned kernel's conditions may be narrow, so cases that meet them are sought out."""
     rng = random.Random(subject.seed)
     cases = [*itertools.chain(*subject.main), *(family[0] for family in subject.families[len(subject.main) :])]
-    for found, backend in itertools.product(tuned.registered.get(("cpu", subject.operator), ()), widths()):
+    for found, backend in itertools.product(tuned.registered.get((machines[0].name, subject.operator), ()), machines):
         variants = [
             case.but(constants=constants, free=free)
             for case in cases
@@ -191,17 +239,21 @@ def _unreached(case: Case) -> None:
     raise Declined("no case meets its conditions")
 
 
-def _reaches(case: Case, backend: CpuBackend, found: tuned.Implementation) -> bool:
+def _reaches(case: Case, backend: GeneratingBackend, found: tuned.Implementation) -> bool:
     try:
         node = case.node()
-        return tuned.implementation("cpu", backend.target, node.op, node.inputs) is found
+        return tuned.implementation(backend.name, backend.target, node.op, node.inputs) is found
     except Exception:  # other checks report it
         return False
 
 
 def surroundings(subject: Subject) -> Iterator[Trial]:
+    return _surroundings_on(subject, widths()[0])
+
+
+def _surroundings_on(subject: Subject, best: Backend) -> Iterator[Trial]:
     """What only shows inside a larger graph: strides, shared memory and fusion."""
-    operator, best = subject.operator, widths()[0]
+    operator = subject.operator
     tests = [
         ("strides", Agreement(best, wiring.transposed, ", with transposed inputs,")),
         ("strides", Agreement(best, wiring.backwards, ", with inputs that lie backwards in memory,")),

@@ -56,9 +56,10 @@ class Buffer:
     def is_full(self) -> bool:
         return self.words[WRITTEN] >= self.capacity
 
-    def write(self, model: int, thread: int, kind: int, number: int, used: int, tail: int) -> None:
+    def write(self, model: int, thread: int, kind: int, number: int, used: int, tail: int, time: int = 0) -> None:
         if (slot := self._next_slot()) is not None:
-            ROW.pack_into(self.words, 8 * HEADER + slot * ROW.size, now(), model, thread, kind, number, used, tail)
+            at = 8 * HEADER + slot * ROW.size
+            ROW.pack_into(self.words, at, time or now(), model, thread, kind, number, used, tail)
         self.words[WRITTEN] += 1  # last, so that Ctrl-C leaves no record unwritten
 
     def write_other(self, event: Other) -> None:

@@ -18,9 +18,11 @@ class Lane:
         self.depth = 0  # of inferences: an operator or a callback may run another model
         self.is_wanted = False  # another thread found it busy, and asks for it to be written out
 
-    def write(self, model: int, thread: int, kind: int, number: int, used: int = -1, tail: int = -1) -> None:
+    def write(
+        self, model: int, thread: int, kind: int, number: int, used: int = -1, tail: int = -1, time: int = 0
+    ) -> None:
         with self.lock:
-            self.buffer.write(model, thread, kind, number, used, tail)
+            self.buffer.write(model, thread, kind, number, used, tail, time)
             self._written()
         self.catch_up()
 
@@ -62,8 +64,9 @@ class Probe:
     def __init__(self, lane: Lane, model: int, thread: int, functions: bool) -> None:
         self.lane, self.model, self.thread, self.functions = lane, model, thread, functions
 
-    def mark(self, kind: int, number: int = 0, used: int = -1, tail: int = -1) -> None:
-        self.lane.write(self.model, self.thread, kind, number, used, tail)
+    def mark(self, kind: int, number: int = 0, used: int = -1, tail: int = -1, time: int = 0) -> None:
+        """`time` is for an event that a device has timed; by default it happens now."""
+        self.lane.write(self.model, self.thread, kind, number, used, tail, time)
 
     @contextmanager
     def operator(self, index: int) -> Iterator[None]:
