@@ -39,6 +39,12 @@ class SourceNode:
             raise Error(f"input {position} is missing")
         return value
 
+    def ranked(self, position: int, *ranks: int) -> Value:
+        value = self.input(position)
+        if value.rank not in ranks:
+            raise Error(f"input {position} must have {' or '.join(map(str, ranks))} dimensions, but is {value.type}")
+        return value
+
     def all_inputs(self) -> list[Value]:
         """Every input up to the last one given."""
         count = max((position + 1 for position, value in enumerate(self.inputs) if value is not None), default=0)

@@ -55,12 +55,6 @@ class Source(SourceNode):
             raise Error("it has no output")
         return self.results[0]
 
-    def ranked(self, position: int, *ranks: int) -> Value:
-        value = self.input(position)
-        if value.rank not in ranks:
-            raise Error(f"input {position} must have {' or '.join(map(str, ranks))} dimensions, but is {value.type}")
-        return value
-
     def image(self, *ranks: int) -> Value:
         """The first input, with its channels last."""
         x = self.ranked(0, *ranks or (4,))

@@ -11,12 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from opsmith.formats import control
+from opsmith.formats.meanings.building import reshaped
 from opsmith.formats.meanings.indexing import filled
+from opsmith.ir import conditions
 from opsmith.ir.dims import Dim
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
 from opsmith.ir.quantization import Quantization
-from opsmith.ops.activations import Clip, Sigmoid
+from opsmith.ir.source import SourceNode
+from opsmith.ops.activations import Clip, Relu, Sigmoid, Tanh
 from opsmith.ops.cells import Activation
 from opsmith.ops.concat import Concat
 from opsmith.ops.gather import Gather
@@ -28,6 +31,15 @@ from opsmith.ops.sizes import scalar_size
 INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
 Function = Callable[[Value], Value]
 Product = Callable[[Value, Value], Value]
+
+# By NNAPI's numbers: the function, and its name in `ops.lstm` if it has one.
+_ACTIVATIONS: dict[int, tuple[Function, Activation | None]] = {
+    0: (lambda x: x, "affine"),
+    1: (Relu(), "relu"),
+    3: (Clip(low=0, high=6), None),
+    4: (Tanh(), "tanh"),
+    6: (Sigmoid(), "sigmoid"),
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,50 @@ class Layer:
     is_coupled: bool
     cell_clip: float
     projection_clip: float
+
+
+def layer_of(node: SourceNode, first: int, first_norm: int | None, cell_clip: float, projection_clip: float) -> Layer:
+    """From the 17 inputs that begin at `first`, as TFLite and NNAPI order them."""
+    is_coupled, units = node.optional(first) is None, node.ranked(first + OUTPUT, 2).shape[0]
+
+    def each(start: int, rank: int) -> list[Value]:
+        return [checked(start + max(gate, is_coupled), rank) for gate in range(4)]
+
+    def checked(position: int, rank: int) -> Value:
+        if (x := node.ranked(position, rank)).shape[0] != units or not isinstance(units, int):
+            raise Error(f"input {position} must have a row for each of {units} units, but is {x.type}")
+        return x
+
+    places = {INPUT: first + 8 + is_coupled, FORGET: first + 9, OUTPUT: first + 10}
+    return Layer(
+        each(first, 2),
+        each(first + 4, 2),
+        each(first + 11, 1),
+        {} if node.optional(places[OUTPUT]) is None else {gate: checked(at, 1) for gate, at in places.items()},
+        [] if first_norm is None or node.optional(first_norm + FORGET) is None else each(first_norm, 1),
+        None if node.optional(first + 15) is None else node.ranked(first + 15, 2),
+        node.optional(first + 16),
+        is_coupled,
+        cell_clip,
+        projection_clip,
+    )
+
+
+def checked_states(layer: Layer, x: Value, hidden: Value, cell: Value) -> Sequence[Value]:
+    units, width = layer.state_weights[0].shape
+    conditions.require_equal(
+        units if layer.projection is None else layer.projection.shape[0], width, "its weights do not fit its output"
+    )
+    for state, size in (hidden, width), (cell, units):
+        for own, needed in zip(state.shape, (x.shape[-2], size), strict=True):
+            conditions.require_equal(own, needed, f"the state {state.type} must have the shape [{x.shape[-2]}, {size}]")
+    return reshaped(hidden, (x.shape[-2], width)), reshaped(cell, (x.shape[-2], units))
+
+
+def numbered_activation(number: int) -> tuple[Function, Activation | None]:
+    if number not in _ACTIVATIONS:
+        raise UnsupportedError(f"activation {number}")
+    return _ACTIVATIONS[number]
 
 
 def joined(weights: Sequence[Value]) -> Value:

@@ -5,8 +5,8 @@ As in LiteRT, each entry of the batch is quantized by its own extremes as the mo
 
 import numpy as np
 
+from opsmith.formats.meanings import steps
 from opsmith.formats.meanings.building import cast, reshaped
-from opsmith.formats.tflite import steps
 from opsmith.ir.graph import Value, constant
 from opsmith.ir.types import FLOAT32, FLOAT64, Array
 from opsmith.ops.arithmetic import Maximum, Minimum

@@ -15,8 +15,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from opsmith.formats.meanings import building
-from opsmith.formats.tflite import steps
+from opsmith.formats.meanings import building, steps
 from opsmith.formats.tflite.tensors import Tensor
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error, UnsupportedError
@@ -60,12 +59,6 @@ class Source(SourceNode):
     def zero(self) -> Value:
         """What the output stores for 0."""
         return constant(np.array(self.result.label.zero_point if self.result.label else 0, self.dtype()))
-
-    def ranked(self, position: int, *ranks: int) -> Value:
-        value = self.input(position)
-        if value.rank not in ranks:
-            raise Error(f"input {position} must have {' or '.join(map(str, ranks))} dimensions, but is {value.type}")
-        return value
 
     def labelled(self, position: int) -> Value:
         """An input with its quantization, even if its integers are wide."""

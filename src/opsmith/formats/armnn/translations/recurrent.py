@@ -1,37 +1,26 @@
 """The four LSTM layers. Their states are inputs and outputs. As on Arm NN's reference backend, they work in floats."""
 
 import operator
-from collections.abc import Sequence
 from dataclasses import replace
 
 from opsmith.formats.armnn.nodes import Source, means
 from opsmith.formats.armnn.translations.products import summed
 from opsmith.formats.meanings import lstm
 from opsmith.formats.meanings.building import reshaped
-from opsmith.ir import conditions
-from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.errors import Error
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.quantization import Quantization
-from opsmith.ops.activations import Clip, Relu, Sigmoid, Tanh
-from opsmith.ops.cells import Activation
+from opsmith.ops.activations import Tanh
 from opsmith.ops.concat import Concat
 from opsmith.ops.quantized import Quantize, real, reinterpreted
 
-# By NNAPI's numbers: the function, and its name in `ops.lstm` if it has one.
-_ACTIVATIONS: dict[int, tuple[lstm.Function, Activation | None]] = {
-    0: (lambda x: x, "affine"),
-    1: (Relu(), "relu"),
-    3: (Clip(low=0, high=6), None),
-    4: (Tanh(), "tanh"),
-    6: (Sigmoid(), "sigmoid"),
-}
 _NORM_BIAS_STEPS = 1024  # in one step of the norm's weight
 
 
 @means("Lstm")
 def one_step(node: Source) -> Results:
     """Its first output is scratch memory. It gets what the reference backend leaves there."""
-    layer, (activated, _) = _layer(node), _activation(node)
+    layer, (activated, _) = _layer(node), lstm.numbered_activation(node.settings.activation)
     step = _stepped(layer, activated, node.ranked(0, 2), node.ranked(1, 2), node.ranked(2, 2))
     cell = activated(step.cell)
     gates = (cell, step.admitted) if layer.is_coupled else (step.admitted, cell, step.kept)
@@ -44,8 +33,10 @@ def sequence(node: Source) -> Results:
     """Until release 22.05 it did not give its last states."""
     layer, x, is_time_major = _layer(node), node.ranked(0, 3), node.settings.is_time_major
     x = x if is_time_major else x.swapaxes(0, 1)
-    states = _states(layer, x, node.ranked(1, 2), node.ranked(2, 2))
-    y, hidden, cell = lstm.in_floats(layer, *_activation(node), operator.matmul, x, *states)
+    states = lstm.checked_states(layer, x, node.ranked(1, 2), node.ranked(2, 2))
+    y, hidden, cell = lstm.in_floats(
+        layer, *lstm.numbered_activation(node.settings.activation), operator.matmul, x, *states
+    )
     y = y if is_time_major else y.swapaxes(0, 1)
     return y if node.output_count == 1 else (hidden, cell, y)
 
@@ -70,12 +61,6 @@ def quantized_lstm(node: Source) -> Results:
     return step.cell, step.hidden
 
 
-def _activation(node: Source) -> tuple[lstm.Function, Activation | None]:
-    if node.settings.activation not in _ACTIVATIONS:
-        raise UnsupportedError(f"activation {node.settings.activation}")
-    return _ACTIVATIONS[node.settings.activation]
-
-
 def _stepped(
     layer: lstm.Layer,
     activated: lstm.Function,
@@ -84,20 +69,9 @@ def _stepped(
     cell: Value,
     project: lstm.Product = operator.matmul,
 ) -> lstm.Step:
-    hidden, cell = _states(layer, x, hidden, cell)
+    hidden, cell = lstm.checked_states(layer, x, hidden, cell)
     sums = lstm.weighted_input(layer, operator.matmul, x) + hidden @ lstm.joined(layer.state_weights)
     return lstm.stepped(layer, activated, project, sums, cell)
-
-
-def _states(layer: lstm.Layer, x: Value, hidden: Value, cell: Value) -> Sequence[Value]:
-    units, width = layer.state_weights[0].shape
-    conditions.require_equal(
-        units if layer.projection is None else layer.projection.shape[0], width, "its weights do not fit its output"
-    )
-    for state, size in (hidden, width), (cell, units):
-        for own, needed in zip(state.shape, (x.shape[-2], size), strict=True):
-            conditions.require_equal(own, needed, f"the state {state.type} must have the shape [{x.shape[-2]}, {size}]")
-    return reshaped(hidden, (x.shape[-2], width)), reshaped(cell, (x.shape[-2], units))
 
 
 def _layer(node: Source, gated: Quantization | None = None) -> lstm.Layer:

@@ -1,8 +1,8 @@
 """Activations and normalisation."""
 
 from opsmith.formats.meanings import formulas
+from opsmith.formats.meanings.steps import aligned
 from opsmith.formats.tflite.nodes import Source, computes, means
-from opsmith.formats.tflite.steps import aligned
 from opsmith.ir.graph import Value
 from opsmith.ir.operator import Operator
 from opsmith.ops.activations import Clip, Elu, Gelu, HardSwish, LeakyRelu, PRelu, Relu, Sigmoid, Tanh

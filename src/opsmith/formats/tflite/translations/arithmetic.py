@@ -5,11 +5,10 @@ import operator
 
 import numpy as np
 
-from opsmith.formats.meanings import formulas
+from opsmith.formats.meanings import formulas, steps
 from opsmith.formats.meanings.building import cast, reshaped
-from opsmith.formats.tflite import steps
+from opsmith.formats.meanings.steps import aligned
 from opsmith.formats.tflite.nodes import Source, computes, means, moves
-from opsmith.formats.tflite.steps import aligned
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.operator import Operator

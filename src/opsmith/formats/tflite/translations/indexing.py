@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from opsmith.formats.meanings import lookups, shapes
+from opsmith.formats.meanings import lookups, shapes, steps
 from opsmith.formats.meanings.building import cast, scalar
 from opsmith.formats.meanings.indexing import distinct, filled, forwards, positions, true_positions
-from opsmith.formats.tflite import steps
 from opsmith.formats.tflite.nodes import Source, computes, moves
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.types import BOOL, INT32, is_float

@@ -1,9 +1,10 @@
 """Matrix products."""
 
+from opsmith.formats.meanings import steps
 from opsmith.formats.meanings.building import reshaped
-from opsmith.formats.tflite import hybrid, steps
+from opsmith.formats.meanings.steps import aligned
+from opsmith.formats.tflite import hybrid
 from opsmith.formats.tflite.nodes import Source, computes
-from opsmith.formats.tflite.steps import aligned
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
 from opsmith.ops.matmul import MatMul

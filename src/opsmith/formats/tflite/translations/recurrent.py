@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from opsmith.formats.meanings import steps
 from opsmith.formats.meanings.building import cast, reshaped
 from opsmith.formats.meanings.lstm import Layer, scanned
-from opsmith.formats.tflite import hybrid, steps
-from opsmith.formats.tflite.integer_lstm import in_integers
-from opsmith.formats.tflite.lstm import ACTIVATIONS, in_floats, layer_of
+from opsmith.formats.tflite import hybrid
+from opsmith.formats.tflite.lstm import ACTIVATIONS, in_floats, in_integers, layer_of
 from opsmith.formats.tflite.nodes import Source, computes
 from opsmith.ir import conditions
 from opsmith.ir.dims import Dim

@@ -4,17 +4,16 @@ The sums that enter a gate have 12 bits after the point, and a gate has 15.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from opsmith.formats.meanings import fixed_point, steps
 from opsmith.formats.meanings.building import cast
 from opsmith.formats.meanings.lstm import CANDIDATE, FORGET, INPUT, OUTPUT, Layer, gates, joined, scanned
-from opsmith.formats.tflite import fixed_point, steps
-from opsmith.formats.tflite.nodes import Source
 from opsmith.ir import dims
-from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, INT32, INT64
@@ -27,36 +26,32 @@ from opsmith.ops.quantized import fixed, reinterpreted
 from opsmith.ops.quantized.tables import squashed_int16
 from opsmith.ops.reduce import Sum
 
+Intermediate = Callable[[int], Quantization]  # of what enters each gate's norm, and then of what is projected
+
 _INT16 = np.dtype(np.int16)
 _GATE_BITS = -12
 _ONE = 2**15 - 1
 
 
-def in_integers(node: Source, layer: Layer, x: Value, hidden: Value, cell: Value) -> Sequence[Value]:
+def in_integers(
+    layer: Layer, intermediate: Intermediate, x: Value, hidden: Value, cell: Value, *, is_micro: bool = False
+) -> Sequence[Value]:
     """As `scanned`, over (time, batch, features)."""
-    node.attribute("asymmetric_inputs")
-    node.attribute("activation")  # both runtimes take it to be tanh
-    if [it.dtype.name for it in (x, hidden, cell)] != ["int8", "int8", "int16"] or len(node.intermediates) != 5:
-        raise UnsupportedError("integers other than int8 with an int16 cell and 5 intermediate tensors")
-    unit = _Cell(node, layer, steps.quantization(hidden), steps.scale(cell))
+    unit = _Cell(layer, intermediate, steps.quantization(hidden), steps.scale(cell), is_micro)
     bias = [] if layer.norms else [Concat(axis=0)(*layer.biases)]
     projected = unit.weighted(x, joined(layer.input_weights), *bias, dtype=_INT16)
     return scanned(unit.step, projected, steps.stored(hidden), steps.stored(cell))
 
 
 class _Cell:
-    def __init__(self, node: Source, layer: Layer, state: Quantization, scale: np.float32) -> None:
+    def __init__(
+        self, layer: Layer, intermediate: Intermediate, state: Quantization, scale: np.float32, is_micro: bool
+    ) -> None:
         self.layer, self.state, self.scale, self.bits = layer, state, scale, round(math.log2(scale))
         if abs(math.log2(scale) - self.bits) > 1e-3 or not -15 <= self.bits <= -9:
             raise Error(f"the cell's scale must be a power of two from 2^-15 to 2^-9, but is {scale}")
-        self.is_micro, self.state_weights = node.rounding == "micro", joined(layer.state_weights)
-
-        def intermediate(position: int) -> Quantization:
-            if (quantization := node.intermediates[position].label) is None:
-                raise Error(f"its intermediate tensor {position} must be quantized")
-            return quantization
-
-        self.gated = state if self.is_micro and layer.projection is None else intermediate(4)
+        self.is_micro, self.state_weights = is_micro, joined(layer.state_weights)
+        self.gated = state if is_micro and layer.projection is None else intermediate(4)
         scales = (
             intermediate(max(gate, layer.is_coupled)).scale if layer.norms else 2**_GATE_BITS for gate in range(4)
         )

@@ -1,4 +1,4 @@
-"""Arithmetic on the integers of quantized tensors, for the operators that only this format has."""
+"""Arithmetic on the integers of quantized tensors, for operators that are defined by their integer steps."""
 
 from collections.abc import Sequence
 from typing import Any
