@@ -226,6 +226,14 @@ def fma(a: Number, b: Number, c: Number) -> Traced:
     return _apply("fma", "f", (a, b, c))
 
 
+def half_fma(a: Traced, b: Traced, c: Traced) -> Traced:
+    """`fma` in float16 itself, for a target that has such arithmetic."""
+    arguments = _unify((a, b, c))
+    if arguments[0].dtype != np.float16:
+        raise KernelError(f"`half_fma` works on float16, not on {arguments[0].dtype}")
+    return Traced(current().pure("fma", arguments[0].dtype, arguments[0].lanes, arguments))
+
+
 def quotient(a: Number, b: Number) -> Traced:
     """Division; integers round towards zero, and give 0 for a zero divisor."""
     return _apply("div", "fiu", (a, b))

@@ -1,12 +1,13 @@
 """The kernel that pooling and depthwise convolution share."""
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
 from opsmith import lang
 from opsmith.ir import dims
-from opsmith.ir.dims import Dim
+from opsmith.ir.dims import Dim, Shape
 from opsmith.lang import Span, Traced
 from opsmith.lang.indices import Position
 from opsmith.ops.windows import Axis
@@ -36,14 +37,15 @@ def slide(
     """
     *outer_axes, last = axes
     few_channels = dims.typical(y.shape[-1]) < lang.target().lanes <= dims.typical(y.shape[-2]) // 2
-    if few_channels and not sources and x.stride(-2) == 1 and last.stride <= _WIDEST_VECTOR_STRIDE:
+    are_planes = few_channels and not sources and x.stride(-2) == 1 and last.stride <= _WIDEST_VECTOR_STRIDE
+    if are_planes and not lang.target().is_gpu:
         _slide_in_planes(y, x, axes, start, tap, finish)
         return
-    for batch, *outer in lang.grid(*y.shape[:-2]):
+    for (batch, *outer), tiles, own in _tasks(y.shape, last):
         paths = list(zip(outer_axes, outer, strict=True))
         ranges = [axis.taps_within(position, 0, axis.size) for axis, position in paths]
-        for first, count, offsets, guarded in _tiles(last, y.shape[-2]):
-            for channels in lang.spans(y.shape[-1]):
+        for first, count, offsets, guarded in tiles:
+            for channels in [own] if own else lang.spans(y.shape[-1]):
                 read = sources(channels) if sources else channels
                 totals = [lang.var(start(channels)) for _ in range(count)]
                 looped = [] if offsets is not None else [last.taps_within(first, 0, last.size)]
@@ -120,14 +122,31 @@ def _tile_width() -> int:
     return 8 if not target.microcontroller else 4 if target.lanes > 1 else 6
 
 
+def _offsets(axis: Axis, width: int) -> list[int]:
+    return sorted({n * axis.stride + t * axis.dilation for n in range(width) for t in range(axis.taps)})
+
+
+def _tasks(shape: Shape, axis: Axis) -> Iterator[tuple[Sequence[Position], Iterable[_Tile], Span | None]]:
+    """A grid. A task has a line of the output, some tiles along it, and one span of the channels or else all."""
+    count = shape[-2]
+    if lang.target().device is None:
+        yield from ((line, _tiles(axis, count), None) for line in lang.grid(*shape[:-2]))
+        return
+    # One tile for each work-item, and one form for all tiles, since a driver's compiler is slow.
+    is_unrolled = axis.taps <= _LONGEST_UNROLLED
+    widths = [width for width in (4, 2, 8) if is_unrolled and width <= dims.typical(count)]
+    width = lang.choose("outputs", [*widths, 1])
+    guarded = count % width != 0 or _inner_positions(axis, count) != (0, count)
+    for *line, number, channels in lang.elements((*shape[:-2], dims.ceil_divide(count, width), shape[-1])):
+        yield line, [_Tile(number * width, width, _offsets(axis, width) if is_unrolled else None, guarded)], channels
+
+
 def _tiles(axis: Axis, count: Dim) -> Iterator[_Tile]:
     if axis.taps > _LONGEST_UNROLLED:
         yield from (_Tile(position, 1, None) for position in lang.loop(count))
         return
 
-    def offsets(width: int) -> list[int]:
-        return sorted({n * axis.stride + t * axis.dilation for n in range(width) for t in range(axis.taps)})
-
+    offsets = functools.partial(_offsets, axis)
     width, (low, high) = _tile_width(), _inner_positions(axis, count)
     if isinstance(count, int) and isinstance(low, int) and isinstance(high, int) and isinstance(axis.size, int):
         width = -(-count // -(-count // width))

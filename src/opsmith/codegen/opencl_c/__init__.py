@@ -14,7 +14,7 @@ import re
 
 from opsmith.codegen.llvm_ir import stage_name
 from opsmith.codegen.opencl_c import doubles
-from opsmith.codegen.opencl_c.formulas import Dialect
+from opsmith.codegen.opencl_c.formulas import DIVISION
 from opsmith.codegen.opencl_c.function import Function
 from opsmith.ir.errors import Error
 from opsmith.lang.program import Kernel, Size
@@ -32,12 +32,13 @@ def module(kernel: Kernel, name: str, target: Target) -> str:
     for number, stage in enumerate(kernel.stages):
         size = f"__attribute__((reqd_work_group_size({stage.group}, 1, 1)))\n" if stage.group else ""
         head = f"{size}__kernel void {stage_name(name, number)}({', '.join(parameters)})"
-        functions.append(f"{head} {{\n{Function(stage, Dialect(target)).body()}\n}}")
+        functions.append(f"{head} {{\n{Function(stage, target).body()}\n}}")
     text = "\n\n".join(functions)
     needs = {
         r"\bdouble": "#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
         r"\bas_half": "#pragma OPENCL EXTENSION cl_khr_fp16 : enable",
         r"\bf64_": doubles.SOURCE,
+        r"\bf32_div": DIVISION,
     }
     prelude = [source for sign, source in needs.items() if re.search(sign, text)]
     return "\n\n".join(["#pragma OPENCL FP_CONTRACT OFF", *prelude, text]) + "\n"

@@ -22,6 +22,22 @@ _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _WIDTHS = (16, 8, 4, 2, 1)
 
 
+# The device's own quotient may be 2.5 units off. One step brings it within a unit, and of the two numbers around the
+# true quotient the nearer leaves the smaller remainder. Remainders are exact, and on fractions they cannot underflow.
+DIVISION = """\
+#ifndef F32_DIV
+#define F32_DIV
+float f32_div(float a, float b) {
+  if (!isnormal(a) || !isnormal(b)) return a / b;
+  int up, down;
+  float x = frexp(a, &up), y = frexp(b, &down), q = x / y;
+  q += fma(-q, y, x) / y;
+  float rest = fma(-q, y, x), other = nextafter(q, copysign(INFINITY, rest * y));
+  return ldexp(fabs(fma(-other, y, x)) < fabs(rest) ? other : q, up - down);
+}
+#endif"""
+
+
 def suffix(width: int) -> str:
     return str(width) if width > 1 else ""
 
@@ -31,6 +47,7 @@ class Dialect:
     """OpenCL C as one device takes it."""
 
     target: Target
+    corrects_division: bool = False
 
     def is_emulated(self, dtype: DType) -> bool:
         return dtype == FLOAT64 and self.target.device is not None and not self.target.device.doubles
@@ -38,6 +55,7 @@ class Dialect:
     def widths(self, it: Instruction) -> list[int]:
         """The scalars and vectors that make up a result."""
         is_division = it.op in ("div", "udiv", "rem") and it.dtype.kind != "f"  # each lane tests its divisor
+        is_division |= it.op == "div" and self.corrects_division
         if is_division or (it.op != "load" and any(self.is_emulated(value.dtype) for value in (it, *it.args))):
             return [1] * it.lanes
         widest = _WIDTHS[0] if self.target.is_gpu else self.target.lanes
@@ -103,6 +121,8 @@ class Dialect:
             return f"as_ushort{suffix(width)}(fma({halves}))"
         if it.op == "fma":  # where it is no instruction, OpenCL's own is exact and very slow
             return "fma({0}, {1}, {2})" if self.target.fused_multiply else "{0} * {1} + {2}"
+        if it.op == "div" and it.dtype == FLOAT32 and self.corrects_division:
+            return "f32_div({0}, {1})"
         if it.op == "call":
             return f"{it.detail}({', '.join(f'{{{n}}}' for n in range(len(it.args)))})"
         if it.op in _FUNCTIONS:

@@ -15,6 +15,7 @@ from opsmith.codegen.opencl_c.formulas import Dialect, mask_of, suffix
 from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.types import BOOL
 from opsmith.lang.program import Instruction, Stage
+from opsmith.lang.targets import Target
 
 
 class _Lane(NamedTuple):
@@ -31,8 +32,11 @@ class _Memory:
 
 
 class Function:
-    def __init__(self, stage: Stage, dialect: Dialect) -> None:
-        self.stage, self.dialect = stage, dialect
+    def __init__(self, stage: Stage, target: Target) -> None:
+        # The last bit of a quotient matters only where it may be rounded to an integer, as in quantizing.
+        rounds = any(it.op == "convert" and it.args[0].dtype.kind == "f" != it.dtype.kind for it in _walk(stage.body))
+        self.dialect = Dialect(target, rounds and target.device is not None and not target.device.exact_division)
+        self.stage = stage
         self.lines: list[str] = []
         self.values: dict[Instruction, list[_Lane]] = {}
         self.memories: dict[Instruction, _Memory] = {}
