@@ -58,7 +58,7 @@ class GeneratingBackend(Backend):
     def optimize(self, graph: Graph) -> Graph:
         graph = within_subgraphs(graph, self.optimize)
         graph = fold_pads(fold_constants(strip_quantization(graph)))
-        graph = expand(widen_halves(graph), keep=self._is_native)
+        graph = expand(widen_halves(graph, self._reads_halves), keep=self._is_native)
         graph = recognise(graph, self._is_formula, self._is_attention)
         graph = hoist_activations(fold_channel_arithmetic(cancel_transposes(graph)))
         graph = rescale_in_32_bits(graph)
@@ -72,6 +72,9 @@ class GeneratingBackend(Backend):
     @abstractmethod
     def _is_attention(self, node: Node) -> bool:
         """Whether it has a kernel of its own for this attention, so that it is worth recognising."""
+
+    def _reads_halves(self, node: Node) -> bool:
+        return (found := self._implementation(node)) is not None and found.takes_halves
 
     def _is_native(self, node: Node) -> bool:
         return isinstance(node.op, Control | Measure) or bool(node.op.view or node.op.parts or self._kernel(node))

@@ -25,6 +25,7 @@ class Implementation:
     rows: Callable[..., tuple[int, ...]] = lambda *_: ()  # likewise: the inputs needed contiguous along their last axis
     takes_epilogue: bool = False  # as on `Operator`; they are claims about this kernel, so it does not inherit them
     in_place: bool = False
+    takes_halves: bool = False  # where it applies to float16 or bfloat16, it gets them unconverted
 
 
 registered: defaultdict[tuple[str, type[Operator]], list[Implementation]] = defaultdict(list)
@@ -39,6 +40,7 @@ def tuned(
     rows: Callable[..., tuple[int, ...]] = Implementation.rows,
     takes_epilogue: bool = False,
     in_place: bool = False,
+    takes_halves: bool = False,
 ) -> Callable[[Function], Function]:
     """Register a kernel onto an operator, given by its class or its function in `opsmith.ops`.
 
@@ -56,7 +58,7 @@ def tuned(
         choices = registered[backend, cls]
         for forget in on_change:
             forget()
-        choices.insert(0, Implementation(kernel, applies, rows, takes_epilogue, in_place))
+        choices.insert(0, Implementation(kernel, applies, rows, takes_epilogue, in_place, takes_halves))
         choices.sort(key=lambda found: registry.is_built_in(found.kernel))  # a backend registers its own on first use
         return kernel
 

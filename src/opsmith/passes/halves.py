@@ -14,7 +14,8 @@ from opsmith.ops.arithmetic import Cast
 from opsmith.passes.rewriting import rewrite
 
 
-def widen_halves(graph: Graph) -> Graph:
+def widen_halves(graph: Graph, keep: Callable[[Node], bool] = lambda _: False) -> Graph:
+    """`keep` tells which nodes have a kernel for halves as they are."""
     unrounded: dict[Value, Value] = {}
     widened: dict[Value, Value] = {}
 
@@ -26,6 +27,8 @@ def widen_halves(graph: Graph) -> Graph:
     def rule(node: Node, _: object) -> Sequence[Value] | None:
         computed = [value for value in node.inputs if is_half(value.dtype) and value.data is None]
         gives_halves = all(is_half(value.dtype) for value in node.outputs)
+        if gives_halves and keep(node):
+            return None
         if _only_moves(node) and not (gives_halves and computed and all(value in unrounded for value in computed)):
             return None
         wide = _rebuilt(node, lambda value: unrounded[value] if gives_halves and value in unrounded else exact(value))

@@ -30,7 +30,7 @@ _LONGEST_HELD = 64  # elements of a query, and of a sum; a longer sum takes seve
 _FEW_QUERIES = 64  # for each compute unit
 
 
-@tuned("opencl", Attention, applies=takes_floats)
+@tuned("opencl", Attention, applies=takes_floats, takes_halves=True)
 def attention(op: Attention, y: Buffer, *inputs: Buffer) -> None:
     _attend(FusedAttention.like(op, has_mask=len(inputs) > 3), y, *inputs)
 

@@ -18,7 +18,7 @@ from opsmith.ops.integer_products import IntegerConv
 from opsmith.ops.windows import Axis
 
 
-@tuned("opencl", Conv, applies=takes_floats, rows=lambda *_: (0,), takes_epilogue=True)
+@tuned("opencl", Conv, applies=takes_floats, rows=lambda *_: (0,), takes_epilogue=True, takes_halves=True)
 def conv(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = None) -> None:
     _convolve(op, y, x, weight, None, None, bias)
 

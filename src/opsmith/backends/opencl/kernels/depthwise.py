@@ -26,7 +26,7 @@ def _applies(op: Conv, *inputs: Value) -> bool:
     return takes_floats(op, *inputs) and _is_depthwise(op, *inputs)
 
 
-@tuned("opencl", Conv, applies=_applies, rows=lambda *_: (0,), takes_epilogue=True)
+@tuned("opencl", Conv, applies=_applies, rows=lambda *_: (0,), takes_epilogue=True, takes_halves=True)
 def depthwise(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = None) -> None:
     _convolve(op, y, x, weight, None, None, bias)
 

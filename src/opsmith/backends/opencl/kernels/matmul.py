@@ -12,7 +12,7 @@ from opsmith.ops.integer_products import IntegerMatMul
 from opsmith.ops.matmul import MatMul
 
 
-@tuned("opencl", MatMul, applies=takes_floats, takes_epilogue=True)
+@tuned("opencl", MatMul, applies=takes_floats, takes_epilogue=True, takes_halves=True)
 def matmul(op: MatMul, y: Buffer, a: Buffer, b: Buffer) -> None:
     _multiply(y, [a], [b])
 
