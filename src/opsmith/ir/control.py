@@ -9,7 +9,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from opsmith.ir import conditions, dims
+from opsmith.ir import conditions, deadlines, dims
 from opsmith.ir.dims import Dim, Expr, Shape
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph
@@ -115,6 +115,7 @@ class Loop(Control, register=False):
         stacks: list[list[Array]] = [[] for _ in self.types[self.carried : -1]]
         proceed = dims.evaluate(self.first, sizes)
         while proceed and count < dims.evaluate(self.limit, sizes):
+            deadlines.check()
             known = {**self.settled([array.shape for array in state]), str(self.count): count}
             sizes.update({name: dims.evaluate(size, {}) for name, size in known.items()})
             results = interpreter.call(self.body, [*state, *inputs[self.carried :]])

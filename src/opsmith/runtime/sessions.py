@@ -50,6 +50,10 @@ class Sessions:
     def run(self, arrays: list[Array]) -> list[Array]:
         return self._lending(self._run, arrays)
 
+    def run_into(self, arrays: list[Array], outputs: list[Array]) -> list[Array]:
+        """Writes to `outputs`, which overlap nothing, where it can. A result that is another array is not in them."""
+        return self._lending(self._run, arrays, outputs)
+
     def extend(self, arrays: list[Array], stores: Stores, length: int) -> tuple[list[Array], int]:
         """A run that adds to the `length` entries in `stores`. Also gives their new number."""
         return self._lending(self._extend, arrays, stores, length)
@@ -70,7 +74,9 @@ class Sessions:
             if self.closed:
                 self.close()
 
-    def _run(self, session: _Session, runner: Runner, arrays: list[Array]) -> list[Array]:
+    def _run(
+        self, session: _Session, runner: Runner, arrays: list[Array], outputs: list[Array] | None = None
+    ) -> list[Array]:
         signature, shapes = self.signature, [array.shape for array in arrays]
         if shapes != session.shapes:
             sizes, session.shapes, session.usual = signature.sizes(shapes[: len(signature.inputs)]), None, None
@@ -78,7 +84,7 @@ class Sessions:
             session.shapes = shapes
             if not signature.boxes and not signature.state:
                 session.usual = [(name, x.dtype, x.shape) for name, x in zip(signature.inputs, arrays, strict=True)]
-        return runner.run(arrays)
+        return runner.run(arrays) if outputs is None else runner.run_into(arrays, outputs)
 
     def _extend(
         self, session: _Session, runner: Runner, arrays: list[Array], stores: Stores, length: int

@@ -29,6 +29,7 @@ from opsmith.codegen.step_loop.layout import (
     OVERFLOW,
     PAUSED,
 )
+from opsmith.ir import deadlines
 from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import listed
 from opsmith.ir.measures import NEGATIVE
@@ -184,7 +185,9 @@ class NativeRunner(Runner):
                 if status == MARKED and self.probe:
                     self.probe.lane.write_out()
                     start += 1
-                elif status != PAUSED:
+                elif status == PAUSED:
+                    deadlines.check()
+                else:
                     self._attend(start, status)
         except BaseException:
             if self.probe and self.marked:

@@ -1,0 +1,249 @@
+"""A prepared model, and the forms of execution."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opsmith.ir import deadlines
+from opsmith.ir.errors import Error
+from opsmith.ir.types import Array
+from opsmith.nnapi.arguments import Request, bind
+from opsmith.nnapi.codes import Version
+from opsmith.nnapi.ends import Bound, End, combined
+from opsmith.nnapi.programs import Program, Programs
+from opsmith.nnapi.status import DriverError, OutputShape, Status, check_deadline, failure, seconds
+
+DEFAULT_LOOP_TIMEOUT, LONGEST_LOOP_TIMEOUT = 2.0, 15.0
+
+
+class Timing(NamedTuple):
+    """Seconds in the backends, and in the driver as a whole."""
+
+    on_device: float
+    in_driver: float
+
+
+class Result(NamedTuple):
+    """What a successful execution reports. It has a timing if that was asked for."""
+
+    output_shapes: tuple[OutputShape, ...]
+    timing: Timing | None
+
+
+class PreparedModel:
+    """What `Driver.prepare` returns. Any number of threads may execute it at once.
+
+    A `deadline` is a time of `time.monotonic`, and `loop_timeout` is in seconds.
+    """
+
+    def __init__(self, programs: Programs, version: Version) -> None:
+        main = programs.model.main
+        self._programs, self._version = programs, version
+        self._inputs = [End(main.operands[index], n, is_output=False) for n, index in enumerate(main.inputs)]
+        self._outputs = [End(main.operands[index], n, is_output=True) for n, index in enumerate(main.outputs)]
+
+    def execute(
+        self,
+        request: Request,
+        *,
+        measure: bool = False,
+        deadline: float | None = None,
+        loop_timeout: float = DEFAULT_LOOP_TIMEOUT,
+    ) -> Result:
+        """Run the request on this thread."""
+        return self._execute(*self._bind(request), measure, *_limits(deadline, loop_timeout))
+
+    def start(
+        self,
+        request: Request,
+        *,
+        after: Sequence[Future[Any]] = (),
+        measure: bool = False,
+        deadline: float | None = None,
+        loop_timeout: float = DEFAULT_LOOP_TIMEOUT,
+    ) -> Future[Result]:
+        """Check the request now, and run it on another thread once all of `after` have succeeded."""
+        (inputs, outputs), (end, timeout) = self._bind(request), _limits(deadline, loop_timeout)
+        if not isinstance(after, tuple | list) or not all(isinstance(it, Future) for it in after):
+            raise DriverError(f"after must be a list of futures, not {after!r:.60}")
+        earlier = list(after)
+
+        def work() -> Result:
+            wait_for(earlier, end)
+            return self._execute(inputs, outputs, measure, end, timeout)
+
+        return in_background(work, may_never_end=bool(earlier))
+
+    def burst(self) -> "Burst":
+        """Something to execute a rapid series of requests on."""
+        return Burst(self)
+
+    def run(
+        self, inputs: Sequence[Any], *, deadline: float | None = None, loop_timeout: float = DEFAULT_LOOP_TIMEOUT
+    ) -> list[Array]:
+        """Run on arrays, with None for an omitted input. The outputs are new arrays."""
+        if not isinstance(inputs, tuple | list) or len(inputs) != len(self._inputs):
+            raise DriverError(f"expected a list of {len(self._inputs)} inputs, but got {inputs!r:.60}")
+        bound = [Bound() if x is None else _bound_array(end, x) for end, x in zip(self._inputs, inputs, strict=True)]
+        return self._compute(bound, [Bound(end.dimensions) for end in self._outputs], *_limits(deadline, loop_timeout))[0]
+
+    def _bind(self, request: Request) -> tuple[list[Bound], list[Bound]]:
+        return bind(request, self._inputs, self._outputs, self._version)
+
+    def _execute(
+        self, inputs: list[Bound], outputs: list[Bound], measure: bool, deadline: float, loop_timeout: float
+    ) -> Result:
+        started = time.monotonic()
+        try:
+            results, on_device = self._compute(inputs, outputs, deadline, loop_timeout)
+            shapes = _deliver(results, outputs)
+        except BaseException:
+            for output in outputs:
+                if output.buffer:
+                    output.buffer._array = None
+            raise
+        return Result(shapes, Timing(on_device, time.monotonic() - started) if measure else None)
+
+    def _compute(
+        self, inputs: list[Bound], outputs: list[Bound], deadline: float, loop_timeout: float
+    ) -> tuple[list[Array], float]:
+        check_deadline(deadline, "before the execution began")
+        arrays = list(map(_readable, self._inputs, inputs))
+        program = self._programs.find(arrays)
+        given: list[Any] = [arrays[position] for position in program.positions]
+        places, started = _places(program, given, outputs), time.monotonic()
+        earlier = deadlines.loops_end.set(min(deadline, started + loop_timeout))
+        try:
+            results = program.sessions.run_into(given, places) if places else program.sessions.run(given)
+        except deadlines.DeadlineError:
+            check_deadline(deadline, "when a WHILE loop was stopped")
+            message = f"a WHILE loop was still running after the loop timeout of {loop_timeout:g} s"
+            raise DriverError(message, Status.MISSED_DEADLINE_TRANSIENT) from None
+        except (Error, MemoryError) as error:
+            raise failure(error, Status.GENERAL_FAILURE) from None
+        finally:
+            deadlines.loops_end.reset(earlier)
+        elapsed = time.monotonic() - started
+        check_deadline(deadline, "when the execution ended")
+        for end, output, result in zip(self._outputs, outputs, results, strict=True):
+            if result is not output.array and combined(output.dimensions, result.shape) != result.shape:
+                message = f"{end.label} has dimensions {list(result.shape)}, not the stated {list(output.dimensions)}"
+                raise DriverError(message, Status.GENERAL_FAILURE)
+        return results, elapsed
+
+
+class Burst:
+    """Executes one request at a time. A request that is given again is not checked and mapped again."""
+
+    def __init__(self, model: PreparedModel) -> None:
+        self._model, self._lock = model, threading.Lock()
+        self._known: tuple[Request, tuple[list[Bound], list[Bound]]] | None = None
+
+    def execute(
+        self,
+        request: Request,
+        *,
+        measure: bool = False,
+        deadline: float | None = None,
+        loop_timeout: float = DEFAULT_LOOP_TIMEOUT,
+    ) -> Result:
+        with self._lock:
+            if self._known is None or not _is_same(request, self._known[0]):
+                bound = self._model._bind(request)
+                self._known = Request([*request.inputs], [*request.outputs], [*request.pools]), bound
+            return self._model._execute(*self._known[1], measure, *_limits(deadline, loop_timeout))
+
+
+def in_background(work: Callable[[], Any], may_never_end: bool = False) -> Future[Any]:
+    """The process waits for it before it exits, unless it may never end."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def main() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=main, name="opsmith.nnapi", daemon=may_never_end).start()
+    return future
+
+
+def wait_for(earlier: Sequence[Future[Any]], deadline: float) -> None:
+    for number, future in enumerate(earlier):
+        try:
+            future.result(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
+        except Exception as error:
+            if not future.done():
+                message = f"the deadline passed while it waited for dependency {number}"
+                raise DriverError(message, Status.MISSED_DEADLINE_TRANSIENT) from None
+            raise DriverError(f"dependency {number} failed: {error}", Status.GENERAL_FAILURE) from error
+
+
+def _limits(deadline: float | None, loop_timeout: float) -> tuple[float, float]:
+    if (timeout := seconds("loop_timeout", loop_timeout)) > LONGEST_LOOP_TIMEOUT:
+        raise DriverError(f"loop_timeout is {loop_timeout}, and the most is {LONGEST_LOOP_TIMEOUT:g} seconds")
+    return seconds("deadline", deadline), timeout
+
+
+def _is_same(request: Request, known: Request) -> bool:
+    try:
+        arguments = [*request.inputs], [*request.outputs]
+        return arguments == (known.inputs, known.outputs) and [*map(id, request.pools)] == [*map(id, known.pools)]
+    except (AttributeError, TypeError, ValueError):
+        return False  # binding it says what is wrong
+
+
+def _bound_array(end: End, array: Any) -> Bound:
+    if not isinstance(array, np.ndarray | np.generic) or array.dtype != end.dtype:
+        came = getattr(array, "dtype", type(array).__name__)
+        raise DriverError(f"{end.label} must be an array of {end.dtype}, not {came}")
+    flat = np.ascontiguousarray(array).reshape(-1)
+    return end.bind(flat.view(np.uint8).data, end.narrowed(array.shape if end.is_tensor else ()))
+
+
+def _readable(end: End, bound: Bound) -> Array | None:
+    array = bound.buffer._contents(bound.dimensions) if bound.buffer else bound.array
+    if array is None:
+        return None
+    if end.is_bool:  # NNAPI takes any other byte than 0 for true, and kernels only 1
+        return array.view(np.uint8).astype(bool)
+    return array if array.flags.aligned else array.copy()
+
+
+def _places(program: Program, inputs: list[Array], outputs: list[Bound]) -> list[Array] | None:
+    """The outputs' own memory, if the program can write straight to it."""
+    places: list[Array] = []
+    for output, shape in zip(outputs, program.shapes, strict=True):
+        array = output.array
+        if array is None or array.shape != shape or not array.flags.aligned:
+            return None
+        for other in (*inputs, *places):
+            if np.may_share_memory(array, other):
+                return None
+        places.append(array)
+    return places
+
+
+def _deliver(results: list[Array], outputs: list[Bound]) -> tuple[OutputShape, ...]:
+    shapes, faults = [], []
+    for result, output in zip(results, outputs, strict=True):
+        fits, memory = True, output.memory
+        if output.buffer:
+            output.buffer._array = result
+        elif memory is not None and result is not output.array:
+            if fits := result.nbytes <= len(memory):
+                np.ndarray(result.shape, result.dtype, memory)[...] = result
+            else:
+                needs = f"has dimensions {list(result.shape)} and needs {result.nbytes} bytes"
+                faults.append(f"output {len(shapes)} {needs}, but was given {len(memory)}")
+        shapes.append(OutputShape(result.shape, fits))
+    if faults:
+        error = DriverError("; ".join(faults), Status.OUTPUT_INSUFFICIENT_SIZE)
+        error.output_shapes = tuple(shapes)
+        raise error
+    return tuple(shapes)
