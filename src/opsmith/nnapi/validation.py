@@ -13,7 +13,7 @@ from opsmith.nnapi.model import Lifetime, Model, Operand, Operation, Subgraph
 Item = TypeVar("Item")
 
 MOST_BYTES = 2**32 - 1  # the HAL's lengths are 32-bit
-_MOST_RANK = 32
+MOST_RANK = 32
 _MOST_NESTING = 32
 _CONSTANT = (Lifetime.CONSTANT_COPY, Lifetime.CONSTANT_REFERENCE)
 _WRITTEN = (Lifetime.TEMPORARY_VARIABLE, Lifetime.SUBGRAPH_OUTPUT)
@@ -73,8 +73,8 @@ def check_type(operand: Operand) -> None:
 
 
 def check_dimensions(dimensions: Sequence[int], itemsize: int) -> None:
-    if len(_listed("its dimensions", dimensions)) > _MOST_RANK:
-        raise Error(f"it has {len(dimensions)} dimensions, and the most is {_MOST_RANK}")
+    if len(_listed("its dimensions", dimensions)) > MOST_RANK:
+        raise Error(f"it has {len(dimensions)} dimensions, and the most is {MOST_RANK}")
     if not all(is_whole(size, 0, MOST_BYTES) for size in dimensions):
         raise Error(f"its dimensions must be whole numbers from 0 to {MOST_BYTES}, but are {list(dimensions)}")
     if (nbytes := math.prod(int(size) or 1 for size in dimensions) * itemsize) > MOST_BYTES:
