@@ -15,6 +15,7 @@ from opsmith.cli.compare import compare
 from opsmith.cli.convert import convert
 from opsmith.cli.demo import demo
 from opsmith.cli.inspect import inspect
+from opsmith.cli.nnapi import nnapi
 from opsmith.cli.op import op
 from opsmith.cli.output import printable, warn
 from opsmith.cli.profile import profile
@@ -43,7 +44,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[backends, bench, chat, compare, convert, demo, inspect, op, profile, quantize, run, trace],
+    commands=[backends, bench, chat, compare, convert, demo, inspect, nnapi, op, profile, quantize, run, trace],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="opsmith", prog_name="opsmith")

@@ -45,7 +45,12 @@ def encode(model: Model) -> tuple[str, bytes]:
         return [*fields, place, it.subgraph, it.channel_scales, it.channel_dim]
 
     subgraphs = [
-        [[*map(operand, it.operands)], [(op.type, op.inputs, op.outputs) for op in it.operations], it.inputs, it.outputs]
+        [
+            [*map(operand, it.operands)],
+            [(op.type, op.inputs, op.outputs) for op in it.operations],
+            it.inputs,
+            it.outputs,
+        ]
         for it in (model.main, *model.referenced)
     ]
     body = json.dumps([bool(model.relaxed), subgraphs], default=lambda it: it.item()).encode() + b"\n" + constants
@@ -93,5 +98,13 @@ def _operand(constants: memoryview, *fields: Any) -> Operand:
     type, dimensions, scale, zero_point, lifetime, place, subgraph, scales, axis = fields
     value = None if place is None else constants[slice(*place)]
     return Operand(
-        OperandType(type), tuple(dimensions), scale, zero_point, Lifetime(lifetime), value, subgraph, tuple(scales), axis
+        OperandType(type),
+        tuple(dimensions),
+        scale,
+        zero_point,
+        Lifetime(lifetime),
+        value,
+        subgraph,
+        tuple(scales),
+        axis,
     )

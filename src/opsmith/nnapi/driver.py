@@ -115,7 +115,9 @@ class Driver:
             raise DriverError(f"expected a list of roles, but got {roles!r:.60}")
         return Buffer(roles, dimensions)
 
-    def _prepare(self, model: Model, digest: str | None, preference: Preference, deadline: float | None) -> PreparedModel:
+    def _prepare(
+        self, model: Model, digest: str | None, preference: Preference, deadline: float | None
+    ) -> PreparedModel:
         _check_member(preference, Preference)
         end, threads = seconds("deadline", deadline), 1 if preference == Preference.LOW_POWER else self._threads
         check_deadline(end, "before compiling began")

@@ -89,7 +89,9 @@ class PreparedModel:
         if not isinstance(inputs, tuple | list) or len(inputs) != len(self._inputs):
             raise DriverError(f"expected a list of {len(self._inputs)} inputs, but got {inputs!r:.60}")
         bound = [Bound() if x is None else _bound_array(end, x) for end, x in zip(self._inputs, inputs, strict=True)]
-        return self._compute(bound, [Bound(end.dimensions) for end in self._outputs], *_limits(deadline, loop_timeout))[0]
+        return self._compute(bound, [Bound(end.dimensions) for end in self._outputs], *_limits(deadline, loop_timeout))[
+            0
+        ]
 
     def _bind(self, request: Request) -> tuple[list[Bound], list[Bound]]:
         return bind(request, self._inputs, self._outputs, self._version)

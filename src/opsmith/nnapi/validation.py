@@ -82,7 +82,11 @@ def check_dimensions(dimensions: Sequence[int], itemsize: int) -> None:
 
 
 def check_channels(operand: Operand) -> None:
-    scales, axis, dimensions = _listed("its channel scales", operand.channel_scales), operand.channel_dim, operand.dimensions
+    scales, axis, dimensions = (
+        _listed("its channel scales", operand.channel_scales),
+        operand.channel_dim,
+        operand.dimensions,
+    )
     if operand.type != OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL:
         if scales:
             raise Error(f"{operand.type.name} cannot have a scale for each channel")

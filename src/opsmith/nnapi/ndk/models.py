@@ -59,7 +59,9 @@ class Model:
         """Its position among the referenced subgraphs, which the HAL keeps in one list."""
         if other not in self.referenced:
             main, positions = other.finished().main, [self.adopt(it) for it in other.referenced]
-            operands = (it if it.subgraph is None else replace(it, subgraph=positions[it.subgraph]) for it in main.operands)
+            operands = (
+                it if it.subgraph is None else replace(it, subgraph=positions[it.subgraph]) for it in main.operands
+            )
             self.referenced[other] = replace(main, operands=tuple(operands))
         return list(self.referenced).index(other)
 
@@ -130,7 +132,9 @@ def set_channel_scales(model: Model, index: int, parameters: int) -> None:
 def add_operation(model: Model, code: int, input_count: int, inputs: int, output_count: int, outputs: int) -> None:
     model.check_open()
     with located(f"operation {len(model.operations)}"):
-        operation = Operation(_member(OperationType, code), *_indices(model, input_count, inputs, output_count, outputs))
+        operation = Operation(
+            _member(OperationType, code), *_indices(model, input_count, inputs, output_count, outputs)
+        )
         for index in operation.inputs:
             if model.operands[index].type == OperandType.SUBGRAPH and model.operands[index].subgraph is None:
                 raise Error(f"operand {index} is a MODEL, and must be given its value first")
