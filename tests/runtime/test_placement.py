@@ -25,7 +25,7 @@ def test_arm_nn_names(backends):
 @pytest.mark.parametrize(
     ("backends", "message"),
     [
-        (["GpuAcc"], "no backend in the list is available:\n  opencl: this version"),
+        (["GpuAcc"], "no backend in the list is available:\n  opencl: it is turned off"),
         (["cpu", "Gpu"], "there is no backend 'Gpu'"),
         ([Logged], "a name or an instance"),
         (["GpuAcc", Logged("Neg")], r"Add \(opencl: it is unavailable: .*, logged: it has no Add\)"),

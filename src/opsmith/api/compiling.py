@@ -94,7 +94,7 @@ def choose_backends(backends: Sequence[str | Backend]) -> list[Backend]:
     reasons = [f"{backend.name}: {backend.reason}" for backend in chosen if isinstance(backend, Unavailable)]
     if len(reasons) == len(chosen):
         raise Error("\n  ".join(["no backend in the list is available:", *reasons]))
-    if isinstance(first := chosen[0], Unavailable):
+    if isinstance(first := chosen[0], Unavailable) and first.deserves_warning:
         message = f"the backend {first.name!r} is unavailable, so the next one is used: {first.reason}"
         warnings.warn(message, FallbackWarning, stacklevel=3)
     return chosen

@@ -17,9 +17,9 @@ installed: dict[str, Callable[[], type[Backend]]] = {}  # what imports each entr
 class Unavailable(Backend):
     """Stands in for a backend that cannot work here. It refuses every node, so its reason goes where refusals go."""
 
-    def __init__(self, name: str, reason: str) -> None:
+    def __init__(self, name: str, reason: str, deserves_warning: bool = False) -> None:
         vars(self)["name"] = name
-        self.reason = reason
+        self.reason, self.deserves_warning = reason, deserves_warning
 
     def refusal(self, node: Node) -> str:
         return f"it is unavailable: {self.reason.splitlines()[0]}"
@@ -58,9 +58,9 @@ def named(name: str) -> Backend:
 
 
 def _opencl(device: str | None) -> Backend:
-    from opsmith.backends.opencl import OpenCLBackend
+    from opsmith.backends.opencl import OpenCLBackend, devices
 
     try:
         return OpenCLBackend(device)
     except UnsupportedError as error:
-        return Unavailable("opencl", str(error))
+        return Unavailable("opencl", str(error), deserves_warning=not devices.are_turned_off())

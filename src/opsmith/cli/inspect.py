@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @options.model
-@click.option("--ir", metavar="KERNEL", help="Print the LLVM IR of a kernel, given by its number or a node's name.")
+@click.option("--ir", metavar="KERNEL", help="Print a kernel's LLVM IR or OpenCL C, given its number or a node's name.")
 @click.option("--assembly", metavar="KERNEL", help="Print a kernel's assembly.")
 @reading_options
 @options.backends

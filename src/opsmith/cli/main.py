@@ -24,6 +24,7 @@ from opsmith.cli.run import run
 from opsmith.cli.trace import trace
 from opsmith.cli.trace_capture import capture
 from opsmith.cli.trace_view import view
+from opsmith.cli.tune import tune
 from opsmith.ir import registry
 from opsmith.ir.errors import Error
 
@@ -44,7 +45,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[backends, bench, chat, compare, convert, demo, inspect, nnapi, op, profile, quantize, run, trace],
+    commands=[backends, bench, chat, compare, convert, demo, inspect, nnapi, op, profile, quantize, run, trace, tune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="opsmith", prog_name="opsmith")

@@ -28,6 +28,9 @@ def print_profile(name: str, result: Profile, layers: list[Layer], limits: HostL
     if result.seconds - result.layer_seconds > max(0.1 * result.seconds, 2e-6):
         print_line("The rest went between the layers, to reading the clock, or to other programs.")
     print_line(f"{peaks_in_words(limits)}.")
+    if any(layer.backend == "opencl" for layer in layers):
+        print_line("Layers on opencl are timed by the device, to which those peaks do not apply.")
+        layers = [layer for layer in layers if layer.backend != "opencl"]
     if any(layer.flops_per_second > limits.flops_per_second for layer in layers):
         print_line("FLOPs count the plain algorithm, so Winograd and integer kernels can pass the float32 peak.")
     if any(layer.bytes_per_second > limits.bytes_per_second for layer in layers):
@@ -42,7 +45,8 @@ def peaks_in_words(limits: HostLimits) -> str:
 
 def _row(layer: Layer, result: Profile, limits: HostLimits) -> list[str]:
     def rate(amount: float, limit: float) -> tuple[str, str]:
-        return (f"{amount / 1e9:.1f}", f"{amount / limit:.0%}") if amount else ("", "")
+        share = "" if layer.backend == "opencl" else f"{amount / limit:.0%}"  # The peaks are the processor's.
+        return (f"{amount / 1e9:.1f}", share) if amount else ("", "")
 
     first, *others = layer.names or [""]
     first = re.sub(r"^([\w./:-]+);.*", r"\1", first)  # TFLite names a fused operator by a list

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from opsmith.backends.cpu.backend import CpuBackend
+from opsmith.backends.generating import GeneratingBackend
 from opsmith.backends.interface import Backend
 from opsmith.codegen import llvm
 from opsmith.ir import dims
@@ -34,6 +34,8 @@ class KernelSummary:
     target: Target
 
     def assembly(self) -> str:
+        if self.target.device:
+            raise Error(f"{self.name} is compiled by the OpenCL driver; --ir prints its source")
         return llvm.assembly(self.ir, self.target)
 
 
@@ -78,10 +80,10 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
     kernels: list[KernelSummary] = []
     arena_bytes = 0
     for part in parts.split(graph, assignments, backends[0]):
-        if isinstance(part.backend, CpuBackend):
+        if isinstance(part.backend, GeneratingBackend):
             lowered = part.backend.lower(part.graph)
             arena_bytes += 0 if sizes is None else lowered.plan.arena_bytes(sizes, threads)
-            for launch in lowered.plan.launches:
+            for launch in (it for it in lowered.plan.launches if it.kernel in lowered.modules):
                 for origin in launch.origins:
                     nodes[origin].kernels.append(len(kernels))
                 kernels.append(KernelSummary(launch.kernel, lowered.modules[launch.kernel], part.backend.target))

@@ -74,8 +74,12 @@ class Device:
         return cl.CommandQueue(self.context, properties=properties)
 
 
+def are_turned_off() -> bool:
+    return os.environ.get(VARIABLE, "").strip().lower() == "none"
+
+
 def devices() -> list[Device]:
-    if os.environ.get(VARIABLE, "").strip().lower() == "none":
+    if are_turned_off():
         raise UnsupportedError(f"it is turned off by {VARIABLE}=none")
     driver.library()
     with driver.calling("list its devices"):

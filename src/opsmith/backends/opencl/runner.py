@@ -15,7 +15,7 @@ from opsmith.backends.opencl.launching import Launcher
 from opsmith.backends.opencl.memory import Arena, Place, allocate, too_large
 from opsmith.backends.opencl.timeline import Timeline
 from opsmith.backends.opencl.transfers import SharedTransfers, Transfers
-from opsmith.ir import dims
+from opsmith.ir import deadlines, dims
 from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import listed
 from opsmith.ir.measures import NEGATIVE
@@ -155,6 +155,7 @@ class DeviceRunner(Runner):
                 case plan.Jump(label, left, right) if not evaluate(left) < evaluate(right):
                     if self.program.labels[label] < position and (turns := turns + 1) % _MOST_TURNS_AHEAD == 0:
                         self._wait()
+                    deadlines.check()
                     position = self.program.labels[label]
             if self.timeline:
                 self.timeline.add(position, host_time, events)

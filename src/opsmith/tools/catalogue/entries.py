@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from opsmith import backends
-from opsmith.backends.interface import BUILT_IN, Backend
+from opsmith.backends.interface import Backend
 from opsmith.ir import attributes, registry
 from opsmith.ir.example import Example
 from opsmith.ir.operator import Operator
@@ -50,7 +50,8 @@ class Entry:
 
 def entries(*, built_in_only: bool = False) -> list[Entry]:
     registry.discover()
-    usable = [backends.named(name) for name in (BUILT_IN if built_in_only else backends.names())]
+    # What is generated must not depend on the devices of the machine that does it.
+    usable = [backends.named(name) for name in (("cpu", "ref") if built_in_only else backends.names())]
     operators = registry.built_in if built_in_only else registry.operators
     found = sources(built_in_only=built_in_only)
     return [_entry(operators[name], usable, found) for name in sorted(operators)]

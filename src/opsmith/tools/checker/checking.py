@@ -15,8 +15,10 @@ from opsmith.tools.checker.speed import Speed, speed
 from opsmith.tools.checker.subject import Subject, subject_of
 from opsmith.tools.checker.trials import Declined, Fault, Trial
 
+Check = Callable[[Subject], Iterable[Trial]]
+
 # In order: a later check relies on what the earlier ones have shown.
-CHECKS: list[Callable[[Subject], Iterable[Trial]]] = [
+CHECKS: list[Check] = [
     definition.shape_rule,
     native.every_backend,
     native.hidden_forms,
@@ -72,7 +74,7 @@ def check(
 
     With a `backend`, the only check is that it agrees with the reference.
     """
-    checks = [definition.shape_rule, functools.partial(native.on_backend, backend=backend)] if backend else CHECKS
+    checks: list[Check] = [functools.partial(native.on_backend, backend=backend)] if backend else CHECKS
     report, stage = Report(operator.__name__), "examples"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, about the mean of nothing and the like
@@ -84,10 +86,12 @@ def check(
                     if fault := _run(trial, report.checks.setdefault(trial.check, Tally())):
                         report.failure = _failure(trial.check, *_shrunk(trial, fault))
                         return report
-            _require_cases(report, operator, () if backend else kernels)
+            if backend:
+                return report
+            _require_cases(report, operator, kernels)
             stage = "large case"
             with suppress(Declined):
-                report.speed = speed(subject) if timed and not backend else None
+                report.speed = speed(subject) if timed else None
         except Fault as fault:
             report.failure = _failure(stage, fault, None)
     return report
