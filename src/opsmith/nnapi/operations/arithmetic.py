@@ -62,7 +62,7 @@ def _cast_rule(use: Use) -> Version | None:
 declare("ADD", NUMBERS, _FUSING, later={I32: Version.V1_3})
 declare("MUL", NUMBERS, _FUSING, later={I32: Version.V1_3}, rule=_product_shrinks)
 declare("SUB", NUMBERS, _FUSING, later={I32: Version.V1_3, U8: Version.V1_2})
-declare("DIV", (*FLOATS, I32, S8), _FUSING, later={I32: Version.V1_3})
+declare("DIV", (*FLOATS, I32), _FUSING, later={I32: Version.V1_3})
 declare("ABS", (*FLOATS, I32), "x:T", later={I32: Version.V1_3})
 declare("NEG", (*FLOATS, I32), "x:T")
 declare("EXP LOG SIN SQRT", FLOATS, "x:T")

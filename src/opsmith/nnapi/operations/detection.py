@@ -111,7 +111,7 @@ def generate_proposals(node: Source) -> Results:
     sizes, overlap = boxes[..., 2:] - boxes[..., :2], node.finite("iou_threshold")
     fits = (sizes > node.finite("min_size")) & (boxes[..., :2] + sizes / 2 < extents[:, None, ::-1])
     candidates = Where()(Min(axes=(2,))(fits), scores, -math.inf)
-    limit = dims.minimum(count, after) if after >= 0 else count
+    limit = dims.minimum(count, after) if after > 0 else count
     op = NonMaxSuppression(limit=limit if overlap > 0 else dims.minimum(limit, 1))
     picks = op(boxes, candidates[:, None], _just_below(overlap), FLOAT32.type(-math.inf))[0][:, 0]
     image, slot = (places := true_positions(picks >= 0))[0], places[1]

@@ -7,20 +7,20 @@ import numpy as np
 
 from opsmith.formats.meanings import rearranging, reshaping, shapes, slicing
 from opsmith.formats.meanings.building import cast, reshaped, transposed
-from opsmith.formats.meanings.indexing import forwards, tiled
+from opsmith.formats.meanings.indexing import filled, forwards, tiled
 from opsmith.formats.meanings.operands import pairs
 from opsmith.ir import conditions
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Results, Value, constant
 from opsmith.ir.types import normalize_axes
 from opsmith.nnapi.codes import OperandType, Version
 from opsmith.nnapi.forms import F16, F32, FLOATS, I32, NUMBERS, REALS, U8, Use, declare
 from opsmith.nnapi.nodes import Source, computes, means, moves
+from opsmith.ops.arithmetic import Minimum
 from opsmith.ops.concat import Concat
 from opsmith.ops.gather import Gather
 from opsmith.ops.logic import Equal, Where
 from opsmith.ops.pad import Pad
-from opsmith.ops.reduce import ArgMax, Max
 from opsmith.ops.views import Expand
 
 _Translation = Callable[[Source], Results]
@@ -213,12 +213,19 @@ def embedding_lookup(node: Source) -> Value:
 
 @_keeps("HASHTABLE_LOOKUP")
 def hashtable_lookup(node: Source) -> Results:
-    """A key that is missing gives a row of zero bytes."""
+    """By bisection, since the keys rise. One that is missing gives a row of zero bytes."""
     lookups, keys, table = node.all_inputs()
     conditions.require_equal(keys.shape[0], table.shape[0], f"{table.type} must have a row for each of {keys.type}")
-    matches = cast(Equal()(lookups[:, None], keys), U8.dtype)
-    hits, rows = Max(axes=(1,))(matches), Gather()(table, ArgMax(axis=1, keepdims=False)(matches))
-    return Where()(reshaped(hits > 0, (*hits.shape, *[1] * (table.rank - 1))), rows, 0), hits
+    if not isinstance(count := keys.shape[0], int):
+        raise UnsupportedError("a number of keys that is computed while the model runs is not supported")
+    rows = filled(lookups.shape, 0, I32.dtype)
+    for bit in reversed(range((count - 1).bit_length())):
+        further = Minimum()(rows + (1 << bit), count - 1)
+        rows = Where()(Gather()(keys, further) <= lookups, further, rows)
+    hits = Equal()(Gather()(keys, rows), lookups)
+    return Where()(reshaped(hits, (*hits.shape, *[1] * (table.rank - 1))), Gather()(table, rows), 0), cast(
+        hits, U8.dtype
+    )
 
 
 @moves("FILL")
