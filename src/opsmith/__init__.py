@@ -54,7 +54,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`opsmith.llm` is imported when it is first used."""
-    if name == "llm":
-        return importlib.import_module("opsmith.llm")
+    """`opsmith.llm` and `opsmith.export` are imported when they are first used."""
+    if name in ("llm", "export"):
+        return importlib.import_module(f"opsmith.{name}")
     raise AttributeError(f"module 'opsmith' has no attribute {name!r}")

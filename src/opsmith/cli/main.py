@@ -14,6 +14,7 @@ from opsmith.cli.chat import chat
 from opsmith.cli.compare import compare
 from opsmith.cli.convert import convert
 from opsmith.cli.demo import demo
+from opsmith.cli.export import export
 from opsmith.cli.inspect import inspect
 from opsmith.cli.nnapi import nnapi
 from opsmith.cli.op import op
@@ -45,7 +46,23 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
-    commands=[backends, bench, chat, compare, convert, demo, inspect, nnapi, op, profile, quantize, run, trace, tune],
+    commands=[
+        backends,
+        bench,
+        chat,
+        compare,
+        convert,
+        demo,
+        export,
+        inspect,
+        nnapi,
+        op,
+        profile,
+        quantize,
+        run,
+        trace,
+        tune,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="opsmith", prog_name="opsmith")

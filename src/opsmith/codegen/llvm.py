@@ -61,6 +61,8 @@ def runs_here(target: Target) -> bool:
 
 
 def triple(target: Target) -> str:
+    if target.system:
+        return f"{target.architecture}-unknown-{target.system}"
     if target.architecture in (host_architecture(), "any"):
         return str(llvm.get_process_triple())
     # With fewer than four parts, LLVM would silently pass floats in integer registers.
@@ -108,7 +110,7 @@ class Library:
 
 @functools.cache
 def _machine(target: Target) -> Any:
-    features = ",".join(f"+{feature}" for feature in target.features)
+    features = ",".join(feature if feature[0] == "-" else f"+{feature}" for feature in target.features)
     cpu = "" if target.architecture == "any" else target.cpu
     relocation = "static" if target.microcontroller else "pic"
     return llvm.Target.from_triple(triple(target)).create_target_machine(cpu, features, 2, relocation, "small")

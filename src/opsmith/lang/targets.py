@@ -20,6 +20,7 @@ class Target:
     registers: int  # vector registers
     cpu: str = "generic"  # LLVM's names; one that it does not know ends the process, so they come from this table only
     features: tuple[str, ...] = ()
+    system: str = ""  # the end of LLVM's triple, where the code is for another machine than this
     masked_memory: bool = False  # a partial vector loads and stores as fast as a whole one
     lane_multiply: bool = False  # a multiply-add takes one lane of a register as its factor
     fused_multiply: bool = True

@@ -32,9 +32,10 @@ from opsmith.ir.dims import Atom, Dim, Expr, Shape
 from opsmith.ir.errors import Error
 from opsmith.ir.types import Array
 from opsmith.lang.storage import ALIGNMENT
+from opsmith.passes.memory import Slot
 
 TOO_LARGE = "the tensors are too large to address"
-_CYCLES_PER_PIECE = 4000  # less work than this is not worth handing to another thread
+CYCLES_PER_PIECE = 4000  # less work than this is not worth handing to another thread
 _CODES = {"+": ADD, "*": MULTIPLY, "//": DIVIDE, "min": MIN, "max": MAX, "broadcast": UNLESS_ONE}
 _FOLDS: dict[str, Callable[[int, int], int]] = {"+": int.__add__, "*": int.__mul__, **dims.FUNCTIONS}
 
@@ -117,6 +118,20 @@ class Arithmetic:
         padded = self.apply("+", self.apply("max", self.word(nbytes), self.word(0)), self.word(ALIGNMENT - 1))
         return self.apply("*", self.apply("//", padded, self.word(ALIGNMENT)), self.word(ALIGNMENT))
 
+    def locate(self, slots: Sequence[Slot]) -> tuple[dict[int, int], int]:
+        """As `passes.memory.locate`."""
+        offsets: dict[int, int] = {}
+        ends: dict[int, int] = {}
+        for slot in slots:
+            offsets[slot.block] = self.highest([ends[lower] for lower in slot.above])
+            ends[slot.block] = self.apply("+", self.room(slot.nbytes), offsets[slot.block])
+        covered = {lower for slot in slots for lower in slot.above}
+        return offsets, self.highest([end for block, end in ends.items() if block not in covered])
+
+    def highest(self, positions: Sequence[int]) -> int:
+        distinct = list(dict.fromkeys(positions)) or [self.word(0)]
+        return functools.reduce(functools.partial(self.apply, "max"), distinct)
+
     def _polynomial(self, size: Expr) -> None:
         terms = (
             functools.reduce(functools.partial(self.apply, "*"), [*map(self._atom, monomial), self.word(coefficient)])
@@ -149,7 +164,7 @@ class _Assembler(Arithmetic):
         self.labels: dict[int, int] = {}
 
     def assembled(self, shapes: Sequence[Shape]) -> Assembled:
-        arena_bytes = self._locate()
+        self.offsets, arena_bytes = self.locate(self.source.slots)
         owners: list[plan.Step | None] = []
         for step in self.source.steps:
             self._add(step)
@@ -176,19 +191,6 @@ class _Assembler(Arithmetic):
             shapes=results,
             capacities=self.capacities,
         )
-
-    def _locate(self) -> int:
-        """As `passes.memory.locate`."""
-        ends: dict[int, int] = {}
-        for slot in self.source.slots:
-            self.offsets[slot.block] = self._highest([ends[lower] for lower in slot.above])
-            ends[slot.block] = self.apply("+", self.room(slot.nbytes), self.offsets[slot.block])
-        covered = {lower for slot in self.source.slots for lower in slot.above}
-        return self._highest([end for block, end in ends.items() if block not in covered])
-
-    def _highest(self, positions: Sequence[int]) -> int:
-        distinct = list(dict.fromkeys(positions)) or [self.word(0)]
-        return functools.reduce(functools.partial(self.apply, "max"), distinct)
 
     def _add(self, step: plan.Step) -> None:
         match step:
@@ -221,9 +223,9 @@ class _Assembler(Arithmetic):
         arguments = self.record([field for argument in launch.arguments for field in self._address(argument)])
         cycles = self.apply("//", self.word(launch.cycles), self.word(len(launch.tasks)))
         for stage, count in enumerate(launch.tasks):
-            pieces = self.apply("min", self.word(count), self.apply("//", cycles, self.word(_CYCLES_PER_PIECE)))
-            likely = min(dims.typical(count), dims.typical(launch.cycles) // len(launch.tasks) // _CYCLES_PER_PIECE)
-            self.most_pieces = self._highest(
+            pieces = self.apply("min", self.word(count), self.apply("//", cycles, self.word(CYCLES_PER_PIECE)))
+            likely = min(dims.typical(count), dims.typical(launch.cycles) // len(launch.tasks) // CYCLES_PER_PIECE)
+            self.most_pieces = self.highest(
                 [self.most_pieces, self.word(likely) if pieces in self.changing else pieces]
             )
             fields = [self.word(self.function(launch.kernel, stage)), self.word(0), self.word(count), pieces, cycles]

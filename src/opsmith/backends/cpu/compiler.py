@@ -25,7 +25,7 @@ def build(lowered: Lowered, target: Target, cache: Cache, key: str | None = None
     weights = pages.allocate(lowered.plan.weight_bytes)
 
     def pack() -> None:
-        _pack(lowered.weights, weights)
+        pack_weights(lowered.weights, weights)
         if key:
             cache.write(digest(key, "weights"), weights.data)
 
@@ -63,6 +63,6 @@ def restore(cache: Cache, key: str) -> Compiled | None:
     return Compiled(plan, objects, weights) if cache.read_into(digest(key, "weights"), weights.data) else None
 
 
-def _pack(weights: Iterable[Weight], memory: Array) -> None:
+def pack_weights(weights: Iterable[Weight], memory: Array) -> None:
     for weight in weights:
         weight.pack(memory[weight.offset : weight.end])

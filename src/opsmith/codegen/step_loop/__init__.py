@@ -8,7 +8,11 @@ from string import Template
 from opsmith.codegen.step_loop import interpreter, layout, machines, marks, pool
 
 
+def with_layout(text: str) -> str:
+    """Fills in the names of `layout.py` that follow a `$`."""
+    return Template(text).substitute({name: value for name, value in vars(layout).items() if isinstance(value, int)})
+
+
 def module(architecture: str, threads: bool) -> str:
-    numbers = {name: value for name, value in vars(layout).items() if isinstance(value, int)}
-    loop = Template(interpreter.IR + pool.IR).substitute(numbers)
+    loop = with_layout(interpreter.IR + interpreter.FLOOR_DIVIDE + pool.IR)
     return "\n".join([loop, marks.IR, machines.helpers(architecture), pool.POSIX if threads else pool.NO_THREADS, ""])

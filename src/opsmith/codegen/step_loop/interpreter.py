@@ -150,7 +150,9 @@ define internal ptr @address(ptr %frame, ptr %pair) nounwind {
   %address = getelementptr i8, ptr %base, i64 %offset
   ret ptr %address
 }
+"""
 
+FLOOR_DIVIDE = """
 ; The processor would trap on a divisor of 0, and may on -1. For both, the product is the answer.
 define internal i64 @floor_divide(i64 %dividend, i64 %divisor) nounwind {
   %shifted = add i64 %divisor, 1

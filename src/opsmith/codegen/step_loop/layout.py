@@ -32,6 +32,7 @@ CONTEXT_WORDS = 4
 LINE = 16  # words: two cache lines, because processors fetch them in pairs
 THREADS, UNFINISHED, STATUS, BUSY, SLEEPERS, MUTEX, CONDITION, SHARES = range(0, 8 * LINE, LINE)
 SHARE_POOL, SHARE_THREAD = 5, 6
+STOPPING = 2  # as the value of BUSY, it ends the workers
 
 PIECES_PER_THREAD = 16
 SPINS = 2000  # some tens of microseconds

@@ -205,8 +205,9 @@ spin:
   br i1 %patient, label %watch, label %tired
 tired:
   %running = load atomic i64, ptr %busy.at monotonic, align 8
-  %idle = icmp eq i64 %running, 0
-  br i1 %idle, label %lie.down, label %yield
+  switch i64 %running, label %yield [i64 0, label %lie.down  i64 $STOPPING, label %stop]
+stop:
+  ret ptr null
 yield:
   call i32 @sched_yield()
   br label %watch

@@ -1,0 +1,102 @@
+"""`opsmith export`."""
+
+import re
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from opsmith.api import load
+from opsmith.cli import options
+from opsmith.cli.loading import Reading, reading_options, wants_language_model
+from opsmith.cli.output import print_json, print_line, status
+from opsmith.data.inputs import read_inputs
+
+
+def _byte_count(text: str) -> int:
+    if not (match := re.fullmatch(r"([0-9]{1,15}) ?(?:([KMG])(?:i?B)?|B)?", text.strip(), re.IGNORECASE | re.ASCII)):
+        raise click.BadParameter(f"{text!r} is not a number of bytes, such as 65536, 64K or 1M")
+    return int(match[1]) << 10 * " KMG".index((match[2] or " ").upper())
+
+
+@click.command()
+@options.model
+@click.option("--target", "-t", required=True, help="Such as host, x86-64-v3, cortex-a53, cortex-a76 or cortex-m4.")
+@click.option("--output", "-o", "directory", metavar="DIR", type=options.FILE, required=True, help="Where to write.")
+@click.option("--name", help="What the files and the C names begin with.  [default: the model's]")
+@click.option("--fp16", is_flag=True, help="Multiply and sum in float16, on an AArch64 core that can.")
+@click.option("--float-abi", type=click.Choice(["hard", "softfp", "soft"]), help="For Cortex-M.  [default: hard]")
+@click.option("--threads", metavar="N", type=click.IntRange(min=1), default=1, help="Add a pool of up to N threads.")
+@click.option("--ram", metavar="BYTES", type=_byte_count, help="Refuse a model that needs more, such as 64K.")
+@click.option("--flash", metavar="BYTES", type=_byte_count, help="Refuse a model that needs more, such as 1M.")
+@click.option("--self-test", is_flag=True, help="Store an input, made up or from --input, and this machine's outputs.")
+@options.inputs
+@click.option(
+    "--tolerance",
+    metavar="SHARE",
+    type=options.number,
+    default="1e-3",
+    show_default=True,
+    help="How far the self-test lets a float differ, as a share of the output's largest magnitude.",
+)
+@reading_options
+@options.language_model
+@options.json
+def export(
+    path: Path,
+    target: str,
+    directory: Path,
+    name: str | None,
+    fp16: bool,
+    float_abi: str | None,
+    threads: int,
+    ram: int | None,
+    flash: int | None,
+    self_test: bool,
+    sources: tuple[str, ...],
+    tolerance: float,
+    reading: Reading,
+    quantize: str | None,
+    context: int | None,
+    cache: str | None,
+    as_json: bool,
+) -> None:
+    """Compile a model to one object file and one C header.
+
+    DIR also gets an example main.c, a CMake snippet, a report of flash and RAM, and for a microcontroller the files of
+    a Zephyr module. No cross-compiler is needed. Of a language model, the step from tokens to logits is exported.
+    """
+    from opsmith.export import exporting, targets
+
+    if sources and not self_test:
+        raise click.UsageError("--input gives the input of --self-test")
+    target += "+fp16" if fp16 and not target.endswith("+fp16") else ""
+    targets.resolve(target, float_abi)  # before a long read
+    given = {"quantize": quantize, "context": context, "cache": cache}
+    with status(f"Reading {path.name}"):
+        if wants_language_model(path, (), reading, {key: it for key, it in given.items() if it is not None}):
+            from opsmith.llm.checkpoints import open_checkpoint
+            from opsmith.llm.decoder_graph import decoder_graph
+
+            graph = decoder_graph(open_checkpoint(str(path)), context=context, cache=cache or "f16", quantize=quantize)
+        else:
+            graph = load(path, **reading)
+    inputs = read_inputs(sources, {key: x.type for key, x in graph.inputs.items()}) if sources else self_test
+    with status(f"Compiling {path.name} for {target}"):
+        report = exporting.export(
+            graph,
+            target,
+            directory,
+            name=name,
+            threads=threads,
+            float_abi=float_abi,
+            ram=ram,
+            flash=flash,
+            self_test=inputs,
+            tolerance=tolerance,
+        )
+    if as_json:
+        print_json({**asdict(report), "flash_bytes": report.flash_bytes, "ram_bytes": report.ram_bytes})
+        return
+    for line in f"{report}\nWrote to {directory}: {', '.join(report.files)}".split("\n"):
+        print_line(line)
