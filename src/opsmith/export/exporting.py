@@ -106,9 +106,10 @@ def _check_ends(signature: Signature, target: Target) -> None:
             if isinstance(type, ContainerType) or type.dtype.name not in DTYPES:
                 raise Error(f"the {role} {name!r} is {type}, which C cannot be given")
             if target.microcontroller and (names := free & set().union(*map(dims.symbols, type.shape))):
+                fixed = ",".join(map(str, type.sized(dict.fromkeys(names, 1))))
                 raise Error(
                     f"the {role} {name!r} is {type}, but on a microcontroller the dimension {min(names)!r} cannot be "
-                    "free; fix it with --shape, or with `inputs` of `opsmith.load`"
+                    f"free; fix it, as with --shape {name}={fixed}, or with `inputs` of `opsmith.load`"
                 )
 
 

@@ -19,6 +19,7 @@ def names() -> list[str]:
 def resolve(wanted: str | Target, float_abi: str | None = None) -> Target:
     """The target, with its operating system and calling convention."""
     target = wanted if isinstance(wanted, Target) else _named(wanted)
+    target = replace(target, standalone=True)
     if target.architecture == "any":
         target = replace(target, architecture=llvm.host_architecture())
     if not target.microcontroller:
