@@ -1,0 +1,63 @@
+"""`opsmith nnapi build`, and real clients of what it makes."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from opsmith import Error
+from opsmith.nnapi.ndk import building
+
+HERE = Path(__file__).parent
+
+
+def run(command, folder, **variables):
+    environment = os.environ | {"LD_LIBRARY_PATH": str(folder)} | variables
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+
+
+@pytest.fixture(scope="module")
+def program(folder, tmp_path_factory):
+    program = tmp_path_factory.mktemp("client") / "client"
+    flags = "-Wall", "-Werror", "-pthread", f"-I{folder}", f"-L{folder}", "-lneuralnetworks", "-lm"
+    subprocess.run(["cc", HERE / "client.c", "-o", program, *flags], check=True)
+    return program
+
+
+@pytest.mark.skipif(not building.shared_python(), reason="needs a shared libpython")
+def test_a_c_program(program, folder):
+    done = run([program], folder, PATH="", PYTHONPATH="", LANG="C.UTF-8", OPSMITH_NNAPI_BACKENDS="cpu")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "all match\n", "")
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_pytorch(folder):
+    done = run([sys.executable, HERE / "torch_client.py"], folder, OPSMITH_NNAPI_BACKENDS="cpu")
+    assert (done.returncode, done.stdout) == (0, "all match\n"), done.stderr
+
+
+@pytest.mark.skipif(not building.shared_python(), reason="needs a shared libpython")
+def test_a_bad_setting_makes_the_device_unavailable(program, folder):
+    done = run([program], folder, OPSMITH_NNAPI_THREADS="many")
+    assert "gave 9" in done.stdout and "OPSMITH_NNAPI_THREADS must be a whole number, not 'many'" in done.stderr
+
+
+def test_without_a_shared_libpython(program, tmp_path, monkeypatch):
+    monkeypatch.setattr(building, "shared_python", lambda: None)
+    monkeypatch.setattr(sys, "executable", '/odd "name\\ ??/ é\n/python')
+    with pytest.warns(UserWarning, match="only Python programs"):
+        building.build(tmp_path)
+    done = run([program], tmp_path)
+    assert "gave 9" in done.stdout and f"no libpython for {sys.executable}" in done.stderr
+
+
+@pytest.mark.usefixtures("folder")
+@pytest.mark.parametrize(("compiler", "message"), [("no-such-cc", "was not found"), ("false", "made no library")])
+def test_a_bad_compiler_leaves_nothing(tmp_path, monkeypatch, compiler, message):
+    monkeypatch.setenv("CC", compiler)
+    with pytest.raises(Error, match=message):
+        building.build(tmp_path / "out")
+    assert not list(tmp_path.iterdir())
