@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from opsmith.nnapi import Argument, Lifetime, OperandType
+from opsmith.nnapi import Argument, Lifetime, Operand, OperandType
 
 _CONSTANT = (Lifetime.CONSTANT_COPY, Lifetime.CONSTANT_REFERENCE)
 _WRITTEN = (Lifetime.TEMPORARY_VARIABLE, Lifetime.SUBGRAPH_OUTPUT)
@@ -38,7 +38,10 @@ def _subgraphs(graph):
     operands, operations, count = graph.operands, graph.operations, len(graph.operands)
     for index, operand in enumerate(operands):
         for change in _operand_changes(operand):
-            yield f"operand {index}: {change}", replace(graph, operands=_put(operands, index, replace(operand, **change)))
+            yield (
+                f"operand {index}: {change}",
+                replace(graph, operands=_put(operands, index, replace(operand, **change))),
+            )
     yield "an operand fewer", replace(graph, operands=operands[:-1])
     for number, operation in enumerate(operations):
         changes = [{"type": code} for code in (-1, 106, 10001)]
@@ -55,11 +58,11 @@ def _subgraphs(graph):
         yield f"operation {number} twice", replace(graph, operations=_put(operations, number, operation, operation))
         if any(operands[index].lifetime in _WRITTEN for index in operation.inputs):
             yield f"operation {number} first", replace(graph, operations=(operation, *_put(operations, number)))
-        # No operation has a subgraph as a result, or a UINT32 anywhere.
+        # No operation takes or gives a UINT32.
         for index in (*operation.inputs, *operation.outputs):
-            if operands[index].lifetime != Lifetime.SUBGRAPH and operation.type.name != "HASHTABLE_LOOKUP":
+            if operands[index].lifetime != Lifetime.SUBGRAPH:
                 value = operands[index].value and bytes(4)
-                other = type(operands[index])(OperandType.UINT32, lifetime=operands[index].lifetime, value=value)
+                other = Operand(OperandType.UINT32, lifetime=operands[index].lifetime, value=value)
                 yield f"operand {index} as UINT32", replace(graph, operands=_put(operands, index, other))
     for side in "inputs", "outputs":
         indices = getattr(graph, side)
@@ -73,7 +76,10 @@ def of_model(model):
         yield description, replace(model, main=main)
     for number, graph in enumerate(model.referenced):
         for description, changed in _subgraphs(graph):
-            yield f"subgraph {number}, {description}", replace(model, referenced=_put(model.referenced, number, changed))
+            yield (
+                f"subgraph {number}, {description}",
+                replace(model, referenced=_put(model.referenced, number, changed)),
+            )
     if model.referenced:
         yield "a cycle", replace(model, referenced=(model.main,) * len(model.referenced))
 

@@ -25,7 +25,9 @@ def single(type, inputs, *outputs, referenced=(), relaxed=False):
     operands, count = (*inputs, *outputs), len(inputs)
     written = tuple(range(count, len(operands)))
     given = tuple(index for index, it in enumerate(inputs) if it.lifetime == Lifetime.SUBGRAPH_INPUT)
-    return Model(Subgraph(operands, (Operation(type, tuple(range(count)), written),), given, written), referenced, relaxed)
+    return Model(
+        Subgraph(operands, (Operation(type, tuple(range(count)), written),), given, written), referenced, relaxed
+    )
 
 
 def add(dimensions=(2, 2), output=(2, 2)):

@@ -258,8 +258,12 @@ def test_a_buffer_carries_a_tensor_and_its_shape(driver, any_adder, adder):
 @pytest.mark.parametrize(("relaxed", "float16"), [(True, True), (True, False), (False, True)])
 def test_float16_needs_the_model_and_the_driver_to_allow_it(relaxed, float16):
     weight = floats([1 + 2**-12])  # 1 in float16
-    (y,) = Driver(backends=["cpu"], float16=float16).prepare(dense(weight, relaxed)).run([floats([3])])
-    assert y.dtype == np.float32 and y == (3 if relaxed and float16 else 3 * weight)
+    filter, bias = constant([[weight]], Type.TENSOR_FLOAT32), constant([0], Type.TENSOR_FLOAT32)
+    inputs = [fed((1, 1, 1, 1)), filter, bias, *map(constant, (2, 1, 1, 0))]
+    convolution = single(Op.CONV_2D, inputs, returned((1, 1, 1, 1)), relaxed=relaxed)
+    for model, x in (dense(weight, relaxed), floats([3])), (convolution, floats([[[3]]])):
+        (y,) = Driver(backends=["cpu"], float16=float16).prepare(model).run([x])
+        assert y.dtype == np.float32 and y == (3 if relaxed and float16 else 3 * weight)
 
 
 def test_a_token_gives_the_model_back_without_translating(driver, tmp_path, translations):

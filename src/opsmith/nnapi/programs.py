@@ -74,6 +74,8 @@ class Programs:
 
         def read() -> Graph:
             graph = translation.translate(model, arrays)
-            return relax(graph) if options.float16 and model.relaxed else graph
+            graph = relax(graph) if options.float16 and model.relaxed else graph
+            graph.is_self_contained = True
+            return graph
 
         return Program(compile_source("", identify, read, options.backends, options.threads))

@@ -238,7 +238,9 @@ def test_an_operation_after_the_devices_version_runs_only_if_no_device_is_named(
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize(("raised", "code"), [(ZeroDivisionError, OP_FAILED), (MemoryError, 1), (SystemExit, OP_FAILED)])
+@pytest.mark.parametrize(
+    ("raised", "code"), [(ZeroDivisionError, OP_FAILED), (MemoryError, 1), (SystemExit, OP_FAILED)]
+)
 def test_no_exception_crosses_the_boundary(nn, adder, y, monkeypatch, raised, code):
     def fail(*_):
         raise raised
