@@ -188,5 +188,6 @@ def _check_presence_and_ranks(pairs: Sequence[tuple[Slot, Operand]]) -> None:
     for slot, operand in pairs:
         if operand.lifetime == Lifetime.NO_VALUE and slot.suffix != "?" and slot.kind != "any":
             raise Error(f"{slot.name} cannot be omitted")
-        if operand.dimensions and operand.lifetime != Lifetime.NO_VALUE:
+        may_be_omitted = slot.suffix == "?" and operand.lifetime == Lifetime.SUBGRAPH_INPUT  # by a request
+        if operand.dimensions and not may_be_omitted and operand.lifetime != Lifetime.NO_VALUE:
             slot.check_rank(len(operand.dimensions))

@@ -64,11 +64,11 @@ class _Cell:
 
     def step(self, now: Value, hidden: Value, cell: Value) -> Sequence[Value]:
         past = self.weighted(reinterpreted(hidden, self.state), self.state_weights, dtype=self._partial)
-        totals = gates(_saturated(cast(now, INT32) + cast(past, INT32)))
+        totals = gates(saturated(cast(now, INT32) + cast(past, INT32)))
         kept = self._gate(FORGET, totals, cell)
         admitted = _ONE - kept if self.layer.is_coupled else self._gate(INPUT, totals, cell)
         new = self._halved(admitted * self._gate(CANDIDATE, totals, cell), 30 + self.bits)
-        cell = _clipped(_saturated(self._halved(kept * cast(cell, INT32), 15) + new), self.layer.cell_clip, self.scale)
+        cell = _clipped(saturated(self._halved(kept * cast(cell, INT32), 15) + new), self.layer.cell_clip, self.scale)
         return self._hidden(self._gate(OUTPUT, totals, cell) * self._squashed(cell, self.bits, is_tanh=True)), cell
 
     @property
@@ -82,7 +82,7 @@ class _Cell:
             weight = layer.peepholes[number]
             factor = FLOAT32.type(2.0**self.bits * float(steps.scale(weight)) / float(self.sum_scales[number]))
             seen = steps.rescaled(cast(cell, INT32) * cast(steps.stored(weight), INT32), factor)
-            total = _saturated(cast(total, INT32) + seen)
+            total = saturated(cast(total, INT32) + seen)
         if layer.norms:
             total = _normalised(total, layer.norms[number], layer.biases[number])
         return self._squashed(total, _GATE_BITS, is_tanh=number == CANDIDATE)
@@ -97,7 +97,7 @@ class _Cell:
     def _halved(self, x: Value, times: int) -> Value:
         if self.is_micro:
             return cast(steps.rescaled(x, 2.0**-times, _INT16), INT32)
-        return RightShift()(x + RightShift()(x, 31) + (1 << times >> 1), times)  # ties go away from zero
+        return halved(x, times)
 
     def _hidden(self, y: Value) -> Value:
         layer, gated, state = self.layer, self.gated, self.state
@@ -131,7 +131,12 @@ def _over_root(xp: Any, x: Any, square: Any) -> Any:
     return fixed.scaled(xp, x, *fixed.inverse_root(xp, square))
 
 
-def _saturated(x: Value) -> Value:
+def halved(x: Value, times: int) -> Value:
+    """Of int32. Ties go away from zero."""
+    return RightShift()(x + RightShift()(x, 31) + (1 << times >> 1), times)
+
+
+def saturated(x: Value) -> Value:
     return cast(Minimum()(Maximum()(x, -_ONE - 1), _ONE), _INT16)
 
 
