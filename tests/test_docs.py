@@ -54,7 +54,9 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs bash")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_page(page, tmp_path):
+def test_page(page, tmp_path, request):
+    if page.name.startswith("opencl"):
+        request.getfixturevalue("opencl")
     result = outcome(page, tmp_path)
     assert result.returncode == 0, result.stdout
 

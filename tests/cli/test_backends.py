@@ -29,3 +29,10 @@ def test_built_in_backends(command):
 def test_inspect_says_why_a_backend_was_passed_over(command):
     assert "cpu (opencl: it is unavailable: " in command("inspect double.onnx --backends GpuAcc,CpuAcc").stdout
     assert "no backend in the list is available" in command("inspect double.onnx --backends GpuAcc", 1).stderr
+
+
+def test_opencl_devices_are_listed(command, opencl):
+    found = json.loads(command("backends --json").stdout)["opencl_devices"][opencl.number]
+    assert (found["name"], found["buffer_bytes"]) == (opencl.name, opencl.handle.max_mem_alloc_size)
+    assert f"opencl:{opencl.number}  {opencl.name}" in command("backends").stdout
+    assert "__kernel void" in command("inspect double.onnx --backends opencl --ir 0").stdout

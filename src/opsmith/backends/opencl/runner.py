@@ -21,7 +21,6 @@ from opsmith.ir.graph import listed
 from opsmith.ir.measures import NEGATIVE
 from opsmith.ir.types import Array
 from opsmith.passes.memory import aligned
-from opsmith.trace.recording.buffer import now
 from opsmith.trace.recording.lanes import Probe
 
 if TYPE_CHECKING:
@@ -127,14 +126,14 @@ class DeviceRunner(Runner):
         is_timed = bool(self.probe or self.program.clock)
         if is_timed not in self.queues:
             self.queues[is_timed] = self.program.device.queue(is_timed)
-        self.queue, self.timeline = self.queues[is_timed], Timeline() if is_timed else None
+        self.queue = self.queues[is_timed]
+        self.timeline = Timeline(self.queue) if is_timed else None
         if not was_clean:
             driver.library().enqueue_fill_buffer(self.queue, self.status, np.int32(0), 0, 4)
 
     def _walk(self) -> None:
         steps, evaluate, position, turns = self.plan.steps, self.evaluate, 0, 0
         while position < len(steps):
-            host_time = now() if self.timeline else 0
             events = []
             match step := steps[position]:
                 case plan.Launch():
@@ -158,7 +157,7 @@ class DeviceRunner(Runner):
                     deadlines.check()
                     position = self.program.labels[label]
             if self.timeline:
-                self.timeline.add(position, host_time, events)
+                self.timeline.add(position, events)
             position += 1
 
     def _launch(self, launcher: Launcher) -> list[Any]:

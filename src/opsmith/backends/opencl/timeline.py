@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opsmith.backends.opencl import driver
 from opsmith.backends.plan import Plan
 from opsmith.trace.recording.buffer import EXIT, OPERATOR, now
 from opsmith.trace.recording.lanes import Probe
@@ -12,18 +13,19 @@ from opsmith.trace.recording.lanes import Probe
 class Timeline:
     """The commands of one run."""
 
-    def __init__(self) -> None:
-        self.began = now()
-        self._steps: list[tuple[int, int, Sequence[Any]]] = []
+    def __init__(self, queue: Any) -> None:
+        # The device notes when a command is queued, which ties its clock to the host's.
+        self._began, self._marker = now(), driver.library().enqueue_marker(queue)
+        self._steps: list[tuple[int, Sequence[Any]]] = []
 
-    def add(self, position: int, host_time: int, events: Sequence[Any]) -> None:
-        """The events of the plan's step at `position`, which were enqueued just after `host_time`."""
+    def add(self, position: int, events: Sequence[Any]) -> None:
+        """The events of the plan's step at `position`."""
         if events:
-            self._steps.append((position, host_time, events))
+            self._steps.append((position, events))
 
     def durations(self) -> list[tuple[int, int]]:
         """For each step that ran: its position, and its nanoseconds."""
-        return [(at, sum(it.profile.end - it.profile.start for it in events)) for at, _, events in self._steps]
+        return [(at, sum(it.profile.end - it.profile.start for it in events)) for at, events in self._steps]
 
     def record(self, probe: Probe, first: int, plan: Plan, block_bytes: Callable[[int], int]) -> None:
         """Once the queue is empty."""
@@ -32,10 +34,9 @@ class Timeline:
         positions, lifetimes = json.loads(plan.notes.usage)
         outlined = {position: (number, scratch) for number, (position, scratch) in enumerate(positions, first)}
         rooms = list(map(block_bytes, range(len(lifetimes))))
-        # The device notes when each command was queued. The host's note came a little earlier, so the closest wins.
-        shift = max(host_time - events[0].profile.queued for _, host_time, events in self._steps)
-        earliest, latest = self.began, now()
-        for position, _, events in self._steps:
+        shift = self._began - self._marker.profile.queued
+        earliest, latest = self._began, now()
+        for position, events in self._steps:
             if position not in outlined:
                 continue
             number, scratch = outlined[position]

@@ -186,6 +186,8 @@ def _random(type: TensorType, values: str, seed: tuple[int, int]) -> Array:
         numbers = np.clip(np.rint(numbers * {"ties": 1, "tiny": 0.5, "large": 60}.get(values, 4)), -127, 127)
     elif values == "ties":
         numbers = np.rint(numbers * 2) / 2 + 0.0  # the sum has no negative zeros
+        if type.dtype.name == "float8_e8m0fnu":  # It has no zero, which would become NaN.
+            numbers = np.maximum(numbers, 0.5)
     else:
         numbers = numbers * {"tiny": 1e-3, "large": 60}.get(values, 1.5)
     return np.asarray(numbers).astype(type.dtype)

@@ -139,11 +139,13 @@ def on_backend(subject: Subject, backend: Backend) -> Iterator[Trial]:
         return
     # Each build has a high fixed cost, so a device gets the shorter sweep, and all its kernels in one program.
     backend.checked, backend.cache.folder = True, None
-    test = Agreement(backend)
+    test, surrounded = Agreement(backend), list(_surroundings_on(subject, backend))
+    if subject.quick:
+        surrounded = random.Random(subject.operator.__name__).sample(surrounded, min(len(surrounded), 1))
     trials = [
         *_sweep(subject, backend.name, test, width=1),
         *_tuned_on(subject, backend),
-        *(replace(it, check=f"{backend.name} {it.check}") for it in _surroundings_on(subject, backend)),
+        *(replace(it, check=f"{backend.name} {it.check}") for it in surrounded),
     ]
     backend.preload(_graphs(trials))
     yield from trials

@@ -1,0 +1,103 @@
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import opsmith
+from opsmith.backends import named
+from opsmith.backends.opencl import OpenCLBackend, devices, driver
+from tests.support import graph_of
+
+X = np.arange(3, dtype=np.float32)
+
+
+def handle(real, **changes):
+    """A device that differs from a real one."""
+
+    class Handle(SimpleNamespace):
+        def __getattr__(self, name):
+            return getattr(real.handle, name)
+
+    return Handle(**changes)
+
+
+@pytest.fixture
+def several(opencl, monkeypatch):
+    gpu = driver.library().device_type.GPU
+    handles = [
+        handle(opencl, name="Some CPU", type=driver.library().device_type.CPU),
+        handle(opencl, name="Old GPU", type=gpu, version="OpenCL 1.1 old"),
+        handle(opencl, name="Mali-G78", type=gpu, extensions="cl_khr_fp16", max_work_item_sizes=[128, 4, 4]),
+        handle(opencl, name="Other GPU", type=gpu),
+    ]
+    monkeypatch.setattr(devices, "_found", lambda: [devices.Device(*it) for it in enumerate(handles)])
+    monkeypatch.setattr(devices.Device, "context", None)
+
+
+@pytest.mark.parametrize(("wanted", "number"), [(None, 2), (0, 0), ("3", 3), ("cpu", 0), ("GPU", 2), ("other", 3)])
+def test_a_device_is_chosen_by_option_name_or_environment(several, monkeypatch, wanted, number):
+    assert OpenCLBackend(wanted).device.number == number
+    if wanted is not None:
+        assert named(f"opencl:{wanted}").device.number == named(f"GpuAcc:{wanted}").device.number == number
+        monkeypatch.setenv(devices.VARIABLE, str(wanted))
+        assert (named("opencl").device.number, OpenCLBackend("mali").device.number) == (number, 2)
+
+
+def test_facts_come_from_the_device(several):
+    facts = OpenCLBackend("mali", half_arithmetic=True).facts
+    assert (facts.is_processor, facts.doubles, facts.half_arithmetic, facts.group_size) == (False, False, True, 128)
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("opencl:1", "Old GPU .* cannot be used: it has OpenCL 1.1 old, and 1.2 is needed"),
+        ("opencl:adreno", "no OpenCL device matches 'adreno'; there are 0: Some CPU"),
+        ("opencl:4", "no OpenCL device matches '4'"),
+    ],
+)
+def test_without_the_device_the_next_backend_is_used(several, name, reason):
+    with pytest.warns(opsmith.FallbackWarning, match=f"'opencl' is unavailable, so the next one is used: {reason}"):
+        assert opsmith.compile(graph_of(lambda x: -x, X), backends=[name, "cpu"])(X).tolist() == [0, -1, -2]
+    with pytest.raises(opsmith.Error, match=f"no backend in the list is available:\n  opencl: {reason}"):
+        opsmith.compile(graph_of(lambda x: -x, X), backends=[name])
+
+
+@pytest.mark.parametrize(
+    ("changes", "flaw"),
+    [
+        ({"compiler_available": False}, "it has no compiler"),
+        ({"profile": "EMBEDDED_PROFILE", "extensions": ""}, "it has no 64-bit integers"),
+        ({"endian_little": sys.byteorder != "little"}, "its byte order is not the host's"),
+    ],
+)
+def test_flaws(opencl, changes, flaw):
+    assert devices.Device(0, handle(opencl, **changes)).flaw == flaw
+
+
+@pytest.mark.parametrize("wanted", [1.0, True, ["gpu"]])
+def test_a_device_is_a_number_or_text(wanted):
+    with pytest.raises(opsmith.Error, match="given by its number, its kind or a part of its name"):
+        OpenCLBackend(wanted)
+
+
+def test_a_missing_extra_gives_the_command(monkeypatch):
+    monkeypatch.delenv(devices.VARIABLE)
+    monkeypatch.setitem(sys.modules, "pyopencl", None)
+    monkeypatch.setattr(driver, "library", driver.library.__wrapped__)
+    assert named("opencl").reason == "it needs pyopencl: pip install 'opsmith[opencl]'"
+
+
+@pytest.mark.parametrize(
+    ("variable", "reason"),
+    [("OCL_ICD_VENDORS", "no OpenCL driver is installed"), ("POCL_DEVICES", "the OpenCL drivers found no device")],
+)
+def test_no_driver_or_no_device(opencl, tmp_path, variable, reason):
+    if variable == "POCL_DEVICES" and any("Portable" not in it.platform for it in devices.devices()):
+        pytest.skip("only PoCL's devices can be hidden")
+    code = "from opsmith.backends import named; print(named('opencl').reason)"
+    environment = os.environ | {variable: str(tmp_path)}
+    assert reason in subprocess.check_output([sys.executable, "-c", code], env=environment, text=True, timeout=60)
