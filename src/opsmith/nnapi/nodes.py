@@ -17,6 +17,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from opsmith.formats.meanings import building
+from opsmith.formats.meanings.steps import stored
 from opsmith.ir import conditions, dims
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Results, Value, as_results
@@ -71,10 +72,6 @@ def _as_real(x: Value) -> Value:
     return building.widened(real(x))
 
 
-def _as_stored(x: Value) -> Value:
-    return reinterpreted(x, None)
-
-
 F = TypeVar("F", bound=Callable[[Source], Results])
 
 _SEEN_AS: dict[Any, Callable[[Value], Value]] = {}
@@ -92,7 +89,7 @@ def _registering(seen_as: Callable[[Value], Value]) -> Callable[..., Callable[[F
     return named
 
 
-means, moves, computes = _registering(_as_real), _registering(_as_stored), _registering(lambda x: x)
+means, moves, computes = _registering(_as_real), _registering(stored), _registering(lambda x: x)
 
 
 def translated(translation: Translation, node: Source) -> list[Value]:
@@ -122,7 +119,7 @@ def declared(x: Value, operand: Operand, place: str) -> Value:
     for size, own in zip(sizes, x.shape, strict=True):
         conditions.require_equal(own, size or own, complaint)
     if (shape := tuple(size or own for size, own in zip(sizes, x.shape, strict=True))) != x.shape:
-        x = building.reshaped(_as_stored(x), shape)
+        x = building.reshaped(stored(x), shape)
     return reinterpreted(x, quantization_of(operand))
 
 

@@ -24,6 +24,7 @@ from opsmith.ops.gather import Gather, GatherElements
 from opsmith.ops.logic import Equal, Where
 from opsmith.ops.pad import Pad
 from opsmith.ops.reduce import Min, Sum
+from opsmith.ops.sizes import Arange
 from opsmith.ops.sorting import RowOrder, TopK
 from opsmith.ops.suppression import NonMaxSuppression
 from opsmith.ops.views import Expand
@@ -80,7 +81,7 @@ def box_with_nms_limit(node: Source) -> Results:
     def of_each(values: Value) -> Value:
         return reshaped(Expand(shape=(count, classes))(values), (total,))
 
-    labels, run = of_each(positions(boxes[0:0, :, 0], 1)), of_each(cast(runs, FLOAT32)[:, None])
+    labels, run = of_each(Arange(length=classes)()), of_each(cast(runs, FLOAT32)[:, None])
     is_kept = scores > -math.inf
     if limit >= 0:
         order = RowOrder()(stacked([run, -scores], 1))

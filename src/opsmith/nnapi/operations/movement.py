@@ -223,9 +223,8 @@ def hashtable_lookup(node: Source) -> Results:
         further = Minimum()(rows + (1 << bit), count - 1)
         rows = Where()(Gather()(keys, further) <= lookups, further, rows)
     hits = Equal()(Gather()(keys, rows), lookups)
-    return Where()(reshaped(hits, (*hits.shape, *[1] * (table.rank - 1))), Gather()(table, rows), 0), cast(
-        hits, U8.dtype
-    )
+    is_found = reshaped(hits, (*hits.shape, *[1] * (table.rank - 1)))
+    return Where()(is_found, Gather()(table, rows), 0), cast(hits, U8.dtype)
 
 
 @moves("FILL")
