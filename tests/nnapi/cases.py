@@ -1,5 +1,6 @@
 """The cases from which Android's VTS and CTS are generated, as models, and Android's rules for passing them."""
 
+import functools
 import json
 import tarfile
 import zlib
@@ -74,10 +75,13 @@ class Case:
 
 def cases(wanted: Callable[[str], bool] = lambda name: True) -> Iterator[Case]:
     """Those whose names are wanted. The others are not even parsed."""
+    return (_case(json.loads(text)) for name, text in _texts().items() if wanted(name))
+
+
+@functools.cache
+def _texts() -> dict[str, bytes]:
     with tarfile.open(ARCHIVE, "r|xz") as archive:
-        for member in archive:
-            if member.name.endswith(".json") and wanted(Path(member.name).stem):
-                yield _case(json.load(archive.extractfile(member)))
+        return {Path(it.name).stem: archive.extractfile(it).read() for it in archive if it.name.endswith(".json")}
 
 
 def one_in(count: int, remainder: int = 0) -> Callable[[str], bool]:
