@@ -91,7 +91,7 @@ def test_absurd_parameters_and_shapes_give_errors_and_nothing_worse(rng):
                 changed[index] = replace(operand, dimensions=() if len(operand.dimensions) > 1 else operand.dimensions)
             elif operand.value is not None and operand.type.dtype.kind in numbers and rng.random() < 0.15:
                 array = operand.array().copy()
-                array.flat[rng.integers(array.size)] = rng.choice(numbers[array.dtype.kind])
+                array.flat[rng.integers(array.size)] = rng.choice(numbers[array.dtype.kind]).astype(array.dtype)
                 changed[index] = replace(operand, value=array.tobytes())
         if arrays[n := rng.integers(len(arrays))] is not None and arrays[n].ndim and rng.random() < 0.5:
             arrays[n] = np.resize(arrays[n], rng.integers(1, 4, rng.integers(1, 6)))
