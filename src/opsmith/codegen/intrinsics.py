@@ -22,7 +22,10 @@ _DOTS = {
         # These read the first operand as unsigned, and saturate; neither shows if it has no negative lane.
         _Dot(("int8", "int8", "int16", 2, 32), ("avx512bw",), "x86.avx512.pmaddubs.w.512"),
         _Dot(("int8", "int8", "int16", 2, 16), ("avx2",), "x86.avx2.pmadd.ub.sw"),
-    )
+    ),
+    "aarch64": (
+        _Dot(("int8", "int8", "int32", 4, 4), ("dotprod",), "aarch64.neon.sdot.v4i32.v16i8", accumulates=True),
+    ),
 }
 
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from opsmith.codegen import cortex_m
+from opsmith.codegen import cortex_m, neon
 from opsmith.codegen.intrinsics import dot_intrinsic
 from opsmith.codegen.narrowing import narrowed
 from opsmith.ir.types import BOOL, FLOAT32, FLOAT64, DType, working_type
@@ -287,6 +287,8 @@ class _Function:
         intrinsic, accumulates = dot_intrinsic(self.target, *form) or ("", False)
         if accumulates:
             return self._call(result, intrinsic, (result, self._name(total)), *operands)
+        if self.target.architecture == "aarch64" and form in neon.PAIRED_DOTS:
+            return neon.paired_dot(neon.Writer(self._emit, self._call), [*map(self._name, it.args)], form)
 
         def share(x: Instruction, first: int) -> str:
             own, picked = _vector(_element(x.dtype), _width(it.lanes)), self._name(x)
@@ -302,6 +304,12 @@ class _Function:
         for term in [self._call(result, intrinsic, *operands)] if intrinsic else terms:
             name = self._emit(f"add {result} {name}, {term}")
         return name
+
+    def _print_matrix_dot(self, it: Instruction, *args: Instruction) -> str:
+        return neon.matrix_dot(neon.Writer(self._emit, self._call), [*map(self._name, args)])
+
+    def _print_float16_fma(self, it: Instruction, *args: Instruction) -> str:
+        return neon.float16_fma(neon.Writer(self._emit, self._call), [*map(self._name, args)], _width(it.lanes))
 
     # Memory
 

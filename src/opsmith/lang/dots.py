@@ -45,6 +45,26 @@ def byte_dot(a: Traced, b: Traced, total: Traced) -> Traced:
     return Traced(current().pure("dot", INT32, 1, (a.instruction, b.instruction, total.instruction)))
 
 
+def matrix_dot(a: Traced, b: Traced, total: Traced) -> Traced:
+    """Add to a 2 by 2 matrix of int32 the products of two rows of `a` and two of `b`, each of eight int8."""
+    if not (a.dtype == b.dtype == np.int8 and total.dtype == INT32 and (a.lanes, b.lanes, total.lanes) == (16, 16, 4)):
+        raise KernelError("`matrix_dot` takes two vectors of 16 int8, and four int32 sums")
+    if current().target.matrix_dots:
+        return Traced(current().pure("matrix_dot", INT32, 4, (a.instruction, b.instruction, total.instruction)))
+    for first in 0, 4:
+        rows = a.take([first + 8 * (lane // 8) + lane % 4 for lane in range(16)])
+        total = dot(rows, b.take([first + 8 * (lane // 4 % 2) + lane % 4 for lane in range(16)]), total)
+    return total
+
+
+def float16_fma(a: Traced, b: Traced, total: Traced) -> Traced:
+    """a * b + total, rounded once to float16. It is only for a target that works `in_float16`."""
+    if not (current().target.in_float16 and a.dtype == b.dtype == total.dtype == np.float16):
+        raise KernelError("`float16_fma` takes float16, on a target that has been asked to work in it")
+    arguments = tuple(x.spread(total.lanes).instruction for x in (a, b, total))
+    return Traced(current().pure("float16_fma", total.dtype, total.lanes, arguments))
+
+
 def recut(x: Traced, dtype: DTypeLike) -> Traced:
     """The same bytes as lanes of another type, the low ones first. It is for `cpu` only."""
     dtype, nbytes = supported(dtype), x.lanes * x.dtype.itemsize

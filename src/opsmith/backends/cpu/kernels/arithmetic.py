@@ -11,6 +11,8 @@ from opsmith.lang import Buffer, Index, Span, Traced
 
 INT16, UINT16 = np.dtype(np.int16), np.dtype(np.uint16)
 
+_MOST_ROWS = 12
+
 
 @dataclass(frozen=True)
 class Arithmetic:
@@ -30,6 +32,20 @@ class Arithmetic:
     def step_bytes(self) -> int:
         return self.stored * self.right.itemsize
 
+    @property
+    def lanes(self) -> int:
+        """The columns in a vector."""
+        return lang.target().lanes
+
+    @property
+    def heights(self) -> range:
+        return range(1, _MOST_ROWS + 1)
+
+    @property
+    def run(self) -> int:
+        """The steps of a row that `factors` holds in one register, to be multiplied by lane; or else 0."""
+        return lang.target().lanes if lang.target().lane_multiply else 0
+
     def registers(self, height: int, vectors: int) -> int:
         target = lang.target()
         # Rows that are multiplied by lane each hold a register; so does a broadcast that is used only once.
@@ -38,6 +54,12 @@ class Arithmetic:
 
     def factor(self, row: Buffer, step: Index) -> Any:
         return row[step]
+
+    def factors(self, row: Buffer, steps: Span) -> Traced:
+        return row[steps]
+
+    def picked(self, factors: Traced, step: int) -> Traced:
+        return factors.lane(step)
 
     def weights(self, right: Buffer, step: Index, columns: Span) -> Any:
         return right[step, columns]
@@ -49,6 +71,10 @@ class Arithmetic:
 @dataclass(frozen=True)
 class Dots(Arithmetic):
     """Integers. Both operands have a last axis for the values of a step, which one `lang.dot` sums."""
+
+    @property
+    def run(self) -> int:
+        return 0
 
     def registers(self, height: int, vectors: int) -> int:
         is_wide = self.sums != INT32

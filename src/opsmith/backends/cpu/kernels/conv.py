@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from opsmith import lang
+from opsmith.backends.cpu.kernels.lane_arithmetic import float_arithmetic
 from opsmith.backends.cpu.kernels.product import FLOAT_BYTES, Operands, Product, takes_images_singly
 from opsmith.backends.cpu.kernels.tile import choose_tile
 from opsmith.backends.tuned import tuned
@@ -48,7 +49,8 @@ def conv(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = N
         x = x.grouped(*[1] * split, len(pixels) - split, 1)
     y = y.grouped(*[1] * split, len(pixels) - split, 1)
     scattered = x.stride(-2) is None if pointwise else not narrow
-    product = Product(choose_tile(y.shape[-2], columns, scattered), y.shape[-2], columns, depth, window)
+    rows, arithmetic = y.shape[-2], float_arithmetic(weight)
+    product = Product(choose_tile(rows, columns, scattered, arithmetic), rows, columns, depth, window, arithmetic)
     right = _panels(product, weight, op.groups)
 
     def operands(line: Sequence[Index], group: Index) -> Operands:

@@ -19,12 +19,13 @@ import numpy as np
 
 from opsmith import lang
 from opsmith.backends.cpu.kernels.arithmetic import INT16, Arithmetic, CrossedDots, Dots, SplitDots
+from opsmith.backends.cpu.kernels.lane_arithmetic import MatrixDots, WideningDots, byte_arithmetic
 from opsmith.backends.cpu.kernels.product import Operands, Product, room
 from opsmith.backends.cpu.kernels.tile import choose_tile
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.graph import Value
-from opsmith.ir.types import INT32, Array, DType
+from opsmith.ir.types import INT32, INT64, Array, DType
 from opsmith.lang import Buffer, Index, Span, Traced
 from opsmith.lang.indices import Position
 from opsmith.lang.storage import LOCAL_BYTES
@@ -61,7 +62,9 @@ class Row:
     def _encoded(self, x: Traced) -> Traced:
         if x.dtype == self.values.dtype:
             return x
-        return x.view(UINT8) ^ 0x80 if self.values.dtype == UINT8 else x.astype(INT16) - self.zero.astype(INT16)
+        if self.values.dtype == INT16:
+            return x.astype(INT16) - self.zero.astype(INT16)
+        return (x.view(UINT8) ^ 0x80).view(self.values.dtype)
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,9 @@ class IntegerProduct:
         crosses = target.cheap_adds and weights >= _CROSSED_WEIGHTS and dims.typical(columns) > target.lanes
         streams = dims.at_one(rows) <= _FEW_ROWS and not (crosses and 2 * weights <= target.l2_bytes // 2)
         arithmetic: Arithmetic = Dots(INT16, INT16, sums, 2 if has_pairs else 1)
-        if are_bytes and ("uint8", "int8") in target.dots and not zeros_vary:
+        if target.lane_multiply and sums == INT32:
+            arithmetic = byte_arithmetic(rows, length, streams, zeros_vary) if are_bytes else WideningDots()
+        elif are_bytes and ("uint8", "int8") in target.dots and not zeros_vary:
             arithmetic = Dots(UINT8, INT8, INT32, 4)
         elif are_bytes and has_pairs and streams:
             arithmetic = SplitDots()
@@ -158,6 +163,10 @@ class IntegerProduct:
             if self.is_crossed:
                 pairs = values.view(INT32).reshape(count, panels, -1, lanes, steps, 2).transpose(0, 1, 4, 2, 5, 3)
                 result.view(INT32).reshape(pairs.shape)[...] = pairs
+                return
+            if isinstance(self.arithmetic, MatrixDots):
+                eights = values.astype(INT8).view(INT64).reshape(count, panels, -1, lanes, steps, 2)
+                result.view(INT64).reshape(count, panels, steps, -1, 2, lanes)[...] = eights.transpose(0, 1, 4, 2, 5, 3)
                 return
             values = values.reshape(count, panels, width, steps, group).swapaxes(2, 3)
             result[...] = values[..., :2] | values[..., 2:] << 8 if isinstance(self.arithmetic, SplitDots) else values
@@ -217,6 +226,8 @@ class IntegerProduct:
         height = dims.typical(strip.shape[0])
         first = block * height
         terms = self._row_terms(strip.grouped(1, 2), (-first + self.product.rows).min(height), own)
+        if isinstance(self.arithmetic, MatrixDots):
+            self.arithmetic.interleave(strip, (-first + self.product.rows).min(height))
         start, left = functools.partial(self._start, own, terms, first), functools.partial(_row_of, strip, first)
         for number in lang.loop(panel, end):
             self.product.multiply(Operands(left, own.right.panels, own.result, start), block, height, number)
@@ -247,7 +258,7 @@ class IntegerProduct:
         dtype = self.arithmetic.sums
         start = own.bias[columns] if own.bias else lang.constant(0, dtype, columns.lanes)
         if own.right.sums:
-            origin = -128 if self.left == INT8 else 0
+            origin = int(np.iinfo(self.left).min) - int(np.iinfo(self.arithmetic.left).min)
             start += (origin - own.left_zero[0].astype(dtype)) * own.right.sums[columns]
         if terms is None:
             return [start] * rows.lanes

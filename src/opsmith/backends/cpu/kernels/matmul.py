@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 
 from opsmith import lang
+from opsmith.backends.cpu.kernels.lane_arithmetic import float_arithmetic
 from opsmith.backends.cpu.kernels.product import Operands, Product
 from opsmith.backends.cpu.kernels.tile import choose_tile
 from opsmith.backends.tuned import tuned
@@ -38,7 +39,9 @@ def matmul(op: MatMul, y: Buffer, a: Buffer, b: Buffer) -> None:
     *batch, rows, columns = y.shape
     # The two depths are equal, but only one of them may be a constant.
     depth = min(b.shape[-2], a.shape[-1], key=lambda size: not isinstance(size, int))
-    product = Product(choose_tile(rows, columns, a.stride(-2) is None, is_batch=is_batch), rows, columns, depth)
+    arithmetic = float_arithmetic(b)
+    tile = choose_tile(rows, columns, a.stride(-2) is None, arithmetic, is_batch)
+    product = Product(tile, rows, columns, depth, arithmetic=arithmetic)
 
     if b.is_constant and depth and not batch:
         right = product.packed(source, 1, lambda matrix: matrix.reshape(1, -1, dims.typical(columns))).at(0)

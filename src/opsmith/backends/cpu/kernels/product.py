@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 from opsmith import lang
 from opsmith.backends.cpu.kernels.arithmetic import FLOATS, Arithmetic
+from opsmith.backends.cpu.kernels.lane_arithmetic import MatrixDots
+from opsmith.backends.cpu.kernels.paired_tile import PairedTile
 from opsmith.backends.cpu.kernels.tile import Start, Tile, TileShape
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim, Shape
@@ -53,7 +55,8 @@ class Product:
 
     def packed(self, source: Buffer, count: int, matrices: Callable[[Array], Array]) -> Buffer:
         """`count` constant right operands, as panels. `matrices(source)` is (count, ..., columns)."""
-        return lang.packed(source, self.packed_shape(count), lambda original, out: fill_panels(matrices(original), out))
+        shape, dtype = self.packed_shape(count), self.arithmetic.right
+        return lang.packed(source, shape, lambda original, out: fill_panels(matrices(original), out), dtype)
 
     def gathered(self, matrices: Buffer) -> Buffer:
         """Right operands that are not constant, (..., length, columns), as panels in scratch."""
@@ -80,6 +83,7 @@ class Product:
     def multiply(self, operands: Operands, block: Index, height: int, panel: Position) -> None:
         """One task: the `block`-th run of `height` rows, times one panel."""
         outer, inner = self._loops()
+        kind = PairedTile if isinstance(self.arithmetic, MatrixDots) else Tile
         passes, depth = math.prod(outer), self.depth // (*outer, *inner)[-1]
         # Between passes the sums wait here. They resume in the same order, so passes change no result.
         waiting = room((height, self.tile.columns), self.arithmetic.sums) if passes > 1 else None
@@ -91,7 +95,7 @@ class Product:
             for turn in lang.loop(passes):
                 for rows in lang.spans(self.rows, self.tile.rows, (block, height)):
                     first = -block * height + rows.start
-                    tile = Tile(rows, columns, dims.typical(right.shape[1]), operands.start, self.arithmetic)
+                    tile = kind(rows, columns, dims.typical(right.shape[1]), operands.start, self.arithmetic)
                     if waiting:
                         with lang.when(turn > 0):
                             tile.restore(waiting, first)

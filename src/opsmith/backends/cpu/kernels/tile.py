@@ -6,6 +6,7 @@ only in their `Arithmetic`.
 """
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,7 +20,6 @@ from opsmith.lang.indices import Position
 
 _FMA_LATENCY = 4  # cycles
 _INTERLEAVED = 4  # vectors that go through a long epilogue side by side, to hide its latency
-_MOST_ROWS = 12
 _MOST_SCATTERED_ROWS = 8  # each takes an address register
 
 Start = Callable[[Span, Span], Sequence[Traced]]  # what each of some rows begins as, in some columns
@@ -34,12 +34,11 @@ def choose_tile(
     rows: Dim, columns: Dim, scattered: bool = False, arithmetic: Arithmetic = FLOATS, is_batch: bool = False
 ) -> TileShape:
     """The shape that fits the registers and covers the result in the fewest cycles, its remainders included."""
-    target = lang.target()
-    across = -(-dims.typical(columns) // target.lanes)
+    across = -(-dims.typical(columns) // arithmetic.lanes)
 
     def step_cycles(height: int, vectors: int) -> float:
         # Two multiply-adds and two loads a cycle, and each load also takes a little from the multiply-adds.
-        loads = vectors + height / (4 if target.lane_multiply else 1)
+        loads = vectors + height / (arithmetic.run or 1)
         return max(height * vectors / 2, loads / 2, _FMA_LATENCY) + (loads + vectors) / 10 if height and vectors else 0
 
     def cycles_per_row(height: int, vectors: int) -> float:
@@ -49,10 +48,10 @@ def choose_tile(
         total = sum(m * n * step_cycles(h, v) for h, m in down for v, n in _pieces(across, vectors))
         return total / sum(h * m for h, m in down)
 
-    heights = range(1, (_MOST_SCATTERED_ROWS if scattered else _MOST_ROWS) + 1)
+    heights = [h for h in arithmetic.heights if not scattered or h <= _MOST_SCATTERED_ROWS]
     candidates = [(h, v) for v, h in itertools.product(range(1, 9), heights) if _fits(h, v, arithmetic)]
     height, vectors = min(candidates, key=lambda shape: cycles_per_row(*shape))
-    return TileShape(height, vectors * target.lanes)
+    return TileShape(height, vectors * arithmetic.lanes)
 
 
 def tallest(columns: int) -> int:
@@ -74,7 +73,7 @@ class Tile:
     def __init__(
         self, rows: Span, columns: Span, width: int, start: Start | None, arithmetic: Arithmetic = FLOATS
     ) -> None:
-        lanes = lang.target().lanes
+        lanes = arithmetic.lanes
         self.rows, self.columns, self.arithmetic = rows, columns, arithmetic
         self.vectors = [Span(first, min(lanes, width - first)) for first in range(0, columns.lanes, lanes)]
         self.wanted = [Span(first, min(lanes, columns.lanes - first)) for first in range(0, columns.lanes, lanes)]
@@ -82,29 +81,49 @@ class Tile:
         for vector, wanted in zip(self.vectors, self.wanted, strict=True):
             zeros = [lang.constant(0, arithmetic.sums, vector.lanes)] * rows.lanes
             for sums, value in zip(self.sums, start(rows, wanted + columns.start) if start else zeros, strict=True):
-                sums.append(lang.var(value.take(range(vector.lanes))))
+                sums.append(lang.var(value.take(range(vector.lanes)).astype(arithmetic.sums)))
 
     def accumulate(self, left: Callable[[Index], Buffer], right: Buffer, meanwhile: Callable[[Span], None]) -> None:
         """Add `left(row)`, a vector, times `right`, a matrix. `meanwhile` is told of each run of steps."""
         lefts = [left(lang.index(self.rows.start) + row) for row in range(self.rows.lanes)]
         depth = right.shape[0]
-        unrolled = depth if isinstance(depth, int) and 0 < depth <= 4 else 4 if _is_by_lane(lefts) else 2
+        unrolled = depth if isinstance(depth, int) and 0 < depth <= 4 else self._run(lefts) or 2
         for steps in lang.spans(depth, unrolled):
             meanwhile(steps)
             self.advance(lefts, right, steps)
 
     def advance(self, lefts: Sequence[Buffer], right: Buffer, steps: Span) -> None:
         """Take a run of steps along the depth. `lefts` has a vector for each row."""
-        runs = [row[steps] for row in lefts] if _is_by_lane(lefts) else []
+        if self._run(lefts):
+            self._advance_by_lane(lefts, right, steps)
+            return
         for step in range(steps.lanes):
             if step:
                 keep_order()
             position = lang.index(steps.start) + step
             weights = [self.arithmetic.weights(right, position, vector) for vector in self.vectors]
             for row, sums in enumerate(self.sums):
-                factor = runs[row].lane(step) if runs else self.arithmetic.factor(lefts[row], position)
+                factor = self.arithmetic.factor(lefts[row], position)
                 for weight, total in zip(weights, sums, strict=True):
                     total.value = self.arithmetic.add(factor, weight, total.value)
+
+    def _advance_by_lane(self, lefts: Sequence[Buffer], right: Buffer, steps: Span) -> None:
+        """A vector of weights is loaded as soon as the last one is done with, so an in-order core seldom waits."""
+        arithmetic, count = self.arithmetic, len(self.vectors)
+        order = list(itertools.product(range(steps.lanes), range(count)))
+        coming = (arithmetic.weights(right, lang.index(steps.start) + step, self.vectors[n]) for step, n in order)
+        weights = deque(itertools.islice(coming, 1))
+        factors = [arithmetic.factors(row, steps) for row in lefts]
+        weights.extend(itertools.islice(coming, count - 1))
+        for step, number in order:
+            weight = weights.popleft()
+            for factor, sums in zip(factors, self.sums, strict=True):
+                sums[number].value = arithmetic.add(arithmetic.picked(factor, step), weight, sums[number].value)
+            keep_order()
+            weights.extend(itertools.islice(coming, 1))
+
+    def _run(self, lefts: Sequence[Buffer]) -> int:
+        return self.arithmetic.run if lefts[0].stride(0) == self.arithmetic.group else 0
 
     def save(self, buffer: Buffer, first_row: Position) -> None:
         for place, total in self.places(first_row):
@@ -139,7 +158,3 @@ class Tile:
         for row, sums in enumerate(self.sums):
             for vector, total in zip(self.vectors, sums, strict=True):
                 yield (lang.index(first_row) + row, vector), total
-
-
-def _is_by_lane(lefts: Sequence[Buffer]) -> bool:
-    return lang.target().lane_multiply and lefts[0].rank == 1 and lefts[0].stride(0) == 1
