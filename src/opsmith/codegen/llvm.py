@@ -110,7 +110,10 @@ class Library:
 
 @functools.cache
 def _machine(target: Target) -> Any:
-    features = ",".join(feature if feature[0] == "-" else f"+{feature}" for feature in target.features)
+    features = ",".join(f"+{feature}" for feature in target.features)
+    if target.architecture == "aarch64":
+        # It would undo the tiles' spacing of loads among multiplies, which in-order cores rely on.
+        features = ",".join(filter(None, (features, "-use-postra-scheduler")))
     cpu = "" if target.architecture == "any" else target.cpu
     relocation = "static" if target.microcontroller else "pic"
     return llvm.Target.from_triple(triple(target)).create_target_machine(cpu, features, 2, relocation, "small")

@@ -80,6 +80,11 @@ def multiply_high(a: Traced, b: Traced) -> Traced:
     return ((a.astype(INT64) * b.astype(INT64)) >> 32).astype(INT32)
 
 
+def doubled_high(a: Traced, b: Traced) -> Traced:
+    """The upper 32 bits of twice the product of two int32. The one case that overflows gives the highest int32."""
+    return minimum(a.astype(INT64) * b.astype(INT64) >> 31, 2**31 - 1).astype(INT32)
+
+
 def narrowed(x: Traced, dtype: DTypeLike) -> Traced:
     """Integers in another integer type. Those that it cannot hold become its lowest or highest value."""
     dtype = supported(dtype)

@@ -10,6 +10,7 @@ from opsmith import lang
 from opsmith.ir.graph import Graph, Node, Value, constant
 from opsmith.ir.types import INT32, INT64, STORABLE, Array, TensorType
 from opsmith.lang import Traced
+from opsmith.lang.dots import doubled_high
 from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.requantize import HIGHEST_SHIFT, LOWEST_SHIFT, Requantize
 from opsmith.passes.ranges import Ranges
@@ -41,7 +42,11 @@ class Rescale(Elementwise, register=False):
         self, x: Traced, multiplier: Traced, bits: Traced, offset: Traced, negative: Traced | None = None
     ) -> Traced:
         offset = offset if negative is None else lang.where(x < 0, negative, offset)
-        steps = (lang.multiply_high(x << self.spare, multiplier) + offset) >> bits
+        if lang.target().doubling_multiply:
+            upper = doubled_high(x << self.spare - 1, multiplier)
+        else:
+            upper = lang.multiply_high(x << self.spare, multiplier)
+        steps = (upper + offset) >> bits
         return lang.clip(lang.narrowed(steps, self.dtype), self.low, self.high)
 
 

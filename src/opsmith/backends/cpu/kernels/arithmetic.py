@@ -12,6 +12,7 @@ from opsmith.lang import Buffer, Index, Span, Traced
 INT16, UINT16 = np.dtype(np.int16), np.dtype(np.uint16)
 
 _MOST_ROWS = 12
+_MOST_ROWS_BY_LANE = 8  # each is a stream through a cache with few ways
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Arithmetic:
     right: DType = FLOAT32
     sums: DType = FLOAT32
     group: int = 1  # values in a step
+    conversions: float = 0  # instructions that a step spends on each row, beside its multiply-adds
 
     @property
     def stored(self) -> int:
@@ -39,17 +41,26 @@ class Arithmetic:
 
     @property
     def heights(self) -> range:
-        return range(1, _MOST_ROWS + 1)
+        return range(1, (_MOST_ROWS_BY_LANE if self.run else _MOST_ROWS) + 1)
 
     @property
     def run(self) -> int:
         """The steps of a row that `factors` holds in one register, to be multiplied by lane; or else 0."""
         return lang.target().lanes if lang.target().lane_multiply else 0
 
+    def loads(self, height: int, vectors: int) -> float:
+        """Those that feed one multiply-add into each of a tile's registers."""
+        return vectors + height / (self.run or 1)
+
+    def held(self, vectors: int) -> int:
+        """The vectors of weights that are in registers at once, while multiplying by lane."""
+        return vectors * self.run if lang.target().bunched_loads and vectors <= 2 else max(vectors, 2)
+
     def registers(self, height: int, vectors: int) -> int:
-        target = lang.target()
-        # Rows that are multiplied by lane each hold a register; so does a broadcast that is used only once.
-        factors = height if target.lane_multiply or vectors == 1 else 1 if target.fused_multiply else 2
+        if self.run:
+            return height * vectors + self.held(vectors) + height
+        # A broadcast that is used only once holds a register.
+        factors = height if vectors == 1 else 1 if lang.target().fused_multiply else 2
         return height * vectors + vectors + factors
 
     def factor(self, row: Buffer, step: Index) -> Any:

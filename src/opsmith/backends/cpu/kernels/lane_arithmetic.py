@@ -37,17 +37,11 @@ class Halves(Arithmetic):
 
     right: DType = FLOAT16
     sums: DType = FLOAT16
+    conversions: float = 1 / 4
 
     @property
     def lanes(self) -> int:
         return 2 * lang.target().lanes
-
-    @property
-    def run(self) -> int:
-        return self.lanes
-
-    def registers(self, height: int, vectors: int) -> int:
-        return super().registers(height, vectors) + 1
 
     def factors(self, row: Buffer, steps: Span) -> Traced:
         return row[steps].astype(FLOAT16)
@@ -81,6 +75,10 @@ class LaneDots(Dots):
 
     def picked(self, factors: Traced, step: int) -> Traced:
         return recut(factors.take([step] * self.lanes), self.left) if self.group > 1 else factors.lane(step)
+
+    def add(self, factor: Any, weights: Any, total: Traced) -> Traced:
+        # Only the second operand can be a lane.
+        return lang.dot(weights, factor.take([lane % factor.lanes for lane in range(weights.lanes)]), total)
 
 
 @dataclass(frozen=True)
@@ -121,6 +119,9 @@ class MatrixDots(Dots):
 
     def registers(self, height: int, vectors: int) -> int:
         return height * vectors + height // 2 + 4
+
+    def loads(self, height: int, vectors: int) -> float:
+        return 2 * vectors + height / 2
 
     def interleave(self, strip: Buffer, count: Index) -> None:
         """`strip` is (rows, steps, group), with room for a partner to the last of `count` rows."""

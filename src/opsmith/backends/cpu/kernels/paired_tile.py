@@ -1,6 +1,7 @@
 """The product tile for `MatrixDots`. While the depth goes by, each register holds two rows by two columns."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable
 
 from opsmith import lang
@@ -34,11 +35,18 @@ class PairedTile(Tile):
                     row[number].value = value
 
     def _step(self, lefts: list[list[Buffer]], right: Buffer, step: Index, squares: list[list[list[lang.var]]]) -> None:
-        arithmetic = self.arithmetic
-        for half in 0, 1:
-            factors = [rows[half][step, Span(0, arithmetic.group)] for rows in lefts]
-            for number, vector in enumerate(self.vectors):
-                weights = [arithmetic.quarter(right, step, vector, half, pair) for pair in (0, 1)]
-                for pair, (factor, sums) in itertools.product((0, 1), zip(factors, squares, strict=True)):
-                    sums[number][pair].value = arithmetic.add(factor, weights[pair], sums[number][pair].value)
-                keep_order()
+        """Each register is loaded again as soon as it is done with, so that an in-order core seldom waits."""
+        arithmetic, whole = self.arithmetic, Span(0, self.arithmetic.group)
+        order = list(itertools.product((0, 1), range(len(self.vectors)), (0, 1)))
+        coming = (arithmetic.quarter(right, step, self.vectors[number], half, pair) for half, number, pair in order)
+        weights = deque(itertools.islice(coming, 2))
+        factors = [rows[0][step, whole] for rows in lefts]
+        for half, number, pair in order:
+            if not pair:
+                weights.extend(itertools.islice(coming, 2))
+            weight = weights.popleft()
+            for row, sums in enumerate(squares):
+                sums[number][pair].value = arithmetic.add(factors[row], weight, sums[number][pair].value)
+                if (half, number, pair) == (0, len(self.vectors) - 1, 1):
+                    factors[row] = lefts[row][1][step, whole]
+            keep_order()

@@ -38,8 +38,14 @@ def choose_tile(
 
     def step_cycles(height: int, vectors: int) -> float:
         # Two multiply-adds and two loads a cycle, and each load also takes a little from the multiply-adds.
-        loads = vectors + height / (arithmetic.run or 1)
-        return max(height * vectors / 2, loads / 2, _FMA_LATENCY) + (loads + vectors) / 10 if height and vectors else 0
+        loads = arithmetic.loads(height, vectors)
+        if not (height and vectors):
+            return 0
+        multiplies = height * (vectors + arithmetic.conversions)
+        if lang.target().bunched_loads:
+            bunches = vectors / arithmetic.held(vectors)
+            return max(multiplies, 2 * _FMA_LATENCY) + loads + bunches * _FMA_LATENCY
+        return max(multiplies / 2, loads / 2, _FMA_LATENCY) + (loads + vectors) / 10
 
     def cycles_per_row(height: int, vectors: int) -> float:
         # A free row count leaves its remainder to tiles of one row. If it `is_batch`, that is often all there is.
@@ -108,19 +114,20 @@ class Tile:
                     total.value = self.arithmetic.add(factor, weight, total.value)
 
     def _advance_by_lane(self, lefts: Sequence[Buffer], right: Buffer, steps: Span) -> None:
-        """A vector of weights is loaded as soon as the last one is done with, so an in-order core seldom waits."""
+        """Weights are loaded as soon as there is a register for them, so that an in-order core seldom waits."""
         arithmetic, count = self.arithmetic, len(self.vectors)
         order = list(itertools.product(range(steps.lanes), range(count)))
         coming = (arithmetic.weights(right, lang.index(steps.start) + step, self.vectors[n]) for step, n in order)
         weights = deque(itertools.islice(coming, 1))
         factors = [arithmetic.factors(row, steps) for row in lefts]
-        weights.extend(itertools.islice(coming, count - 1))
+        weights.extend(itertools.islice(coming, arithmetic.held(count) - 1))
         for step, number in order:
             weight = weights.popleft()
             for factor, sums in zip(factors, self.sums, strict=True):
                 sums[number].value = arithmetic.add(arithmetic.picked(factor, step), weight, sums[number].value)
             keep_order()
-            weights.extend(itertools.islice(coming, 1))
+            if not (weights and lang.target().bunched_loads):
+                weights.extend(itertools.islice(coming, arithmetic.held(count) - len(weights)))
 
     def _run(self, lefts: Sequence[Buffer]) -> int:
         return self.arithmetic.run if lefts[0].stride(0) == self.arithmetic.group else 0
