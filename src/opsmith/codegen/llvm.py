@@ -23,8 +23,10 @@ _SWITCHES = {
     # It would regroup the integer sums of a tile into trees, which need registers that are not there.
     "x86-machine-combiner": ("false", "true"),
 }
-# There, an address costs an instruction and a scarce register. Strength reduction turns it into a post-increment.
-_USUAL_ON_MICROCONTROLLERS = ("disable-lsr",)
+# There, an address costs an instruction, which an in-order core waits for. Strength reduction makes it an increment.
+_USUAL_ON_ARM = ("disable-lsr",)
+# Both would undo a tile's spacing of loads among multiplies.
+_AARCH64_TUNING = ("-use-postra-scheduler", "+disable-ldp")
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -110,10 +112,8 @@ class Library:
 
 @functools.cache
 def _machine(target: Target) -> Any:
-    features = ",".join(f"+{feature}" for feature in target.features)
-    if target.architecture == "aarch64":
-        # It would undo the tiles' spacing of loads among multiplies, which in-order cores rely on.
-        features = ",".join(filter(None, (features, "-use-postra-scheduler")))
+    tuning = _AARCH64_TUNING if target.architecture == "aarch64" else ()
+    features = ",".join([*(f"+{feature}" for feature in target.features), *tuning])
     cpu = "" if target.architecture == "any" else target.cpu
     relocation = "static" if target.microcontroller else "pic"
     return llvm.Target.from_triple(triple(target)).create_target_machine(cpu, features, 2, relocation, "small")
@@ -137,8 +137,9 @@ def _lowered(text: str, target: Target) -> Iterator[Any]:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         _passes().run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+        is_arm = target.microcontroller or target.architecture == "aarch64"
         for switch, (ours, _) in _SWITCHES.items():
-            if not (target.microcontroller and switch in _USUAL_ON_MICROCONTROLLERS):
+            if not (is_arm and switch in _USUAL_ON_ARM):
                 llvm.set_option("opsmith", f"-{switch}={ours}")
         try:
             yield module

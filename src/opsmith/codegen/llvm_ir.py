@@ -287,8 +287,8 @@ class _Function:
         intrinsic, accumulates = dot_intrinsic(self.target, *form) or ("", False)
         if accumulates:
             return self._call(result, intrinsic, (result, self._name(total)), *operands)
-        if self.target.architecture == "aarch64" and form in neon.PAIRED_DOTS:
-            return neon.paired_dot(neon.Writer(self._emit, self._call), [*map(self._name, it.args)], form)
+        if self.target.architecture == "aarch64" and form in neon.WIDENING_DOTS:
+            return neon.widening_dot(neon.Writer(self._emit, self._call), [*map(self._name, it.args)], form)
 
         def share(x: Instruction, first: int) -> str:
             own, picked = _vector(_element(x.dtype), _width(it.lanes)), self._name(x)
@@ -309,7 +309,8 @@ class _Function:
         return neon.matrix_dot(neon.Writer(self._emit, self._call), [*map(self._name, args)])
 
     def _print_float16_fma(self, it: Instruction, *args: Instruction) -> str:
-        return neon.float16_fma(neon.Writer(self._emit, self._call), [*map(self._name, args)], _width(it.lanes))
+        widths = _width(args[0].lanes), _width(it.lanes)
+        return neon.float16_fma(neon.Writer(self._emit, self._call), [*map(self._name, args)], it.detail, *widths)
 
     # Memory
 

@@ -5,7 +5,12 @@ from typing import NamedTuple
 
 _Form = tuple[str, str, str, int, int]  # the types of the operands and the sums, the products in a sum, and the sums
 
-PAIRED_DOTS = (("int16", "int16", "int32", 2, 4), ("int8", "int8", "int32", 2, 8), ("int8", "int8", "int32", 4, 4))
+WIDENING_DOTS = (
+    ("int8", "int8", "int16", 1, 16),
+    ("int16", "int16", "int32", 2, 4),
+    ("int8", "int8", "int32", 2, 8),
+    ("int8", "int8", "int32", 4, 4),
+)
 
 
 class Writer(NamedTuple):
@@ -15,23 +20,27 @@ class Writer(NamedTuple):
     call: Callable[..., str]  # (result type, intrinsic, (type, name) of each argument)
 
 
-def paired_dot(to: Writer, operands: Sequence[str], form: _Form) -> str:
+def widening_dot(to: Writer, operands: Sequence[str], form: _Form) -> str:
     """A `dot` of whole registers of signed integers: widening multiplies, then additions of neighbours."""
-    (a, b, total), (dtype, _, _, group, lanes) = operands, form
-    count, bits, width = (group * lanes, 8, 16) if dtype == "int8" else (group * lanes, 16, 32)
-    a, b = (to.emit(f"sext <{count} x i{bits}> {x} to <{count} x i{width}>") for x in (a, b))
-    terms = to.emit(f"mul <{count} x i{width}> {a}, {b}")
-    if width < 32:
-        pairs = [
-            to.call("<4 x i32>", "aarch64.neon.saddlp.v4i32.v8i16", ("<8 x i16>", _take(to, terms, count, 16, part)))
-            for part in (range(first, first + 8) for first in range(0, count, 8))
-        ]
-        count //= 2
-        terms = _take(to, pairs[0], 4, 32, range(8), pairs[1])
+    (a, b, total), (dtype, _, sums, group, lanes) = operands, form
+    count, bits, sum_bits = group * lanes, int(dtype.removeprefix("int")), int(sums.removeprefix("int"))
+    narrow = f"<{count} x i{bits}>"
+    # If LLVM saw that the halves of a broadcast are equal, it would use the lower one, and move the other operand's.
+    b = to.emit(f"bitcast {narrow} {b} to <4 x float>")
+    b = to.call("<4 x float>", "arithmetic.fence.v4f32", ("<4 x float>", b))
+    b = to.emit(f"bitcast <4 x float> {b} to {narrow}")
+    a, b = (to.emit(f"sext {narrow} {x} to <{count} x i{2 * bits}>") for x in (a, b))
+    terms = to.emit(f"mul <{count} x i{2 * bits}> {a}, {b}")
+    if 2 * bits < sum_bits:
+        low, high = (
+            to.call("<4 x i32>", "aarch64.neon.saddlp.v4i32.v8i16", ("<8 x i16>", _take(to, terms, 16, 16, half)))
+            for half in (range(8), range(8, 16))
+        )
+        count, terms = 8, _take(to, low, 4, 32, range(8), high)
     if count > lanes:
-        even, odd = (_take(to, terms, count, 32, range(first, count, 2)) for first in (0, 1))
-        terms = to.emit(f"add <{lanes} x i32> {even}, {odd}")
-    return to.emit(f"add <{lanes} x i32> {total}, {terms}")
+        even, odd = (_take(to, terms, count, sum_bits, range(first, count, 2)) for first in (0, 1))
+        terms = to.emit(f"add <{lanes} x i{sum_bits}> {even}, {odd}")
+    return to.emit(f"add <{lanes} x i{sum_bits}> {total}, {terms}")
 
 
 def matrix_dot(to: Writer, operands: Sequence[str]) -> str:
@@ -39,11 +48,13 @@ def matrix_dot(to: Writer, operands: Sequence[str]) -> str:
     return to.call("<4 x i32>", "aarch64.neon.smmla.v4i32.v16i8", total, a, b)
 
 
-def float16_fma(to: Writer, operands: Sequence[str], lanes: int) -> str:
-    """The operands and the result are held as their bits."""
-    bits, halves = (f"<{lanes} x {it}>" if lanes > 1 else it for it in ("i16", "half"))
-    arguments = [(halves, to.emit(f"bitcast {bits} {x} to {halves}")) for x in operands]
-    result = to.call(halves, f"fma.v{lanes}f16" if lanes > 1 else "fma.f16", *arguments)
+def float16_fma(to: Writer, operands: Sequence[str], lane: int, factors: int, lanes: int) -> str:
+    """Float16 values are held as their bits, but LLVM multiplies by a lane only if that is picked among halves."""
+    bits, halves, own = f"<{lanes} x i16>" if lanes > 1 else "i16", f"<{lanes} x half>", f"<{factors} x half>"
+    a = to.emit(f"bitcast <{factors} x i16> {operands[0]} to {own}")
+    a = to.emit(f"shufflevector {own} {a}, {own} poison, <{lanes} x i32> splat (i32 {lane})")
+    b, total = (to.emit(f"bitcast {bits} {x} to {halves}") for x in operands[1:])
+    result = to.call(halves, f"fma.v{lanes}f16", (halves, a), (halves, b), (halves, total))
     return to.emit(f"bitcast {halves} {result} to {bits}")
 
 

@@ -26,12 +26,13 @@ def dot(a: Traced, b: Traced, total: Traced) -> Traced:
 
 
 def short_dot(a: Traced, b: Traced, total: Traced) -> Traced:
-    """Add to each int16 lane of `total` the products of its two int8 lanes of `a` and `b`. Sums wrap.
+    """Add to each int16 lane of `total` the products of its one or two int8 lanes of `a` and `b`. Sums wrap.
 
-    No lane of `a` may be negative, so no pair of products can saturate the instruction that some targets use.
+    With two, no lane of `a` may be negative, so no pair can saturate the instruction that some targets use.
     """
-    if not a.dtype == b.dtype == np.int8 or total.dtype != np.int16 or not a.lanes == b.lanes == 2 * total.lanes:
-        raise KernelError("`short_dot` takes two vectors of int8, and half as many int16 sums")
+    fits = a.lanes == b.lanes and a.lanes in (total.lanes, 2 * total.lanes)
+    if not (a.dtype == b.dtype == np.int8 and total.dtype == np.int16 and fits):
+        raise KernelError("`short_dot` takes two vectors of int8, and as many or half as many int16 sums")
     return Traced(current().pure("dot", total.dtype, total.lanes, (a.instruction, b.instruction, total.instruction)))
 
 
@@ -49,7 +50,7 @@ def matrix_dot(a: Traced, b: Traced, total: Traced) -> Traced:
     """Add to a 2 by 2 matrix of int32 the products of two rows of `a` and two of `b`, each of eight int8."""
     if not (a.dtype == b.dtype == np.int8 and total.dtype == INT32 and (a.lanes, b.lanes, total.lanes) == (16, 16, 4)):
         raise KernelError("`matrix_dot` takes two vectors of 16 int8, and four int32 sums")
-    if current().target.matrix_dots:
+    if "i8mm" in current().target.features:
         return Traced(current().pure("matrix_dot", INT32, 4, (a.instruction, b.instruction, total.instruction)))
     for first in 0, 4:
         rows = a.take([first + 8 * (lane // 8) + lane % 4 for lane in range(16)])
@@ -57,12 +58,12 @@ def matrix_dot(a: Traced, b: Traced, total: Traced) -> Traced:
     return total
 
 
-def float16_fma(a: Traced, b: Traced, total: Traced) -> Traced:
-    """a * b + total, rounded once to float16. It is only for a target that works `in_float16`."""
+def float16_fma(a: Traced, lane: int, b: Traced, total: Traced) -> Traced:
+    """a[lane] * b + total, rounded once to float16. It is only for a target that works `in_float16`."""
     if not (current().target.in_float16 and a.dtype == b.dtype == total.dtype == np.float16):
         raise KernelError("`float16_fma` takes float16, on a target that has been asked to work in it")
-    arguments = tuple(x.spread(total.lanes).instruction for x in (a, b, total))
-    return Traced(current().pure("float16_fma", total.dtype, total.lanes, arguments))
+    arguments = (a.take(range(max(a.lanes, 4))).instruction, b.spread(total.lanes).instruction, total.instruction)
+    return Traced(current().pure("float16_fma", total.dtype, total.lanes, arguments, lane))
 
 
 def recut(x: Traced, dtype: DTypeLike) -> Traced:

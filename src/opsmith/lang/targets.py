@@ -28,6 +28,7 @@ class Target:
     short_dots: bool = False  # `short_dot` is quicker than a `dot` of int16
     cheap_adds: bool = False  # many such processors add integers on more units than they multiply them on
     matrix_dots: bool = False  # `matrix_dot` is an instruction
+    widening_multiply: bool = False  # one instruction adds the products of integers to sums of twice their width
     doubling_multiply: bool = False  # `doubled_high` is an instruction
     bunched_loads: bool = False  # loads and multiply-adds cannot overlap, so each change between them costs time
     in_float16: bool = False  # products of floats are asked to work in float16; see `in_float16`
@@ -71,7 +72,9 @@ _avx512 = Target(
     "avx512", "x86_64", 16, 32, "x86-64-v4", _AVX512, masked_memory=True, dots=_PAIRS, short_dots=True, l2_bytes=MIB
 )
 # No core is named to LLVM, which would take all its optional extensions for granted.
-_neon = Target("neon", "aarch64", 4, 32, lane_multiply=True, doubling_multiply=True, l2_bytes=256 * KIB)
+_neon = Target(
+    "neon", "aarch64", 4, 32, lane_multiply=True, widening_multiply=True, doubling_multiply=True, l2_bytes=256 * KIB
+)
 _a76 = replace(_neon, name="cortex-a76", features=("dotprod", "fullfp16"), dots=(("int8", "int8"),))
 _m7 = Target(
     "cortex-m7", "thumbv7em", 1, 32, "cortex-m7", ("dsp",), microcontroller=True, scalar_dot=4, standalone=True

@@ -28,12 +28,14 @@ def slide(
     tap: Callable[[Sequence[Position], Span], Accumulate],
     finish: Finish = lambda total, *_: total,
     sources: Callable[[Span], Span] | None = None,
+    lanes: int | None = None,
 ) -> None:
     """The kernel of a window that treats each channel by itself. Cells in the padding are skipped.
 
     A total begins as `start(channels)`, takes in each cell through `tap(taps, channels)(total, cell)`, and is stored
     as `finish(total, position, channels)`. Neighbours along the last axis are computed together, and share loads.
-    A cell has the channels of the total, unless `sources(channels)` names others.
+    A cell has the channels of the total, unless `sources(channels)` names others. A total has one vector's
+    worth of channels, or else so many `lanes`.
     """
     *outer_axes, last = axes
     few_channels = dims.typical(y.shape[-1]) < lang.target().lanes <= dims.typical(y.shape[-2]) // 2
@@ -45,7 +47,7 @@ def slide(
         paths = list(zip(outer_axes, outer, strict=True))
         ranges = [axis.taps_within(position, 0, axis.size) for axis, position in paths]
         for first, count, offsets, guarded in tiles:
-            for channels in [own] if own else lang.spans(y.shape[-1]):
+            for channels in [own] if own else lang.spans(y.shape[-1], lanes):
                 read = sources(channels) if sources else channels
                 totals = [lang.var(start(channels)) for _ in range(count)]
                 looped = [] if offsets is not None else [last.taps_within(first, 0, last.size)]

@@ -43,10 +43,11 @@ class Rescale(Elementwise, register=False):
     ) -> Traced:
         offset = offset if negative is None else lang.where(x < 0, negative, offset)
         if lang.target().doubling_multiply:
-            upper = doubled_high(x << self.spare - 1, multiplier)
+            steps = (doubled_high(x << self.spare - 1, multiplier) + offset) >> bits
+            if np.dtype(self.dtype).itemsize == 1:  # such processors also saturate as they halve the width
+                steps = lang.narrowed(steps, np.int16)
         else:
-            upper = lang.multiply_high(x << self.spare, multiplier)
-        steps = (upper + offset) >> bits
+            steps = (lang.multiply_high(x << self.spare, multiplier) + offset) >> bits
         return lang.clip(lang.narrowed(steps, self.dtype), self.low, self.high)
 
 

@@ -69,7 +69,7 @@ class Arithmetic:
     def factors(self, row: Buffer, steps: Span) -> Traced:
         return row[steps]
 
-    def picked(self, factors: Traced, step: int) -> Traced:
+    def picked(self, factors: Traced, step: int) -> Any:
         return factors.lane(step)
 
     def weights(self, right: Buffer, step: Index, columns: Span) -> Any:

@@ -43,6 +43,16 @@ class Floats:
         """The weights as `add` takes them."""
         return group
 
+    @property
+    def run(self) -> int:
+        """The steps of a record that are loaded together, to be multiplied by lane."""
+        return lang.target().lanes if lang.target().lane_multiply else 1
+
+    def tallest(self, vectors: int) -> int:
+        """The most rows in a tile. Beside the sums and the weights, it holds its runs, or a broadcast and a product."""
+        registers = lang.target().registers
+        return (registers - vectors) // (vectors + 1) if self.run > 1 else (registers - 2) // vectors - 1
+
     def start(self, record: Buffer, lanes: int) -> Traced | None:
         return None
 
@@ -111,6 +121,47 @@ class Quads(Floats):
 
 
 @dataclass(frozen=True)
+class SignedQuads(Quads):
+    def add(self, left: Traced, weights: Traced, total: Traced | None) -> Traced:
+        return lang.dot(recut(weights, np.int8), recut(left, np.int8), _or_zeros(total, left))
+
+
+@dataclass(frozen=True)
+class WideningBytes(Quads):
+    """Each sum is kept in parts, which take two registers: two of 32 bits, or four of 16 if any two would fit."""
+
+    is_short: bool
+
+    @property
+    def run(self) -> int:
+        return 1
+
+    def tallest(self, vectors: int) -> int:
+        return (lang.target().registers - 4 - vectors) // (2 * vectors)
+
+    def start(self, record: Buffer, lanes: int) -> Traced | None:
+        first = record[self.words - 1] if self.packing.middle else lang.constant(0, INT32)
+        if self.is_short:
+            return recut(recut(first, np.int16).take([0, 2, 1, 2] * lanes), INT32)
+        return first.take([0, 1] * lanes)
+
+    def add(self, left: Traced, weights: Traced, total: Traced | None) -> Traced:
+        assert total is not None
+        left, weights = recut(left, np.int8), recut(weights, np.int8)
+        if not self.is_short:
+            return lang.dot(weights, left, total)
+        return recut(short_dot(weights, left, recut(total, np.int16)), INT32)
+
+    def finish(self, sums: Traced, scales: Sequence[Traced], total: Traced) -> Traced:
+        if self.is_short:
+            sums = _neighbours_added(recut(sums, np.int16)).astype(INT32)
+        return super().finish(_neighbours_added(sums), scales, total)
+
+    def _first_sum(self, halves: Traced) -> Traced:
+        return recut(halves.astype(np.int16), INT32) if self.is_short else super()._first_sum(halves)
+
+
+@dataclass(frozen=True)
 class BytePairs(Quads):
     """A whole group is summed in 16 bits. The sums may wrap on the way, since the final ones are known to fit."""
 
@@ -156,7 +207,15 @@ def arithmetic_of(packing: Packing) -> Floats:
         return Quads(packing)
     # Each 16-bit lane takes half of a group. Q5_0 and Q6_K come to 32,512.
     largest = packing.group // 2 * (packing.middle or (1 << packing.bits) - 1) * LEVELS
+    if lang.target().widening_multiply and (packing.bits < 8 or packing.keeps_sign):
+        if ("int8", "int8") in lang.target().dots:
+            return SignedQuads(packing)
+        return WideningBytes(packing, is_short=packing.bits < 8 and largest < 1 << 15)
     return BytePairs(packing) if lang.target().short_dots and largest < 1 << 15 else WidePairs(packing)
+
+
+def _neighbours_added(x: Traced) -> Traced:
+    return x.take(range(0, x.lanes, 2)) + x.take(range(1, x.lanes, 2))
 
 
 def _or_zeros(total: Traced | None, like: Traced) -> Traced:

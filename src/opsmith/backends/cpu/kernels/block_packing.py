@@ -121,6 +121,8 @@ class _Piece(NamedTuple):
 class IntegerPacking(Packing):
     """A weight is `scale * (code - middle) + offset`. Codes are unsigned, and 32 of them fill `bits` words."""
 
+    signed_bytes: bool = False  # but codes of 8 bits keep their sign, for a processor that multiplies those
+
     @functools.cached_property
     def _sample(self) -> Fields:
         """Blocks of every repeated byte, among which are the least and the greatest integer."""
@@ -139,7 +141,11 @@ class IntegerPacking(Packing):
     @property
     def middle(self) -> int:
         """Integers without a sign are centred too if that lets their sums fit 16 bits."""
-        return 1 << self.bits - 1 if self._is_signed or self.bits > 4 else 0
+        return 1 << self.bits - 1 if (self._is_signed or self.bits > 4) and not self.keeps_sign else 0
+
+    @property
+    def keeps_sign(self) -> bool:
+        return self.signed_bytes and self._is_signed and self.bits == 8
 
     @property
     def has_offset(self) -> bool:
@@ -193,7 +199,8 @@ class IntegerPacking(Packing):
         ]
 
     def values(self, group: Group) -> Traced:
-        codes = recut(lang.pack([group.step(step) for step in range(self.group // 4)]), np.uint8)
+        words = lang.pack([group.step(step) for step in range(self.group // 4)])
+        codes = recut(words, np.int8 if self.keeps_sign else np.uint8)
         scale, *offset = group.factors()
         return sum(offset, (codes.astype(INT32) - self.middle).astype(FLOAT32) * scale)
 
@@ -219,8 +226,8 @@ class IntegerPacking(Packing):
 def packing_of(encoding: Encoding) -> Packing:
     """An encoding that is neither integers nor halves is decoded to float32."""
     target = lang.target()
-    vectors = 4 if target.registers >= 32 and target.lanes < 8 else 2
-    return (IntegerPacking if encoding.fields else Packing)(encoding, vectors * target.lanes)
+    width = target.lanes * (4 if target.registers >= 32 and target.lanes < 8 else 2)
+    return IntegerPacking(encoding, width, target.widening_multiply) if encoding.fields else Packing(encoding, width)
 
 
 @functools.cache

@@ -52,8 +52,7 @@ class BlockProduct:
         target = lang.target()
         self.arithmetic, self.packing = arithmetic, arithmetic.packing
         self.vectors = [Span(first, target.lanes) for first in range(0, self.packing.width, target.lanes)]
-        # Beside the sums and the weights, a step holds a broadcast and a product.
-        self.tile_rows = min((target.registers - 2) // len(self.vectors) - 1, _MOST_TILE_ROWS)
+        self.tile_rows = min(arithmetic.tallest(len(self.vectors)), _MOST_TILE_ROWS)
         self.height = _TILES * self.tile_rows  # the most rows in a task
         self.runs = self.packing.block // self.packing.run  # in a block
         self.groups = self.packing.run // self.packing.group  # in a run
@@ -167,14 +166,17 @@ class BlockProduct:
         return list(zip(*vectors, strict=True))
 
     def _sums(self, records: Sequence[Buffer], groups: Sequence[Group]) -> list[list[Traced]]:
-        lanes = lang.target().lanes
+        lanes, run = lang.target().lanes, self.arithmetic.run
         sums: list[list[Traced]] = []
+        runs: dict[int, Traced] = {}
         for step in range(self.arithmetic.steps):
             weights = [group.step(step) for group in groups]
             earlier, sums = sums, []
             for row, record in enumerate(records):
                 starts = earlier[row] if step else [self.arithmetic.start(record, lanes)] * len(groups)
-                left = record[step].spread(lanes)
+                if step % run == 0:
+                    runs[row] = record[Span(step, run)]
+                left = runs[row].lane(step % run).spread(lanes)
                 sums.append([self.arithmetic.add(left, *pair) for pair in zip(weights, starts, strict=True)])
             keep_order()
         return sums

@@ -1,6 +1,7 @@
 """Integer depthwise convolution. Vectors run along the output channels, and neighbouring outputs share their loads.
 
 Sums of a few hundred products of bytes are exact in float32, where a multiply-add is one instruction.
+Some processors have a better one, which multiplies 16-bit integers into 32-bit sums.
 """
 
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opsmith import lang
+from opsmith.backends.cpu.kernels.arithmetic import INT16
 from opsmith.backends.tuned import tuned
 from opsmith.ir import dims
 from opsmith.ir.graph import Value
@@ -41,6 +43,8 @@ def integer_depthwise(
     multiplier, zeros = count // op.groups, weight_zero.broadcast((count,))
     are_bytes = x.dtype.itemsize == weight.dtype.itemsize == 1
     working = FLOAT32 if are_bytes and np.prod(window) <= _MOST_FLOAT_TAPS else y.dtype
+    if widens := are_bytes and y.dtype == INT32 and lang.target().widening_multiply:
+        working, lanes = INT16, 2 * lanes
 
     def fill(original: Array, zero: Array, vectors: Array) -> None:
         centred = np.zeros((len(vectors) * lanes, *window), INT32)
@@ -53,12 +57,13 @@ def integer_depthwise(
     origin: Traced
 
     def centred(values: Traced, zero: Traced) -> Traced:
-        return (values.astype(INT32) - zero.astype(INT32)).astype(working)
+        whole = INT16 if widens else INT32
+        return (values.astype(whole) - zero.astype(whole)).astype(working)
 
     def start(channels: Span) -> Traced:
         nonlocal origin
         origin = x_zero[()]  # here, it is outside the loop over the taps
-        return lang.constant(0, working, channels.lanes)
+        return lang.constant(0, INT32 if widens else working, channels.lanes)
 
     def tap(taps: Sequence[Position], channels: Span) -> Accumulate:
         if packed:
@@ -66,8 +71,13 @@ def integer_depthwise(
         else:
             factor = centred(weight[channels, *taps, 0], zeros[channels])
 
+        # Widening and subtracting are one instruction, if the zero point is widened in the same place.
+        zero = x_zero[()].spread(channels.lanes // multiplier) if widens else origin
+
         def accumulate(total: Traced, cell: Traced) -> Traced:
-            own = centred(cell, origin).take([lane // multiplier for lane in range(total.lanes)])
+            own = centred(cell, zero).take([lane // multiplier for lane in range(total.lanes)])
+            if widens:
+                return lang.dot(factor, own, total)
             return lang.fma(own, factor, total) if working == FLOAT32 else total + own * factor
 
         return accumulate
@@ -78,4 +88,4 @@ def integer_depthwise(
     def finish(total: Traced, _: object, channels: Span) -> Traced:
         return total.astype(y.dtype) + bias[channels] if bias else total.astype(y.dtype)
 
-    slide(y, x, axes, start, tap, finish, sources if multiplier > 1 else None)
+    slide(y, x, axes, start, tap, finish, sources if multiplier > 1 else None, lanes)

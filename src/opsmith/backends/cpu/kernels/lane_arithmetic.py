@@ -37,7 +37,7 @@ class Halves(Arithmetic):
 
     right: DType = FLOAT16
     sums: DType = FLOAT16
-    conversions: float = 1 / 4
+    conversions: float = 1 / 2
 
     @property
     def lanes(self) -> int:
@@ -47,10 +47,13 @@ class Halves(Arithmetic):
         return row[steps].astype(FLOAT16)
 
     def factor(self, row: Buffer, step: Index) -> Any:
-        return row[step].astype(FLOAT16)
+        return row[step].astype(FLOAT16), 0
+
+    def picked(self, factors: Traced, step: int) -> Any:
+        return factors, step
 
     def add(self, factor: Any, weights: Any, total: Traced) -> Traced:
-        return float16_fma(factor, weights.astype(FLOAT16), total)
+        return float16_fma(factor[0], factor[1], weights.astype(FLOAT16), total)
 
 
 @dataclass(frozen=True)

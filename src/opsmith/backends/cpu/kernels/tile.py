@@ -94,14 +94,17 @@ class Tile:
         lefts = [left(lang.index(self.rows.start) + row) for row in range(self.rows.lanes)]
         depth = right.shape[0]
         unrolled = depth if isinstance(depth, int) and 0 < depth <= 4 else self._run(lefts) or 2
+        if lang.target().bunched_loads:  # counting the loop interrupts the multiplies as a load does
+            unrolled *= 2
         for steps in lang.spans(depth, unrolled):
             meanwhile(steps)
             self.advance(lefts, right, steps)
 
     def advance(self, lefts: Sequence[Buffer], right: Buffer, steps: Span) -> None:
         """Take a run of steps along the depth. `lefts` has a vector for each row."""
-        if self._run(lefts):
-            self._advance_by_lane(lefts, right, steps)
+        if run := self._run(lefts):
+            for first in range(0, steps.lanes, run):
+                self._advance_by_lane(lefts, right, Span(first, min(run, steps.lanes - first)) + steps.start)
             return
         for step in range(steps.lanes):
             if step:
