@@ -96,9 +96,13 @@ class Library:
             builder.add_object_img(image)
         for symbol in symbols:
             builder.export_symbol(symbol)
+        # AArch64 code reaches only 4 GB to its constants. JITLink keeps them together; the older linker may not.
+        # It writes the pages, makes them executable and read-only, and flushes the instruction cache.
+        together = host_architecture() == "aarch64"
         with _compiling:
             try:
-                self._linked = builder.link(llvm.create_lljit_compiler(_machine(host_targets()[-1])), "opsmith")
+                jit = llvm.create_lljit_compiler(_machine(host_targets()[-1]), use_jit_link=together)
+                self._linked = builder.link(jit, "opsmith")
             except RuntimeError as error:
                 raise Error(f"generated code could not be loaded: {error}") from error
 

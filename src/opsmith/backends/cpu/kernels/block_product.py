@@ -8,7 +8,7 @@ This is not the tile of `tile.py`, whose sums last for the whole depth. Here the
 scaled into totals that wait in memory, since registers for both would halve the tile.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from opsmith import lang
@@ -53,9 +53,13 @@ class BlockProduct:
         self.arithmetic, self.packing = arithmetic, arithmetic.packing
         self.vectors = [Span(first, target.lanes) for first in range(0, self.packing.width, target.lanes)]
         self.tile_rows = min(arithmetic.tallest(len(self.vectors)), _MOST_TILE_ROWS)
-        self.height = _TILES * self.tile_rows  # the most rows in a task
         self.runs = self.packing.block // self.packing.run  # in a block
         self.groups = self.packing.run // self.packing.group  # in a run
+
+    @property
+    def height(self) -> int:
+        """The most rows in a task."""
+        return _TILES * self.tile_rows
 
     def prepared(self, x: Buffer, blocks: Dim) -> Buffer:
         """A grid that makes (rows, depth) into (rows, groups, words). Zeros fill up the last block."""
@@ -141,10 +145,17 @@ class BlockProduct:
             for number, groups in enumerate(self._decoded(panel.at(first + block), run)):
                 place = decoded.at((block * self.runs + run) * self.groups + number)
                 for vector, group in zip(self.vectors, groups, strict=True):
-                    for step in range(self.arithmetic.steps):
-                        place[step, vector] = group.step(step).view(INT32)
+                    for step, weights in enumerate(self._kept(group)):
+                        place[step, vector] = weights.view(INT32)
                     for item, factor in enumerate(group.factors(), self.arithmetic.steps):
                         place[item, vector] = factor.view(INT32)
+
+    def _kept(self, group: Group) -> Iterator[Traced]:
+        """The steps as `_tile_sums` will find them."""
+        return map(group.step, range(self.arithmetic.steps))
+
+    def _tile_sums(self, records: Sequence[Buffer], groups: Sequence[Group]) -> list[list[Traced]]:
+        return self._sums(records, groups)
 
     def _advance(self, totals: Buffer, records: Sequence[Buffer], decoded: Buffer) -> None:
         """One group, for a tile."""
@@ -154,7 +165,7 @@ class BlockProduct:
             return Group(lambda step: decoded[step, vector], lambda: [decoded[n, vector].view(FLOAT32) for n in items])
 
         groups = list(map(group, self.vectors))
-        for row, sums in enumerate(self._sums(records, groups)):
+        for row, sums in enumerate(self._tile_sums(records, groups)):
             scales = self._scales(records[row])
             for vector, part, weights in zip(self.vectors, sums, groups, strict=True):
                 totals[row, vector] = self._finished(part, weights.factors(), scales, totals[row, vector])

@@ -1,9 +1,10 @@
 """Products with encoded weights, and their rows. All read one packed copy, whatever the number of rows."""
 
 from opsmith import lang
-from opsmith.backends.cpu.kernels.block_arithmetic import arithmetic_of
+from opsmith.backends.cpu.kernels.block_arithmetic import SignedQuads, arithmetic_of
 from opsmith.backends.cpu.kernels.block_packing import packing_of
 from opsmith.backends.cpu.kernels.block_product import BlockProduct, Rows
+from opsmith.backends.cpu.kernels.paired_block_product import PairedBlockProduct
 from opsmith.backends.tuned import tuned
 from opsmith.ir import dims
 from opsmith.ir.graph import Value
@@ -21,7 +22,9 @@ def _can_pack(op: OnEncoded, x: Value, weight: Value, *_: Value) -> bool:
 def _set_up(op: OnEncoded, x: Buffer, weight: Buffer) -> tuple[BlockProduct, Buffer, Buffer]:
     """The product, the records of the rows of `x`, and the panels."""
     packing = packing_of(encoding_named(op.encoding))
-    product, panels = BlockProduct(arithmetic_of(packing)), packing.packed(weight)
+    arithmetic, panels = arithmetic_of(packing), packing.packed(weight)
+    is_paired = lang.target().matrix_dots and isinstance(arithmetic, SignedQuads)
+    product = (PairedBlockProduct if is_paired else BlockProduct)(arithmetic)
     # The two depths are equal, but only the weight's need be a constant.
     depth = weight.shape[-1] // packing.encoding.nbytes * packing.encoding.block
     return product, product.prepared(x.grouped(x.rank - 1, 1).sliced(1, 0, depth), panels.shape[-2]), panels
