@@ -26,7 +26,7 @@ _SWITCHES = {
 # There, an address costs an instruction, which an in-order core waits for. Strength reduction makes it an increment.
 _USUAL_ON_ARM = ("disable-lsr",)
 # Both would undo a tile's spacing of loads among multiplies.
-_AARCH64_TUNING = ("-use-postra-scheduler", "+disable-ldp")
+_AARCH64_TUNING = ("-use-postra-scheduler", "disable-ldp")
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -117,7 +117,7 @@ class Library:
 @functools.cache
 def _machine(target: Target) -> Any:
     tuning = _AARCH64_TUNING if target.architecture == "aarch64" else ()
-    features = ",".join([*(f"+{feature}" for feature in target.features), *tuning])
+    features = ",".join(feature if feature[0] == "-" else f"+{feature}" for feature in (*target.features, *tuning))
     cpu = "" if target.architecture == "any" else target.cpu
     relocation = "static" if target.microcontroller else "pic"
     return llvm.Target.from_triple(triple(target)).create_target_machine(cpu, features, 2, relocation, "small")
