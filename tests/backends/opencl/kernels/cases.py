@@ -71,7 +71,7 @@ CASES = {
             ops.integer_matmul(
                 a, integers("i1", 36, 35), np.uint8(7), integers("i1", 35), integers("i2", 35).astype("i4")
             ),
-            "float64",
+            "float32",
         ),
         [integers("u1", 33, 36)],
     ),
