@@ -16,7 +16,7 @@
 #define COPROCESSOR_ACCESS REGISTER(0xE000ED88)
 
 enum { UART_SENDING = 1, UART_RECEIVED = 2, SYSTICK_PENDING = 1 << 26, SYSTICK_PERIOD = 1 << 24 };
-enum { HOST_OPEN = 0x01, HOST_READ = 0x06, HOST_EXIT = 0x20, FAULT_EXIT_STATUS = 99 };
+enum { HOST_OPEN = 0x01, HOST_PRINT = 0x04, HOST_READ = 0x06, HOST_EXIT = 0x20, FAULT_EXIT_STATUS = 99 };
 #define UNUSED_STACK 0xA5C3E187u
 
 extern char __data_load[], __data_start[], __data_end[], __bss_start[], __bss_end[];
@@ -26,9 +26,9 @@ extern int main(void);
 static volatile uint32_t systick_wraps;
 
 /* Semihosting: QEMU serves the request. */
-static int ask_host(int request, const uint32_t *arguments) {
+static int ask_host(int request, const void *arguments) {
     register int r0 __asm__("r0") = request;
-    register const uint32_t *r1 __asm__("r1") = arguments;
+    register const void *r1 __asm__("r1") = arguments;
     __asm__ volatile("bkpt 0xab" : "+r"(r0) : "r"(r1) : "memory");
     return r0;
 }
@@ -36,6 +36,8 @@ static int ask_host(int request, const uint32_t *arguments) {
 void board_exit(int status) {
     for (;;) ask_host(HOST_EXIT, (uint32_t[]){0x20026, (uint32_t)status});
 }
+
+void board_log(const char *text) { ask_host(HOST_PRINT, text); }
 
 size_t board_read(void *bytes, size_t count) {
     static const char name[] = "input.bin";

@@ -8,6 +8,9 @@
 /* Send bytes over the UART. `printf` goes there too. */
 void board_write(const void *bytes, size_t count);
 
+/* Print on QEMU's standard error, which leaves the UART free. */
+void board_log(const char *text);
+
 /* Wait for a byte from the UART. */
 uint8_t board_receive(void);
 

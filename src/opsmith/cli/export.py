@@ -6,7 +6,6 @@ from pathlib import Path
 
 import click
 
-from opsmith.api import load
 from opsmith.cli import options
 from opsmith.cli.loading import Reading, reading_options, wants_language_model
 from opsmith.cli.output import print_json, print_line, status
@@ -39,6 +38,7 @@ def _byte_count(text: str) -> int:
     show_default=True,
     help="How far the self-test lets a float differ, as a share of the output's largest magnitude.",
 )
+@click.option("--trace", type=click.Choice(["ctf", "text"]), help="Build trace events in, in this format.")
 @reading_options
 @options.language_model
 @options.json
@@ -55,6 +55,7 @@ def export(
     self_test: bool,
     sources: tuple[str, ...],
     tolerance: float,
+    trace: str | None,
     reading: Reading,
     quantize: str | None,
     context: int | None,
@@ -66,12 +67,12 @@ def export(
     DIR also gets an example main.c, a CMake snippet, a report of flash and RAM, and for a microcontroller the files of
     a Zephyr module. No cross-compiler is needed. Of a language model, the step from tokens to logits is exported.
     """
-    from opsmith.export import exporting, targets
+    from opsmith.export import exporting, rounding, targets
 
     if sources and not self_test:
         raise click.UsageError("--input gives the input of --self-test")
     target += "+fp16" if fp16 and not target.endswith("+fp16") else ""
-    targets.resolve(target, float_abi)  # before a long read
+    chosen = targets.resolve(target, float_abi)  # before a long read
     given = {"quantize": quantize, "context": context, "cache": cache}
     with status(f"Reading {path.name}"):
         if wants_language_model(path, (), reading, {key: it for key, it in given.items() if it is not None}):
@@ -80,7 +81,7 @@ def export(
 
             graph = decoder_graph(open_checkpoint(str(path)), context=context, cache=cache or "f16", quantize=quantize)
         else:
-            graph = load(path, **reading)
+            graph = rounding.load_for(chosen, path, **reading)
     inputs = read_inputs(sources, {key: x.type for key, x in graph.inputs.items()}) if sources else self_test
     with status(f"Compiling {path.name} for {target}"):
         report = exporting.export(
@@ -94,6 +95,8 @@ def export(
             flash=flash,
             self_test=inputs,
             tolerance=tolerance,
+            trace=trace,
+            keep_rounding=reading.get("rounding") is not None,
         )
     if as_json:
         print_json({**asdict(report), "flash_bytes": report.flash_bytes, "ram_bytes": report.ram_bytes})

@@ -29,7 +29,9 @@ from opsmith.export.header import header
 from opsmith.export.interface import Interface, free_sizes, plausible_sizes
 from opsmith.export.marks import Marks
 from opsmith.export.report import Report, check_limits
+from opsmith.export.rounding import as_micro, load_for
 from opsmith.export.self_test import SelfTest, Vector, desktop_run
+from opsmith.export.tracing import FORMATS, Tracing
 from opsmith.ir import dims, registry
 from opsmith.ir.containers import ContainerType
 from opsmith.ir.errors import Error, located
@@ -53,23 +55,31 @@ def export(
     flash: int | None = None,
     self_test: bool | Mapping[str, Any] = False,
     tolerance: float = 1e-3,
+    trace: str | None = None,
+    keep_rounding: bool = False,
 ) -> Report:
     """Write a graph, or the model in a file, as NAME.o and NAME.h, with an example, build files and a report.
 
     With `threads` above 1, the object has a pool of up to so many. A model that needs more than `ram` or `flash` bytes
     is refused. `self_test` is True or the inputs to store; a float output may then differ from this machine's by
     `tolerance` times its largest magnitude. After an error, nothing has been written.
+
+    `trace` is "ctf" or "text", to build trace events in. On a microcontroller, nodes that round as LiteRT does are made
+    to round as TFLite Micro does, unless `keep_rounding` is set.
     """
     chosen, count = targets.resolve(target, float_abi), choose_threads(threads)
     _check_options(directory, name, ram, flash, self_test, tolerance)
     if chosen.microcontroller and count > 1:
         raise Error(f"{chosen.name} has no threads; a pool is for Linux and Android")
+    if trace not in (None, *FORMATS):
+        raise Error(f"trace must be {' or '.join(FORMATS)}, not {trace!r}")
     registry.discover()
     if isinstance(graph, str | os.PathLike):
-        graph = load(graph)
+        graph = load(graph) if keep_rounding else load_for(chosen, graph)
     if not isinstance(graph, Graph):
         raise Error(f"expected a graph or the path of a model file, but got {type(graph).__name__}")
     with located(graph.name):
+        graph = as_micro(graph) if chosen.microcontroller and not keep_rounding else graph
         signature = Signature.of(graph)
         _check_ends(signature, chosen)
         source = compiling.lowered(graph.stateless(), chosen)
@@ -77,7 +87,7 @@ def export(
         if self_test is not False:
             vector = desktop_run(graph, signature, None if self_test is True else self_test, tolerance)
         prefix = c_text.prefix(Path(graph.name).stem if name is None else name)
-        marks = Marks()
+        marks = Tracing(trace, prefix, chosen, source.plan, count) if trace else Marks()
         interface = Interface(prefix, chosen, signature, source.plan, count, marks.fields)
         report, contents = _build(source, interface, vector, marks)
         check_limits(report, ram, flash)

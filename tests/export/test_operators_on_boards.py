@@ -1,0 +1,43 @@
+"""Every operator either runs on each Cortex-M and agrees with its reference, or is refused by name."""
+
+import pytest
+
+import opsmith
+from opsmith.export import export
+from opsmith.ir import registry
+from opsmith.ir.graph import Graph
+from opsmith.tools.checker.comparing import compare, expected
+from opsmith.tools.checker.subject import subject_of
+from tests.on_board import boards, needs_boards, run_exported
+
+GROUPS = 24
+REFUSED = {"Mod"}  # the remainder of floats is the C library's
+
+
+def operators():
+    registry.discover()
+    return [operator for _, operator in sorted(registry.operators.items()) if registry.is_built_in(operator)]
+
+
+@needs_boards
+@pytest.mark.sampled(0.03)
+@pytest.mark.parametrize("target", boards.BOARDS)
+@pytest.mark.parametrize("group", range(GROUPS))
+def test_operators(group, target, tmp_path):
+    cases, models = {}, {}
+    for number, operator in enumerate(operators()[group::GROUPS]):
+        families = subject_of(operator, seed=0, quick=True).main
+        case = families[list(boards.BOARDS).index(target) % len(families)][0]
+        node, name = case.node(), f"op{number}"
+        graph = Graph({x.name: x for x in node.inputs}, {f"y{n}": y for n, y in enumerate(node.outputs)})
+        try:
+            report = export(graph, target, tmp_path, name=name)
+        except opsmith.UnsupportedError as error:
+            assert operator.__name__ in REFUSED, error
+            assert node.label in str(error)
+            continue
+        assert all(symbol.startswith(("__aeabi_", "mem")) for symbol in report.needs), case
+        if all(isinstance(size, int) for y in node.outputs for size in y.shape):
+            cases[name], models[name] = case, (graph, [case.arrays])
+    for name, [results] in run_exported(target, tmp_path, models).items():
+        compare(cases[name], results, expected(cases[name]), f"{cases[name]} on {target}", None)
