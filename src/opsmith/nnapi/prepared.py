@@ -232,7 +232,8 @@ def _places(program: Program, inputs: list[Array], outputs: list[Bound]) -> list
 
 
 def _deliver(results: list[Array], outputs: list[Bound]) -> tuple[OutputShape, ...]:
-    shapes, faults = [], []
+    shapes: list[OutputShape] = []
+    faults = []
     for result, output in zip(results, outputs, strict=True):
         fits, memory = True, output.memory
         if output.buffer:

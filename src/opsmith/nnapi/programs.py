@@ -59,8 +59,8 @@ class Programs:
         if last is not None and last[0] == key:
             return last[1]
         with self.lock, failing_as(Status.INVALID_ARGUMENT):
-            program = self.kept[key] = self.kept.pop(key, None) or self._compile(key, arrays)
-            self.last = key, program
+            program = self.kept.pop(key) if key in self.kept else self._compile(key, arrays)
+            self.kept[key], self.last = program, (key, program)
             if len(self.kept) > _MOST_KEPT:
                 del self.kept[next(iter(self.kept))]
         return program
