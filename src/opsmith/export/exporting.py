@@ -110,7 +110,7 @@ def _check_options(directory: object, name: object, ram: object, flash: object, 
 
 
 def _check_ends(signature: Signature, target: Target) -> None:
-    free = set(free_sizes(signature))
+    free = {*free_sizes(signature), *([signature.growth.length] if signature.growth else [])}
     for role, types in ("input", signature.inputs), ("output", signature.outputs):
         for name, type in types.items():
             if isinstance(type, ContainerType) or type.dtype.name not in DTYPES:

@@ -59,12 +59,15 @@ class Vector:
 
 def desktop_run(graph: Graph, signature: Signature, given: Mapping[str, Any] | None, tolerance: float) -> Vector:
     """`tolerance` is a share of a float output's largest magnitude."""
+    nodes = [node for part in graph.nested() for node in part.nodes]
     inputs = signature.arrays(signature.ordered(_made_up(signature) if given is None else given))
     sizes = signature.sizes([x.shape for x in inputs])
     with compile(graph, backends=["cpu"], threads=1) as model:
         outputs = model.run(dict(zip(signature.inputs, inputs, strict=True)))
-    values = [value for part in graph.nested() for node in part.nodes for value in node.outputs]
-    has_floats = any(is_float(value.dtype) for value in values)
+        again = model.run(dict(zip(signature.inputs, inputs, strict=True)))
+    if unsteady := [name for name, y in outputs.items() if y.tobytes() != again[name].tobytes()]:
+        raise Error(f"the output {unsteady[0]!r} is random, so no self-test can know it")
+    has_floats = any(is_float(value.dtype) for node in nodes for value in (*node.inputs, *node.outputs))
     bounds = []
     for y, type in zip(outputs.values(), signature.outputs.values(), strict=True):
         if is_float(y.dtype):

@@ -44,6 +44,8 @@ def float_abi_of(target: Target) -> str:
 def _named(name: str) -> Target:
     if not isinstance(name, str) or name.removesuffix("+fp16") not in names():
         raise Error(f"there is no target {name!r}; the targets are {', '.join(names())}")
+    if name.endswith("+fp16"):
+        return targets.in_float16(_named(name.removesuffix("+fp16")))
     if name != "host":
         return targets.named(_LEVELS.get(name, name))
     if sys.platform != "linux":

@@ -1,0 +1,300 @@
+"""Exported models, called from C."""
+
+import numpy as np
+import pytest
+
+import opsmith
+from opsmith import ops
+from opsmith.export import export
+from opsmith.llm.checkpoints import open_checkpoint
+from opsmith.llm.decoder_graph import decoder_graph
+from tests.export.programs import parsed, run, run_file, shared, split
+from tests.support import assert_close, normal
+
+START = "net_context c = {0}; c.arena = dirty(c.arena_bytes = NET_ARENA_BYTES);"
+EVERYWHERE = pytest.mark.parametrize("target", ["host", "cortex-a76", "cortex-m4"])
+
+
+def reference(graph):
+    return opsmith.compile(graph, backends=["ref"])
+
+
+def assert_all_close(content, expected, tolerance=1e-5):
+    for actual, wanted in zip(split(content, expected), expected, strict=True):
+        assert_close(actual, wanted, tolerance)
+
+
+def layers(rng, rows, width=24):
+    builder = opsmith.GraphBuilder()
+    x = builder.input("x", "float32", (rows, width))
+    hidden = ops.tanh(x @ normal(rng, width, 40))
+    builder.output("y", ops.softmax(hidden @ normal(rng, 40, width) + x))
+    return builder.build()
+
+
+@pytest.mark.parametrize("target", ["host", "x86-64", "cortex-a53", "cortex-m4", "cortex-m55"])
+def test_a_run_stays_in_its_memory_and_refuses_bad_memory(target, tmp_path, rng):
+    graph, x = layers(rng, 3), normal(rng, 3, 24)
+    export(graph, target, tmp_path, name="net")
+    body = f"""{START}
+        float *x = dirty(NET_INPUT0_BYTES), *y = dirty(NET_OUTPUT0_BYTES);
+        GET(x, NET_INPUT0_BYTES);
+        EXPECT(net_run(0, x, y) == NET_BAD_ARGUMENT && net_run(&c, 0, y) == NET_BAD_ARGUMENT);
+        EXPECT(net_run(&c, x, (float *)((char *)y + 1)) == NET_BAD_ARGUMENT);
+        net_context small = c, askew = c;
+        small.arena_bytes--;
+        askew.arena = (char *)c.arena + 4;
+        EXPECT(net_run(&small, x, y) == NET_ARENA_TOO_SMALL && net_run(&askew, x, y) == NET_BAD_ARGUMENT);
+        OK(net_run(&c, x, y));
+        EXPECT(intact(c.arena, NET_ARENA_BYTES) && intact(y, NET_OUTPUT0_BYTES));
+        PUT(y, NET_OUTPUT0_BYTES);"""
+    assert_all_close(run(target, tmp_path, body, x), [reference(graph)(x)])
+
+
+def test_inputs_and_outputs_share_a_microcontrollers_arena(tmp_path, rng):
+    builder = opsmith.GraphBuilder()
+    x, late = builder.input("x", "float32", (8, 64)), builder.input("late", "float32", (8, 64))
+    early = ops.tanh(x @ normal(rng, 64, 2))
+    builder.output("early", early)
+    builder.output("y", ops.tanh(early @ normal(rng, 2, 64)) @ normal(rng, 64, 64) + late)
+    graph, inputs = builder.build(), [normal(rng, 8, 64), normal(rng, 8, 64)]
+    report = export(graph, "cortex-m4", tmp_path, name="net")
+    assert report.arena_bytes < 4 * 2048  # the two inputs, the hidden layer and y
+    body = f"""{START}
+        #define AT(port) (float *)((char *)c.arena + NET_##port##_OFFSET)
+        GET(AT(INPUT0), NET_INPUT0_BYTES); GET(AT(INPUT1), NET_INPUT1_BYTES);
+        OK(net_run(&c, AT(INPUT0), AT(INPUT1), AT(OUTPUT0), AT(OUTPUT1)));
+        PUT(AT(OUTPUT0), NET_OUTPUT0_BYTES); PUT(AT(OUTPUT1), NET_OUTPUT1_BYTES);"""
+    assert_all_close(run("cortex-m4", tmp_path, body, *inputs), reference(graph)(*inputs))
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+def test_the_reported_stack_is_what_a_board_uses(target, tmp_path, rng):
+    report = export(layers(rng, 3), target, tmp_path, name="net")
+    body = f"""{START}
+        float *x = dirty(NET_INPUT0_BYTES), *y = dirty(NET_OUTPUT0_BYTES);
+        extern char __ram[], __ram_bytes[];
+        char *sp;
+        __asm__ volatile("mov %0, sp" : "=r"(sp));
+        OK(net_run(&c, x, y));
+        uint32_t used = board_stack_used() - ((uintptr_t)__ram + (uintptr_t)__ram_bytes - (uintptr_t)sp);
+        PUT(&used, 4);"""
+    used = int.from_bytes(run(target, tmp_path, body), "little")
+    assert used <= report.stack_bytes <= used + 160
+
+
+def test_free_dimensions_are_measured_and_checked(tmp_path, rng):
+    builder = opsmith.GraphBuilder()
+    image = builder.input("image", "float32", ("t", "height", 6, 4))
+    builder.output("y", ops.softmax(builder.name("stem", ops.conv(image, normal(rng, 5, 3, 3, 4)))))
+    graph, inputs = builder.build(), [normal(rng, n, height, 6, 4) for n, height in ((2, 9), (0, 3), (1, 4))]
+    export(graph, "host", tmp_path, name="net")
+    body = """net_context c = {0};
+        size_t sizes[][2] = {{2, 9}, {0, 3}, {1, 4}};
+        for (int i = 0; i < 3; i++) {
+            c.dim_t = sizes[i][0], c.dim_height = sizes[i][1];
+            OK(net_measure(&c));
+            size_t *s = c.output0_shape, in = c.dim_t * c.dim_height * 6 * 4 * 4, out = s[0] * s[1] * s[2] * s[3] * 4;
+            c.arena = dirty(c.arena_bytes = c.arena_needed);
+            float *x = dirty(in), *y = dirty(out);
+            GET(x, in);
+            OK(net_run(&c, x, y));
+            EXPECT(intact(c.arena, c.arena_bytes) && intact(y, out));
+            PUT(y, out);
+        }
+        c.dim_t = 1000;
+        EXPECT(net_run(&c, dirty(4), dirty(4)) == NET_ARENA_TOO_SMALL);
+        c.dim_t = (size_t)1 << 61;
+        EXPECT(net_measure(&c) == NET_TOO_LARGE);
+        c.dim_t = -1;
+        EXPECT(net_measure(&c) == NET_TOO_LARGE);
+        c.dim_t = c.dim_height = 1;
+        EXPECT(strstr(net_message(net_measure(&c)), "'stem'"));"""
+    assert_all_close(run("host", tmp_path, body, *inputs), list(map(reference(graph), inputs)))
+    assert run_file("host", tmp_path / "main.c").startswith(b"y: 0.2 0.2")
+
+
+@pytest.mark.parametrize("target", ["host", "cortex-a53"])
+def test_a_pool_starts_shares_the_work_and_stops(target, tmp_path, rng):
+    graph, x = layers(rng, 500), normal(rng, 500, 24)
+    export(graph, target, tmp_path, name="net", threads=3)
+    body = f"""{START}
+        static net_pool pool;
+        float *x = dirty(NET_INPUT0_BYTES), *alone = dirty(NET_OUTPUT0_BYTES), *y = dirty(NET_OUTPUT0_BYTES);
+        GET(x, NET_INPUT0_BYTES);
+        OK(net_run(&c, x, alone));
+        EXPECT(net_pool_start(&pool, 0) == NET_BAD_ARGUMENT && net_pool_start(&pool, 4) == NET_BAD_ARGUMENT);
+        EXPECT(net_pool_stop(&pool) == NET_BAD_ARGUMENT);
+        c.pool = &pool;
+        for (int round = 0; round < 6; round++) {{
+            OK(net_pool_start(&pool, round % 3 + 1));
+            OK(net_run(&c, x, memset(y, 0, NET_OUTPUT0_BYTES)));
+            OK(memcmp(y, alone, NET_OUTPUT0_BYTES));
+            OK(net_pool_stop(&pool));
+        }}
+        OK(net_run(&c, x, y));
+        EXPECT(intact(c.arena, NET_ARENA_BYTES));
+        PUT(y, NET_OUTPUT0_BYTES);"""
+    assert_all_close(run(target, tmp_path, body, x), [reference(graph)(x)])
+
+
+@EVERYWHERE
+def test_a_bad_index_is_a_status_that_names_its_node(target, tmp_path):
+    graph = parsed(tmp_path, "(float[3] x, int64[2] at) => (float[2] y) { [pick] y = Gather(x, at) }")
+    export(graph, target, tmp_path)
+    body = f"""{START}
+        float x[] = {{1, 2, 3}}, y[2];
+        int64_t bad[] = {{0, 3}}, good[] = {{2, 0}};
+        EXPECT(strstr(net_message(net_run(&c, x, bad, y)), "Gather 'pick'"));
+        OK(net_run(&c, x, good, y));
+        EXPECT(y[0] == 3 && y[1] == 1);"""
+    run(target, tmp_path, body)
+
+
+@EVERYWHERE
+def test_loops_branches_and_sizes_from_data(target, tmp_path):
+    graph = parsed(
+        tmp_path,
+        """(float[4] x, int64 n, bool flip) => (float[4] last, float[?, 4] all, int64[1, ?] where) {
+            last, all = Loop(n, , x) <body = step (int64 i, bool go, float[4] v) => (bool on, float[4] w, float[4] row) {
+                on = Identity(go)
+                w = If(flip) <then_branch = a () => (float[4] p) { p = Neg(v) },
+                              else_branch = b () => (float[4] q) { q = Add(v, x) }>
+                row = Mul(w, w)
+            }>
+            where = NonZero(last)
+        }""",
+    )
+    assert export(graph, target, tmp_path).arena_may_grow
+    body = """net_context c = {0};
+        float x[] = {1, 0, -2, 3}, last[4];
+        const float *all;
+        const int64_t *where;
+        for (uint8_t flip = 0; flip < 2; flip++) {
+            int64_t n = flip ? 3 : 70;
+            int status, tries = 0;
+            c.arena = dirty(c.arena_bytes = NET_ARENA_BYTES);
+            while ((status = net_run(&c, x, &n, &flip, last, &all, &where)) == NET_ARENA_TOO_SMALL) {
+                EXPECT(c.arena_needed > c.arena_bytes && intact(c.arena, c.arena_bytes) && ++tries < 50);
+                c.arena = dirty(c.arena_bytes = c.arena_needed);
+            }
+            OK(status);
+            EXPECT(tries > 0 && intact(c.arena, c.arena_bytes));
+            PUT(last, 16); PUT(all, c.output1_shape[0] * 16); PUT(where, c.output2_shape[1] * 8);
+        }"""
+    x, model = np.float32([1, 0, -2, 3]), reference(graph)
+    assert_all_close(run(target, tmp_path, body), [*model(x, 70, False), *model(x, 3, True)])
+
+
+def test_the_arena_has_room_for_a_loop_of_constant_length(tmp_path):
+    graph = parsed(
+        tmp_path,
+        """(float[40] x) => (float[?, 40] all) <int64 n = {50}> {
+            last, all = Loop(n, , x) <body = step (int64 i, bool go, float[40] v) => (bool on, float[40] w, float[40] r) {
+                on = Identity(go)  w = Add(v, x)  r = Neg(w)
+            }>
+        }""",
+    )
+    export(graph, "cortex-m4", tmp_path, self_test=True)
+    run("cortex-m4", tmp_path, f"{START} OK(net_self_test(&c)); EXPECT(intact(c.arena, NET_ARENA_BYTES));")
+
+
+def test_random_numbers_follow_the_seed(tmp_path):
+    graph = parsed(tmp_path, "(float[8] x) => (float[8] y) { y = RandomUniformLike(x) }")
+    export(graph, "host", tmp_path)
+    body = f"""{START} float x[8] = {{0}}, y[3][8];
+        OK(net_run(&c, x, y[0])); OK(net_run(&c, x, y[1]));
+        c.seed = 0;
+        OK(net_run(&c, x, y[2]));
+        EXPECT(memcmp(y[0], y[1], 32) && !memcmp(y[0], y[2], 32));"""
+    run("host", tmp_path, body)
+    with pytest.raises(opsmith.Error, match="'y' is random"):
+        export(graph, "host", tmp_path, self_test=True)
+
+
+@pytest.mark.parametrize("target", ["host", "cortex-m55"])
+def test_a_streaming_model_carries_its_state(target, tmp_path, rng):
+    path = shared("tflite/dtln_noise_suppression_int8.tflite")
+    graph = opsmith.load(path, inputs={name: (1, 1, 257) for name in opsmith.load(path).inputs})
+    frames = rng.integers(-128, 128, (4, 1, 1, 257), np.int8)
+    export(graph, target, tmp_path, name="net")
+    body = f"""{START}
+        int8_t x[257], y[257];
+        EXPECT(net_run(&c, x, y) == NET_BAD_ARGUMENT);
+        c.state = dirty(NET_STATE_BYTES);
+        for (int frame = 0; frame < 4; frame++) {{
+            if (frame % 3 == 0) OK(net_reset(&c));
+            GET(x, 257); OK(net_run(&c, x, y)); PUT(y, 257);
+        }}
+        EXPECT(intact(c.state, NET_STATE_BYTES) && intact(c.arena, NET_ARENA_BYTES));"""
+    model = reference(graph)
+    expected = [*map(model.session(), frames[:3]), model(frames[3])]
+    assert (expected[1] != model(frames[1])).any()
+    assert run(target, tmp_path, body, frames) == np.stack(expected).tobytes()
+
+
+def test_state_grows_on_a_microcontroller(tmp_path):
+    builder = opsmith.GraphBuilder(capacity=3)
+    builder.output("mean", ops.mean(builder.append("history", builder.input("x", "float32", (1, 2))), (0,)))
+    export(builder.build(), "cortex-m4", tmp_path, name="net")
+    body = f"""{START} c.state = dirty(NET_STATE_BYTES);
+        float x[][2] = {{{{1, 10}}, {{2, 20}}, {{6, 30}}}}, y[2];
+        OK(net_reset(&c));
+        for (int i = 0; i < 3; i++) OK(net_run(&c, x[i], y));
+        EXPECT(y[0] == 3 && y[1] == 20 && net_run(&c, x[0], y) == NET_STATE_FULL && c.length == NET_CAPACITY);"""
+    run("cortex-m4", tmp_path, body)
+
+
+@pytest.mark.parametrize(("target", "quantize"), [("host", None), ("cortex-a76", "q8_0")])
+def test_a_language_models_step_keeps_its_cache(target, quantize, tmp_path):
+    pytest.importorskip("tokenizers")
+    from tests.llm.chatting import write_tiny_llama
+
+    write_tiny_llama(tmp_path)
+    graph = decoder_graph(open_checkpoint(str(tmp_path)), context=40, quantize=quantize)
+    export(graph, target, tmp_path / "out", name="net", threads=2)
+    ids = np.arange(60, 101, dtype=np.int32)
+    body = """net_context c = {0};
+        static net_pool pool;
+        int32_t ids[41];
+        float *logits = dirty(NET_OUTPUT0_BYTES);
+        GET(ids, sizeof ids);
+        OK(net_pool_start(c.pool = &pool, 2));
+        c.state = dirty(NET_STATE_BYTES);
+        OK(net_reset(&c));
+        size_t counts[] = {35, 1, 4, 2};
+        for (int i = 0; i < 4; i++) {
+            c.dim_tokens = counts[i];
+            if (i == 3) {
+                EXPECT(net_run(&c, ids, logits) == NET_STATE_FULL && c.length == 40);
+                c.length = 10;
+            }
+            OK(net_measure(&c));
+            c.arena = dirty(c.arena_bytes = c.arena_needed);
+            OK(net_run(&c, ids + c.length, logits));
+            EXPECT(intact(c.arena, c.arena_bytes) && intact(c.state, NET_STATE_BYTES));
+            PUT(logits, NET_OUTPUT0_BYTES);
+        }"""
+    session = opsmith.compile(graph, backends=["cpu"], threads=1).session()
+    expected = [session(ids[:35]), session(ids[35:36]), session(ids[36:40])]
+    session.truncate(10)
+    assert_all_close(run(target, tmp_path / "out", body, ids), [*expected, session(ids[10:12])], 1e-3)
+    assert run_file(target, tmp_path / "out" / "main.c").startswith(b"logits: ")
+
+
+class Cube(opsmith.Elementwise, register=False):
+    def formula(self, x):
+        return x * x * x
+
+
+def test_two_models_and_a_users_operator_link_into_one_program(tmp_path):
+    for name, operator in ("one", Cube()), ("two", lambda x: Cube()(x) + np.float32([1, 2])):
+        builder = opsmith.GraphBuilder()
+        builder.output("y", operator(builder.input("x", "float32", (2,))))
+        export(builder.build(), "host", tmp_path / name, name=name, threads=2, self_test=True)
+    body = """one_context a = {0}; two_context b = {0};
+        a.arena = b.arena = dirty(a.arena_bytes = b.arena_bytes = 1024);
+        float x[] = {2, -1}, y[2], z[2];
+        OK(one_run(&a, x, y)); OK(two_run(&b, y, z)); OK(one_self_test(&a)); OK(two_self_test(&b));
+        EXPECT(z[0] == 513 && z[1] == 1);"""
+    run("host", tmp_path, body)

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+import opsmith
+from opsmith.export import export
+from tests.export.programs import run
+
+BODY = """net_context c = {0};
+    c.arena = dirty(c.arena_bytes = NET_SELF_TEST_ARENA_BYTES);
+    uint8_t status = net_self_test(&c);
+    EXPECT(intact(c.arena, c.arena_bytes));
+    PUT(&status, 1);"""
+PASSED, FAILED = b"\0", b"\6"
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "changed", "verdict"),
+    [
+        ("cortex-m4", "float32", -77.01, PASSED),
+        ("cortex-m4", "float32", -78, FAILED),
+        ("host", "float32", -76, FAILED),
+        ("host", "float32", np.nan, FAILED),
+        ("host", "float16", -77, PASSED),
+        ("host", "float16", 77, FAILED),
+        ("host", "int32", -77, PASSED),
+        ("host", "int32", -78, FAILED),
+    ],
+)
+def test_it_notices_a_changed_weight(target, dtype, changed, verdict, tmp_path):
+    builder, weight = opsmith.GraphBuilder(), np.array([5, 0, -77, 100], dtype)
+    builder.output("y", builder.input("x", dtype, (1 if target != "host" else "n", 4)) * weight)
+    export(builder.build(), target, tmp_path, name="net", self_test={"x": np.ones((1, 4), dtype)})
+    image = (tmp_path / "net.o").read_bytes()
+    damaged = np.array([5, 0, changed, 100], dtype)
+    (tmp_path / "net.o").write_bytes(image.replace(weight.tobytes(), damaged.tobytes(), 1))
+    assert run(target, tmp_path, BODY) == verdict
+
+
+@pytest.mark.parametrize(
+    ("given", "complaint"), [({"x": np.float32([np.nan])}, "gives NaN"), ({"z": 1}, "there is no input 'z'")]
+)
+def test_a_useless_input_is_refused(given, complaint, tmp_path):
+    builder = opsmith.GraphBuilder()
+    builder.output("y", -builder.input("x", "float32", (1,)))
+    with pytest.raises(opsmith.Error, match=complaint):
+        export(builder.build(), "host", tmp_path, self_test=given)
