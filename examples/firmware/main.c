@@ -49,7 +49,7 @@ static int serve(void) {
         int status = classify(&digit, &distance);
         if (status) return status;
     }
-    snprintf(line, sizeof line, "The board reads a %d, at a distance of %.4f from the samples.\n", digit, distance);
+    snprintf(line, sizeof line, "The board reads a %d, at a distance of %.5f from the samples.\n", digit, distance);
     board_log(line);
     return 0;
 }

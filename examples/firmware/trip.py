@@ -22,7 +22,7 @@ import opsmith
 from opsmith.cli.demo import MODEL, PICTURE
 from opsmith.data.inputs import read_inputs
 
-COMPONENTS = 16
+COMPONENTS = 4
 
 
 def command(folder: Path, *words: object) -> None:

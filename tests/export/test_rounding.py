@@ -38,10 +38,14 @@ def peer(path, inputs):
     return [main.tensors[tensor].name.decode() for tensor in tensors], results
 
 
+def loaded(path, x, **options):
+    return opsmith.load(path, inputs=dict.fromkeys(opsmith.load(path).inputs, x.shape), **options)
+
+
 def assert_as_tflite_micro(model, target, rng, folder):
     path, inputs = FOLDER / f"mlperf_{model}_int8.tflite", inputs_for(f"mlperf_{model}_int8", rng)
     names, expected = peer(path, inputs)
-    graph = opsmith.load(path, outputs=names)
+    graph = loaded(path, inputs[0], outputs=names)
     export(graph, target, folder, name="net")
     actual = run_exported(target, folder, {"net": (graph, [[x] for x in inputs])})["net"]
     np.testing.assert_equal(actual, expected)
@@ -65,7 +69,7 @@ def test_the_command_matches_tflite_micro_unless_told_otherwise(rng, tmp_path):
     for name, more in ("usual", []), ("told", ["--rounding", "litert"]):
         arguments = [str(path), "--target", "cortex-m4", "-o", str(tmp_path), "--name", name, *more]
         assert CliRunner().invoke(export_command, arguments, catch_exceptions=False).exit_code == 0
-    graph, runs = opsmith.load(path), [[x] for x in inputs]
+    graph, runs = loaded(path, inputs[0]), [[x] for x in inputs]
     actual = run_exported("cortex-m4", tmp_path, {"usual": (graph, runs), "told": (graph, runs)})
     np.testing.assert_equal(actual["usual"], [results[1:] for results in peer(path, inputs)[1]])
     np.testing.assert_equal(actual["told"], [[opsmith.compile(graph, backends=["ref"])(x)] for x in inputs])

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from opsmith import files
-from opsmith.api import load
 from opsmith.api.compiling import choose_threads
 from opsmith.backends.cpu.compiler import pack_weights
 from opsmith.backends.lowering import Lowered
@@ -75,7 +74,7 @@ def export(
         raise Error(f"trace must be {' or '.join(FORMATS)}, not {trace!r}")
     registry.discover()
     if isinstance(graph, str | os.PathLike):
-        graph = load(graph) if keep_rounding else load_for(chosen, graph)
+        graph = load_for(chosen, graph, **({"rounding": None} if keep_rounding else {}))
     if not isinstance(graph, Graph):
         raise Error(f"expected a graph or the path of a model file, but got {type(graph).__name__}")
     with located(graph.name):

@@ -1,6 +1,5 @@
-"""On a microcontroller, TFLite's integer arithmetic is by default that of TFLite Micro, which it may stand in for."""
+"""On a microcontroller, a model means by default what it does to TFLite Micro, which it may stand in for."""
 
-import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 from opsmith import formats
 from opsmith.api import load
 from opsmith.formats import tflite
+from opsmith.formats.tflite.file import ModelFile
+from opsmith.formats.tflite.reader import stored_shapes
 from opsmith.ir.control import Control
-from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph, Node, Results
 from opsmith.lang.targets import Target
 from opsmith.ops.quantized.node import Quantized
@@ -17,12 +17,14 @@ from opsmith.passes.rewriting import replacements
 
 
 def load_for(target: Target, path: str | os.PathLike[str], **reading: Any) -> Graph:
-    """An integer LSTM takes its arithmetic while it is read, so `as_micro` would come too late for it."""
-    if target.microcontroller and reading.get("rounding") is None:
-        with contextlib.suppress(OSError, ValueError, Error):  # `load` says what is wrong with the file
-            if formats.identify(Path(path)).NAME == tflite.NAME:
-                reading["rounding"] = "micro"
-    return load(path, **reading)
+    """Like TFLite Micro, a microcontroller takes a file's inputs in their stored shapes, unless others are given."""
+    graph = load(path, **reading)
+    if not target.microcontroller or formats.identify(Path(path)).NAME != tflite.NAME:
+        return graph
+    stored = stored_shapes(ModelFile(Path(path)), reading.get("signature"))
+    inputs = {name: shape for name, shape in stored.items() if name in graph.inputs} | dict(reading.get("inputs", {}))
+    # An integer LSTM takes its arithmetic while it is read, so `as_micro` would come too late for it.
+    return load(path, **{"rounding": "micro", **reading, "inputs": inputs})
 
 
 def as_micro(graph: Graph) -> Graph:

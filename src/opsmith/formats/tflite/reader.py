@@ -134,6 +134,12 @@ class Reader:
             raise UnsupportedError(f"the variable {unknown[0]!r} starts with a value that is not a constant")
 
 
+def stored_shapes(file: ModelFile, signature: str | None) -> dict[str, list[int]]:
+    """Of the inputs, until an interpreter resizes them."""
+    entry = _entry(file, signature)
+    return {name: tensor.record.shape.tolist() for name, tensor in entry.inputs.items()}
+
+
 def _entry(file: ModelFile, signature: str | None) -> Signature:
     if signature is None:
         body = file.bodies[0]
