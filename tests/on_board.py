@@ -13,12 +13,13 @@ def _runner(name, graph, runs):
     ends = [f"INPUT{n}" for n in range(len(graph.inputs))], [f"OUTPUT{n}" for n in range(len(graph.outputs))]
     return "\n".join(
         [
+            f"{name}_context {name} = {{.arena = arena, .arena_bytes = {macro}_ARENA_BYTES}};",
+            f"{name}.state = state; if ({name}_reset(&{name})) return 2;" if graph.state else "",
             f"for (int run = 0; run < {runs}; run++) {{",
-            f"{name}_context context = {{.arena = arena, .arena_bytes = {macro}_ARENA_BYTES}};",
             f"memset(arena, 0xA5, {macro}_ARENA_BYTES); top = tensors;",
             *(f"void *{end} = take({macro}_{end}_BYTES);" for end in (*ends[0], *ends[1])),
             *(f"board_read({end}, {macro}_{end}_BYTES);" for end in ends[0]),
-            f"if ({name}_run({', '.join(['&context', *ends[0], *ends[1]])})) return 1;",
+            f"if ({name}_run({', '.join([f'&{name}', *ends[0], *ends[1]])})) return 1;",
             *(f"board_write({end}, {macro}_{end}_BYTES);" for end in ends[1]),
             "}",
         ]
@@ -28,14 +29,14 @@ def _runner(name, graph, runs):
 def run_exported(target, folder, models):
     """`models` maps each name that was exported into `folder` to its graph, and its list of inputs for each run.
 
-    The result has the list of outputs for each run, by name.
+    The result has the list of outputs for each run, by name. State carries over from run to run.
     """
     (folder / "firmware.c").write_text(
         "\n".join(
             [
                 '#include <string.h>\n#include "board.h"',
                 *(f'#include "{name}.h"' for name in models),
-                "static _Alignas(16) uint8_t arena[1 << 20], tensors[1 << 20], *top;",
+                "static _Alignas(16) uint8_t arena[1 << 20], tensors[1 << 20], state[1 << 16], *top;",
                 "static void *take(size_t bytes) { void *start = top; top += bytes / 8 * 8 + 8; return start; }",
                 "int main(void) {",
                 *(_runner(name, graph, len(runs)) for name, (graph, runs) in models.items()),
@@ -45,7 +46,11 @@ def run_exported(target, folder, models):
     )
     sources = [folder / "firmware.c", *(folder / f"{name}.o" for name in models)]
     given = b"".join(x.tobytes() for _, runs in models.values() for inputs in runs for x in inputs)
-    sent = memoryview(boards.run(target, boards.build(target, sources, folder / "firmware.elf", ["-O0"]), given))
+    sent = memoryview(
+        boards.run(
+            target, boards.build(target, sources, folder / "firmware.elf", ["-O0", "-Wno-unused-variable"]), given
+        )
+    )
 
     def received(y):
         nonlocal sent

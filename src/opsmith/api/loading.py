@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from opsmith import formats
 from opsmith.api.arguments import given_options, given_path
@@ -29,10 +30,24 @@ def load(
 
     For Caffe, `weights` is the .caffemodel that goes with a .prototxt. For TFLite, `signature` chooses one of the
     file's named ways in. `rounding` says whose integer arithmetic to match: for TFLite "litert" (the default) or
-    "micro", and for Arm NN also "armnn" (the default) or "onnx".
+    "micro", and for Arm NN also "armnn" (the default) or "onnx". In opsmith's own files it moves the nodes that
+    match one of the first two to the other.
 
     A file that asks for more than `limits` is refused.
     """
+    return load_with_defaults(path, {}, inputs, outputs, limits, weights, signature=signature, rounding=rounding)
+
+
+def load_with_defaults(
+    path: str | os.PathLike[str],
+    defaults: Mapping[str, Mapping[str, Any]],
+    inputs: Mapping[str, GivenShape] | None = None,
+    outputs: Iterable[str] | None = None,
+    limits: Limits | None = None,
+    weights: str | os.PathLike[str] | None = None,
+    **chosen: str | None,
+) -> Graph:
+    """As `load`. `defaults` holds arguments for a format's `read`, by the format's name."""
     file, name = given_path(path), os.fsdecode(path)
     if not isinstance(limits, Limits | None):
         raise Error(f"limits must be an opsmith.Limits, not {type(limits).__name__}")
@@ -41,9 +56,9 @@ def load(
     try:
         cuts = Cuts.checked(inputs, outputs)
         format = formats.identify(file)
-        options = given_options(format.NAME, format.OPTIONS, weights=weights, signature=signature, rounding=rounding)
+        options = given_options(format.NAME, format.OPTIONS, weights=weights, **chosen)
         with applied(limits or Limits()):
-            graph = format.read(file, cuts, **options)
+            graph = format.read(file, cuts, **{**defaults.get(format.NAME, {}), **options})
     except OSError as error:
         raise Error(f"cannot read {name}: {error.strerror}") from error
     except Error as error:

@@ -75,7 +75,7 @@ _OPTIONS: dict[str, tuple[str, dict[str, Any]]] = {
         "--rounding",
         {
             "type": click.Choice(["litert", "micro", "onnx", "armnn"]),
-            "help": "Whose integer arithmetic a TFLite or Arm NN model matches.  [default: its format's]",
+            "help": "Whose integer arithmetic a TFLite, Arm NN or .osm model matches.  [default: its own]",
         },
     ),
     "limits": (

@@ -10,7 +10,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph
 
 NAME = "opsmith"
-OPTIONS = ()
+OPTIONS = ("rounding",)
 SUFFIXES = (".osm", ".json")
 WRITE_OPTIONS = ()
 
@@ -27,10 +27,12 @@ def recognises(head: bytes) -> bool:
     return bool(_JSON.match(text)) and not _BINARY.search(text, 0, 512)
 
 
-def read(path: Path, cuts: Cuts) -> Graph:
+def read(path: Path, cuts: Cuts, rounding: str | None = None) -> Graph:
     # Only what this file needs, since importing takes longer than opening it.
     from opsmith.formats.osm import decoding, operators
 
+    if rounding not in (None, "litert", "micro"):
+        raise Error(f"rounding must be 'litert' or 'micro', not {rounding!r}")
     with path.open("rb") as file:
         if file.read(8)[4:] == IDENTIFIER:
             from opsmith.formats.osm.binary import read
@@ -47,6 +49,10 @@ def read(path: Path, cuts: Cuts) -> Graph:
 
         graph = cut(graph, cuts)
     operators.refuse_absent(graph)
+    if rounding:
+        from opsmith.passes.rounding import rounded_as
+
+        return rounded_as(graph, rounding)
     graph.is_self_contained = not any(it.name.startswith(operators.CUSTOM) for it in model.operators)
     return graph
 

@@ -16,11 +16,14 @@ def recognises(head: bytes) -> bool:
     return head[4:8] == b"TFL3"
 
 
-def read(path: Path, cuts: Cuts, signature: str | None = None, rounding: str = "litert") -> Graph:
+def read(
+    path: Path, cuts: Cuts, signature: str | None = None, rounding: str = "litert", as_stored: bool = False
+) -> Graph:
+    """`as_stored` gives the inputs the shapes that they have until an interpreter resizes them, and no free sizes."""
     from opsmith.formats.tflite.file import ModelFile
     from opsmith.formats.tflite.reader import Reader
 
-    graph = Reader(ModelFile(path), cuts, signature, rounding).graph()
+    graph = Reader(ModelFile(path), cuts, signature, rounding).graph(as_stored)
     graph.is_self_contained = True
     return graph
 

@@ -40,8 +40,8 @@ class Reader:
         self._reading.node_count = len(self._nodes)
         limits.check_nodes(len(self._nodes))
 
-    def graph(self) -> Graph:
-        inputs, outputs, refusals = self._read_inputs(), {}, self._reading.refusals
+    def graph(self, as_stored: bool = False) -> Graph:
+        inputs, outputs, refusals = self._read_inputs(as_stored), {}, self._reading.refusals
         with measuring({name for x in inputs.values() for size in x.shape for name in dims.symbols(size)}) as measures:
             initial = self._initial_state()
             before = dict(self._scope.variables)
@@ -64,7 +64,7 @@ class Reader:
         given = {*self._entry.inputs.values(), *self._tensor_names(self._cuts.inputs).values()}
         return self._reading.nodes(self._entry.body, [*self._outputs.values()], given, assigning=assigning)
 
-    def _read_inputs(self) -> dict[str, Value]:
+    def _read_inputs(self, as_stored: bool) -> dict[str, Value]:
         own, given, tensors = self._entry.inputs, self._tensor_names(self._cuts.inputs), self._entry.body.tensors
         used = {*self._outputs.values(), *(name for node in self._nodes for name in node.inputs)}
         is_whole = not self._cuts.outputs and given.keys() <= own.keys()
@@ -73,7 +73,10 @@ class Reader:
             for name, tensor in own.items()
             if name in given or ((is_whole or tensor in used) and tensor not in given.values())
         } | given
-        shapes = InputShapes({name: tensors[it].declared_shape for name, it in names.items()}, self._cuts.inputs)
+        declared = {
+            name: tensors[it].stored_shape if as_stored else tensors[it].declared_shape for name, it in names.items()
+        }
+        shapes = InputShapes(declared, self._cuts.inputs)
         inputs = {}
         for name, tensor in names.items():
             try:
@@ -132,12 +135,6 @@ class Reader:
                     raise
         if unknown := [name for name, value in variables.items() if value.data is None]:
             raise UnsupportedError(f"the variable {unknown[0]!r} starts with a value that is not a constant")
-
-
-def stored_shapes(file: ModelFile, signature: str | None) -> dict[str, list[int]]:
-    """Of the inputs, until an interpreter resizes them."""
-    entry = _entry(file, signature)
-    return {name: tensor.record.shape.tolist() for name, tensor in entry.inputs.items()}
 
 
 def _entry(file: ModelFile, signature: str | None) -> Signature:

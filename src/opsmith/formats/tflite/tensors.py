@@ -55,6 +55,10 @@ class Tensor:
         return not self.is_variable and bool(has_data or 0 in self.record.shape)
 
     @property
+    def stored_shape(self) -> GivenShape:
+        return [None if size == -1 else size for size in self.record.shape.tolist()]
+
+    @property
     def declared_shape(self) -> GivenShape:
         """With None for the sizes that may change."""
         shape, signature = self.record.shape.tolist(), self.record.shape_signature.tolist()
