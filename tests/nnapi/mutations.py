@@ -17,13 +17,14 @@ def _operand_changes(operand):
     type, lifetime = operand.type, operand.lifetime
     yield from ({"type": code} for code in (-1, 16, 10002))
     yield {"dimensions": (2**16, 2**16, 2) if type.is_tensor else (1,)}
-    yield from ({"scale": scale} for scale in (-1.0, math.nan, math.inf))
+    yield from ({"scale": scale} for scale in (-1.0, math.nan, math.inf, 1e39))
     if type != OperandType.TENSOR_INT32:
         yield {"scale": 0.0 if operand.scale else 1.0}
     yield from ({"zero_point": it} for it in ((-129, 65536) if "ASYMM" in type.name else (-1, 1)))
     yield {"channel_scales": (*operand.channel_scales, 1.0)}
+    yield {"channel_dim": 4}
     if operand.channel_scales:
-        yield from ({"channel_dim": 4}, {"channel_scales": (0.0, *operand.channel_scales[1:])})
+        yield {"channel_scales": (0.0, *operand.channel_scales[1:])}
     # Omitting an operand, or giving one that was omitted, may be valid.
     alike = _CONSTANT if lifetime in _CONSTANT else (lifetime,)
     yield from ({"lifetime": other} for other in (*Lifetime, 7) if other not in alike)
@@ -32,6 +33,8 @@ def _operand_changes(operand):
         yield {"dimensions": (*operand.dimensions, 2)}
     if lifetime == Lifetime.SUBGRAPH:
         yield from ({"subgraph": number} for number in (-1, 1000, None))
+    else:
+        yield from ({"subgraph": number} for number in (0, 1000))
 
 
 def _subgraphs(graph):
@@ -91,6 +94,7 @@ def of_request(request):
         yield f"one of the {side} more", replace(request, **{side: [*arguments, Argument(has_no_value=True)]})
         for position, argument in enumerate(arguments):
             changes = [{"pool": len(request.pools)}, {"pool": -1}, {"offset": -1}, {"offset": 2**32}, {"length": -1}]
+            changes.append({"dimensions": None})
             if not argument.has_no_value:
                 size = len(request.pools[argument.pool])
                 changes += [{"offset": size - argument.length + 1}, {"length": size + 1}, {"has_no_value": True}]

@@ -1,12 +1,18 @@
+import os
+import re
+import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from opsmith import nnapi
 from opsmith.backends import Backend
+from opsmith.backends.cpu import pages
 from opsmith.nnapi import Argument, Driver, DriverError, Request, Role, Status, programs, translation
 from opsmith.nnapi import OperandType as Type
 from opsmith.nnapi import OperationType as Op
@@ -160,6 +166,52 @@ def test_each_shape_and_parameter_is_compiled_once_and_few_are_kept(translations
     assert counts == [1, 1, 0, 1, 1, 0, 1]
 
 
+def test_a_compiled_shape_does_not_wait_for_another_to_compile(monkeypatch):
+    prepared, translate = Driver(backends=["ref"]).prepare(add((0, 0), ())), translation.translate
+    for x in X, X[:1]:
+        prepared.run([x, x])
+    compiling, done = threading.Event(), threading.Event()
+
+    def slowly(*given):
+        compiling.set()
+        assert done.wait(20)
+        return translate(*given)
+
+    monkeypatch.setattr(translation, "translate", slowly)
+    other = prepared.start(request([X.reshape(4, 1)] * 2, [np.zeros_like(X)]))
+    assert compiling.wait(20)
+    assert (prepared.run([X, X])[0] == 2 * X).all()
+    done.set()
+    assert other.result().output_shapes == (((4, 1), True),)
+
+
+def test_changing_a_pool_after_prepare_changes_neither_the_model_nor_the_cache(driver, tmp_path):
+    pool, x = bytearray(X.tobytes()), floats([1, 1])
+    weights = replace(constant(X, Type.TENSOR_FLOAT32), value=memoryview(pool))
+    model = single(Op.ADD, [fed((0, 2)), weights, constant(0)], returned((2, 2)))
+    prepared = driver.prepare(model, cache=tmp_path, token=TOKEN)
+    pool[:] = bytes(16)
+    for each in prepared, driver.prepare_from_cache(tmp_path, TOKEN):
+        assert (each.run([x])[0] == X + 1).all()
+
+
+def test_running_out_of_memory_is_not_blamed_on_the_model(driver, monkeypatch):
+    prepared, allocate = driver.prepare(add()), pages.allocate
+    monkeypatch.setattr(pages, "allocate", lambda _: allocate(2**62))
+    with fails(Status.RESOURCE_EXHAUSTED_TRANSIENT, "could not be allocated"):
+        prepared.run([X, X])
+    monkeypatch.undo()
+    assert (prepared.run([X, X])[0] == 2 * X).all()
+
+
+def test_one_output_is_omitted_or_unaligned_and_the_others_are_not(driver):
+    prepared = driver.prepare(single(Op.SPLIT, [fed((3,)), constant(0), constant(3)], *[returned((1,))] * 3))
+    pool = bytearray(9)
+    outputs = [Argument(1, 0, 4), Argument(has_no_value=True), Argument(1, 5, 4)]
+    prepared.execute(Request([Argument(0, 0, 12)], outputs, [floats(1, 2, 3), pool]))
+    assert pool == floats(1).tobytes() + b"\0" + floats(3).tobytes()
+
+
 def test_any_byte_but_zero_is_true(driver):
     mask = fed((3,), Type.TENSOR_BOOL8)
     y = np.zeros(3, np.uint8)
@@ -186,6 +238,9 @@ def test_a_failed_dependency_fails_the_execution(adder):
     failed.set_exception(OSError("no camera"))
     with fails(Status.GENERAL_FAILURE, "no camera"):
         adder.start(request([X, X], [y]), after=[failed]).result()
+    (cancelled := Future()).cancel()
+    with fails(Status.GENERAL_FAILURE, "cancelled"):
+        adder.start(request([X, X], [y]), after=[cancelled]).result()
     assert not y.any()
 
 
@@ -286,5 +341,23 @@ def test_a_bad_cache_is_a_general_failure(driver, tmp_path):
         file.write_bytes(damaged)
         with fails(Status.GENERAL_FAILURE, file.name):
             driver.prepare_from_cache(tmp_path, TOKEN)
+    file.write_bytes(whole.replace(b"cache 1", b"cache 2"))
+    with fails(Status.GENERAL_FAILURE, "version '2' of the format"):
+        driver.prepare_from_cache(tmp_path, TOKEN)
+    file.unlink()
+    os.mkfifo(file)
+    with fails(Status.GENERAL_FAILURE, "not a plain file"):
+        driver.prepare_from_cache(tmp_path, TOKEN)
     with pytest.warns(UserWarning, match="not cached"):
         assert (driver.prepare(add(), cache=tmp_path / "absent", token=TOKEN).run([X, X])[0] == 2 * X).all()
+
+
+def test_a_cache_of_version_1_still_opens(driver):
+    prepared = driver.prepare_from_cache(Path(__file__).with_name("cache_version_1"), TOKEN)  # of `count_up`
+    assert prepared.run([floats(0.5), floats(3)])[0].tolist() == [3.5]
+
+
+def test_the_public_names_are_those_in_the_docs():
+    page = (Path(__file__).parents[2] / "docs" / "nnapi.md").read_text()
+    table = page.partition("| Public names |")[2].partition("\n\n")[0]
+    assert sorted(re.findall(r"`(\w+)`", table)) == nnapi.__all__

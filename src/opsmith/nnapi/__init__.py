@@ -5,15 +5,13 @@ from opsmith.nnapi.buffers import Buffer, Role
 from opsmith.nnapi.codes import OperandType, OperationType, Version
 from opsmith.nnapi.driver import Driver, Preference, Priority
 from opsmith.nnapi.model import Lifetime, Model, Operand, Operation, Subgraph
-from opsmith.nnapi.prepared import Burst, PreparedModel, Result, Timing
-from opsmith.nnapi.status import DriverError, OutputShape, Status
-from opsmith.nnapi.support import Capabilities, Performance, Support
+from opsmith.nnapi.prepared import Burst, PreparedModel
+from opsmith.nnapi.status import DriverError, Status
 
 __all__ = [
     "Argument",
     "Buffer",
     "Burst",
-    "Capabilities",
     "Driver",
     "DriverError",
     "Lifetime",
@@ -22,17 +20,12 @@ __all__ = [
     "OperandType",
     "Operation",
     "OperationType",
-    "OutputShape",
-    "Performance",
     "Preference",
     "PreparedModel",
     "Priority",
     "Request",
-    "Result",
     "Role",
     "Status",
     "Subgraph",
-    "Support",
-    "Timing",
     "Version",
 ]

@@ -53,8 +53,9 @@ def stretch(pool: memoryview, offset: int, length: int, label: str) -> memoryvie
 
 
 def _bound(argument: Argument, end: End, pools: list[Buffer | memoryview], version: Version) -> Bound:
+    given = checked_dimensions(argument.dimensions)
     if argument.has_no_value:
-        if argument.pool or argument.offset or argument.length or len(argument.dimensions):
+        if argument.pool or argument.offset or argument.length or given:
             raise DriverError(f"{end.label} has no value, so it cannot have a place or dimensions")
         return Bound()
     if not is_whole(argument.pool, 0, len(pools) - 1):
@@ -65,7 +66,7 @@ def _bound(argument: Argument, end: End, pools: list[Buffer | memoryview], versi
             f"both must be whole numbers from 0 to {MOST_BYTES}"
         )
     pool, offset, length = pools[argument.pool], int(argument.offset), int(argument.length)
-    dimensions = end.narrowed(checked_dimensions(argument.dimensions))
+    dimensions = end.narrowed(given)
     if isinstance(pool, Buffer):
         return pool._bind(end, offset, length, dimensions)
     if end.is_output and version < Version.V1_2 and not end.nbytes(dimensions):

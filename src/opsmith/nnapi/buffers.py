@@ -95,7 +95,7 @@ def as_memory(pool: Any) -> memoryview:
 
 
 def checked_dimensions(dimensions: Sequence[int]) -> Dimensions:
-    if dimensions == ():
+    if isinstance(dimensions, tuple) and not dimensions:  # as in most requests
         return ()
     with failing_as(Status.INVALID_ARGUMENT):
         check_dimensions(dimensions, 1)

@@ -6,6 +6,7 @@ own code cache, by the model's digest.
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from opsmith.nnapi.model import Lifetime, Model, Operand, Operation, Subgraph
 from opsmith.nnapi.status import DriverError
 
 TOKEN_BYTES = 32
-_MAGIC = b"opsmith nnapi cache 1\n"  # then the digest of the rest, a line of JSON, and the constants
+# Lines of the magic with the version, the digest of the rest, and JSON; then the constants.
+_MAGIC, _VERSION = b"opsmith nnapi cache ", b"1"
 _ALIGNMENT = 16
 
 
@@ -53,27 +55,32 @@ def encode(model: Model) -> tuple[str, bytes]:
         ]
         for it in (model.main, *model.referenced)
     ]
-    body = json.dumps([bool(model.relaxed), subgraphs], default=lambda it: it.item()).encode() + b"\n" + constants
+    body = json.dumps([model.relaxed, subgraphs]).encode() + b"\n" + constants
     digest = xxhash.xxh3_128_hexdigest(body)
-    return digest, _MAGIC + digest.encode() + b"\n" + body
+    return digest, b"\n".join([_MAGIC + _VERSION, digest.encode(), body])
 
 
 def write(path: Path, content: bytes) -> None:
-    try:
+    with suppress(OSError):
         if path.is_file() and path.read_bytes() == content:
             return
-    except OSError:
-        pass
     with files.writing(path) as file:
         file.write(content)
 
 
 def read(path: Path) -> tuple[str, Model]:
     """The digest and the model, which is yet to be validated."""
+    with suppress(OSError):  # reading says what is wrong
+        if path.exists() and not path.is_file():  # a pipe would make it wait for ever
+            raise Error(f"cannot read {path}: it is not a plain file")
     with files.reading(path) as content:
-        if not content.startswith(_MAGIC):
+        if not content.startswith(_MAGIC) or len(lines := content.split(b"\n", 2)) < 3:
             raise Error("it is not a cache file of this driver")
-        stated, _, body = content.removeprefix(_MAGIC).partition(b"\n")
+        first, stated, body = lines
+        if (version := first.removeprefix(_MAGIC)) != _VERSION:
+            raise Error(
+                f"it has version {version[:20].decode(errors='replace')!r} of the format; prepare the model again"
+            )
         if (digest := xxhash.xxh3_128_hexdigest(body)).encode() != stated:
             raise Error("it is damaged: its checksum does not match")
         text, _, constants = body.partition(b"\n")

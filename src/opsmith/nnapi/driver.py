@@ -14,6 +14,7 @@ from opsmith.nnapi.codes import Version
 from opsmith.nnapi.model import Model
 from opsmith.nnapi.prepared import PreparedModel
 from opsmith.nnapi.programs import Options, Programs
+from opsmith.nnapi.snapshots import snapshot
 from opsmith.nnapi.status import DriverError, Status, check_deadline, failing_as, seconds
 from opsmith.nnapi.validation import check_model
 
@@ -66,7 +67,7 @@ class Driver:
         """An answer and a reason for each operation of the main subgraph."""
         with failing_as(Status.INVALID_ARGUMENT):
             check_model(model, self.version)
-            return support.answers(model, self._backends)
+            return support.answers(snapshot(model), self._backends)
 
     def prepare(
         self,
@@ -83,6 +84,7 @@ class Driver:
         path = None if cache is None and token is None else caching.entry(cache, token)
         with failing_as(Status.INVALID_ARGUMENT):
             check_model(model, self.version)
+        model = snapshot(model)
         if path is None:
             return self._prepare(model, None, preference, deadline)
         digest, content = caching.encode(model)

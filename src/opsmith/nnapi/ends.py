@@ -32,7 +32,7 @@ class End:
     def __init__(self, operand: Operand, position: int, is_output: bool) -> None:
         self.operand, self.is_output = operand, is_output
         self.label = f"{'output' if is_output else 'input'} {position}"
-        self.dimensions = tuple(map(int, operand.dimensions))
+        self.dimensions = operand.dimensions
         self.dtype, self.is_tensor = operand.type.dtype, operand.type.is_tensor
         self.is_bool = self.dtype.kind == "b"
 

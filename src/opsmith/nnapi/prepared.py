@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,9 +89,8 @@ class PreparedModel:
         if not isinstance(inputs, tuple | list) or len(inputs) != len(self._inputs):
             raise DriverError(f"expected a list of {len(self._inputs)} inputs, but got {inputs!r:.60}")
         bound = [Bound() if x is None else _bound_array(end, x) for end, x in zip(self._inputs, inputs, strict=True)]
-        return self._compute(bound, [Bound(end.dimensions) for end in self._outputs], *_limits(deadline, loop_timeout))[
-            0
-        ]
+        outputs = [Bound(end.dimensions) for end in self._outputs]
+        return self._compute(bound, outputs, *_limits(deadline, loop_timeout))[0]
 
     def _bind(self, request: Request) -> tuple[list[Bound], list[Bound]]:
         return bind(request, self._inputs, self._outputs, self._version)
@@ -117,7 +116,8 @@ class PreparedModel:
         arrays = list(map(_readable, self._inputs, inputs))
         program = self._programs.find(arrays)
         given: list[Any] = [arrays[position] for position in program.positions]
-        places, started = _places(program, given, outputs), time.monotonic()
+        places = _places(program, given, outputs) if program.knows_shapes else None
+        started = time.monotonic()
         earlier = deadlines.loops_end.set(min(deadline, started + loop_timeout))
         try:
             results = program.sessions.run_into(given, places) if places else program.sessions.run(given)
@@ -171,18 +171,23 @@ def in_background(work: Callable[[], Any], may_never_end: bool = False) -> Futur
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=main, name="opsmith.nnapi", daemon=may_never_end).start()
+    try:
+        threading.Thread(target=main, name="opsmith.nnapi", daemon=may_never_end).start()
+    except RuntimeError as error:
+        raise DriverError(f"it cannot run in the background: {error}", Status.RESOURCE_EXHAUSTED_TRANSIENT) from None
     return future
 
 
 def wait_for(earlier: Sequence[Future[Any]], deadline: float) -> None:
     for number, future in enumerate(earlier):
         try:
-            future.result(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
-        except Exception as error:
-            if not future.done():
-                message = f"the deadline passed while it waited for dependency {number}"
-                raise DriverError(message, Status.MISSED_DEADLINE_TRANSIENT) from None
+            error = future.exception(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
+        except TimeoutError:
+            message = f"the deadline passed while it waited for dependency {number}"
+            raise DriverError(message, Status.MISSED_DEADLINE_TRANSIENT) from None
+        except CancelledError:
+            raise DriverError(f"dependency {number} was cancelled", Status.GENERAL_FAILURE) from None
+        if error is not None:
             raise DriverError(f"dependency {number} failed: {error}", Status.GENERAL_FAILURE) from error
 
 
@@ -217,18 +222,20 @@ def _readable(end: End, bound: Bound) -> Array | None:
     return array if array.flags.aligned else array.copy()
 
 
-def _places(program: Program, inputs: list[Array], outputs: list[Bound]) -> list[Array] | None:
-    """The outputs' own memory, if the program can write straight to it."""
-    places: list[Array] = []
-    for output, shape in zip(outputs, program.shapes, strict=True):
-        array = output.array
-        if array is None or array.shape != shape or not array.flags.aligned:
-            return None
-        for other in (*inputs, *places):
-            if np.may_share_memory(array, other):
-                return None
-        places.append(array)
-    return places
+def _places(program: Program, inputs: list[Array], outputs: list[Bound]) -> list[Array]:
+    """Where the program writes each output: in its own memory if that is large enough, aligned and not shared."""
+    taken = [*inputs]
+    for output, (shape, dtype) in zip(outputs, program.outputs, strict=True):
+        place = output.array
+        if place is None or place.shape != shape or not place.flags.aligned:
+            place = np.empty(shape, dtype)
+        else:
+            for other in taken:
+                if np.may_share_memory(place, other):
+                    place = np.empty(shape, dtype)
+                    break
+        taken.append(place)
+    return taken[len(inputs) :]
 
 
 def _deliver(results: list[Array], outputs: list[Bound]) -> tuple[OutputShape, ...]:

@@ -9,7 +9,7 @@ from opsmith.api.compiling import compile_source
 from opsmith.backends.interface import Backend
 from opsmith.ir.graph import Graph
 from opsmith.ir.types import Array
-from opsmith.nnapi import translation
+from opsmith.nnapi import exiting, translation
 from opsmith.nnapi.model import Model
 from opsmith.nnapi.relaxing import relax
 from opsmith.nnapi.status import Status, failing_as
@@ -30,7 +30,8 @@ class Program:
     def __init__(self, compiled: Compiled) -> None:
         self.sessions = compiled._sessions
         self.positions = [int(name.removeprefix("input")) for name in compiled.inputs]  # of the inputs that it reads
-        self.shapes = [type.shape for type in compiled.outputs.values()]
+        self.outputs = [(type.shape, type.dtype) for type in compiled.outputs.values()]
+        self.knows_shapes = all(isinstance(size, int) for shape, _ in self.outputs for size in shape)
 
 
 class Programs:
@@ -39,12 +40,13 @@ class Programs:
         self.parameters = sorted(translation.parameters(model))
         self.kept: dict[Hashable, Program] = {}  # the least recently used first
         self.last: tuple[Hashable, Program] | None = None
-        self.lock = threading.Lock()
+        # Two, so that a request that needs no compiling never waits for one that does.
+        self.keeping, self.compiling = threading.Lock(), threading.Lock()
 
     def compile_ahead(self) -> bool:
         """Whether the model tells enough to be compiled before any request."""
         main = self.model.main
-        key = tuple(tuple(map(int, main.operands[index].dimensions)) for index in main.inputs)
+        key = tuple(main.operands[index].dimensions for index in main.inputs)
         try:
             self.kept[key] = self._compile(key, None)
         except translation.NeedsRequestError:
@@ -58,9 +60,17 @@ class Programs:
         key, last = tuple(parts), self.last
         if last is not None and last[0] == key:
             return last[1]
-        with self.lock, failing_as(Status.INVALID_ARGUMENT):
-            program = self.kept.pop(key) if key in self.kept else self._compile(key, arrays)
-            self.kept[key], self.last = program, (key, program)
+        if (program := self._kept(key)) is None:
+            with self.compiling, failing_as(Status.INVALID_ARGUMENT):
+                program = self._kept(key) or self._kept(key, self._compile(key, arrays))
+        assert program
+        return program
+
+    def _kept(self, key: Hashable, new: Program | None = None) -> Program | None:
+        """The program for this key, which becomes the most recently used."""
+        with self.keeping:
+            if program := self.kept.pop(key, new):
+                self.kept[key], self.last = program, (key, program)
             if len(self.kept) > _MOST_KEPT:
                 del self.kept[next(iter(self.kept))]
         return program
@@ -78,4 +88,5 @@ class Programs:
             graph.is_self_contained = True
             return graph
 
-        return Program(compile_source("", identify, read, options.backends, options.threads))
+        with exiting.held_off():
+            return Program(compile_source("", identify, read, options.backends, options.threads))

@@ -1,5 +1,6 @@
 """The HAL's status codes, and the error that carries one."""
 
+import errno
 import math
 import time
 from collections.abc import Iterator
@@ -8,7 +9,9 @@ from enum import IntEnum
 from numbers import Real
 from typing import NamedTuple
 
-from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.errors import Error, UnsupportedError, locate
+
+_EXHAUSTED = (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
 
 
 class Status(IntEnum):
@@ -45,12 +48,19 @@ class DriverError(Error):
 def failure(error: Error | MemoryError, otherwise: Status) -> DriverError:
     if isinstance(error, DriverError):
         return error
-    if isinstance(error, MemoryError):
-        return DriverError(f"out of memory. {error}".strip(), Status.RESOURCE_EXHAUSTED_TRANSIENT)
+    if is_exhaustion(error):
+        return DriverError(str(locate(error, "")), Status.RESOURCE_EXHAUSTED_TRANSIENT)
     is_unsupported = isinstance(error, UnsupportedError)
     result = DriverError(str(error), Status.GENERAL_FAILURE if is_unsupported else otherwise)
     result.is_unsupported = is_unsupported
     return result
+
+
+def is_exhaustion(error: BaseException | None) -> bool:
+    """Whether memory or file descriptors ran out. The engine words that as a plain `Error`."""
+    while isinstance(error, Error):
+        error = error.__context__
+    return isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno in _EXHAUSTED)
 
 
 @contextmanager

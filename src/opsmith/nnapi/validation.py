@@ -1,5 +1,6 @@
 """Checks a model's structure before anything reads it. What each operation takes is in `signatures`."""
 
+import functools
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
@@ -15,6 +16,7 @@ Item = TypeVar("Item")
 MOST_BYTES = 2**32 - 1  # the HAL's lengths are 32-bit
 MOST_RANK = 32
 _MOST_NESTING = 32
+_SCALES = 2.0**-149, (2 - 2.0**-23) * 2.0**127  # the range of positive float32
 _CONSTANT = (Lifetime.CONSTANT_COPY, Lifetime.CONSTANT_REFERENCE)
 _WRITTEN = (Lifetime.TEMPORARY_VARIABLE, Lifetime.SUBGRAPH_OUTPUT)
 _ZERO_POINTS = {
@@ -45,9 +47,26 @@ def check_model(model: Model, version: Version) -> None:
 def check_signature(operation: Operation, subgraph: Subgraph, model: Model, version: Version) -> None:
     _check_since(operation.type.name, operation.type.since, version)
     for index in (*operation.inputs, *operation.outputs):
-        type = subgraph.operands[index].type
-        _check_since(type.name, type.since, version)
+        _check_operand_since(subgraph.operands[index], version)
     signatures.check(operation, subgraph, model, version)
+
+
+def beyond_version(model: Model, version: Version) -> list[bool]:
+    """For each operation of a valid model, whether it, or anything that it calls, needs a later version."""
+
+    @functools.cache
+    def calls_beyond(number: int) -> bool:
+        return any(is_beyond(operation, model.referenced[number]) for operation in model.referenced[number].operations)
+
+    def is_beyond(operation: Operation, graph: Subgraph) -> bool:
+        try:
+            check_signature(operation, graph, model, version)
+        except Error:
+            return True
+        callees = (graph.operands[index].subgraph for index in operation.inputs)
+        return any(calls_beyond(number) for number in callees if number is not None)
+
+    return [is_beyond(operation, model.main) for operation in model.main.operations]
 
 
 def check_type(operand: Operand) -> None:
@@ -59,9 +78,9 @@ def check_type(operand: Operand) -> None:
         raise Error(f"{type.name} is a scalar, but has the dimensions {list(operand.dimensions)}")
     _check_class("its scale", scale, Real)
     if type.is_quantized and type != OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL:
-        fits, wanted = 0 < scale < math.inf, "finite and above 0"
+        fits, wanted = _is_scale(scale), "a finite float32 above 0"
     elif type == OperandType.TENSOR_INT32:  # as a bias it has one
-        fits, wanted = 0 <= scale < math.inf, "finite and at least 0"
+        fits, wanted = scale == 0 or _is_scale(scale), "a finite float32, at least 0"
     else:
         fits, wanted = scale == 0, "0"
     if not fits:
@@ -82,20 +101,17 @@ def check_dimensions(dimensions: Sequence[int], itemsize: int) -> None:
 
 
 def check_channels(operand: Operand) -> None:
-    scales, axis, dimensions = (
-        _listed("its channel scales", operand.channel_scales),
-        operand.channel_dim,
-        operand.dimensions,
-    )
+    scales = _listed("its channel scales", operand.channel_scales)
+    axis, dimensions = operand.channel_dim, operand.dimensions
     if operand.type != OperandType.TENSOR_QUANT8_SYMM_PER_CHANNEL:
-        if scales:
-            raise Error(f"{operand.type.name} cannot have a scale for each channel")
+        if scales or not is_whole(axis, 0, 0):
+            raise Error(f"{operand.type.name} cannot have a channel dimension, or a scale for each channel")
     elif not is_whole(axis, 0, len(dimensions) - 1):
         raise Error(f"its channel dimension is {axis!r}, but it has {len(dimensions)} dimensions")
     elif not scales or len(scales) != dimensions[axis]:
         raise Error(f"it has {len(scales)} channel scales, but dimension {axis} is {dimensions[axis] or 'unknown'}")
-    elif bad := [scale for scale in scales if not isinstance(scale, Real) or not 0 < scale < math.inf]:
-        raise Error(f"its channel scales must be finite and above 0, but one is {bad[0]!r}")
+    elif bad := [scale for scale in scales if not _is_scale(scale)]:
+        raise Error(f"each channel scale must be a finite float32 above 0, but one is {bad[0]!r}")
 
 
 def check_length(operand: Operand, length: int) -> None:
@@ -116,6 +132,10 @@ def check_indices(what: str, indices: Sequence[int], count: int) -> None:
 
 def is_whole(number: object, low: int, high: int) -> bool:
     return isinstance(number, int | Integral) and low <= int(number) <= high
+
+
+def _is_scale(number: object) -> bool:
+    return isinstance(number, float | Real) and number >= _SCALES[0] and number <= _SCALES[1]
 
 
 def _check_structure(subgraph: Subgraph, model: Model, version: Version) -> None:
@@ -139,14 +159,14 @@ def _check_operand(operand: Operand, referenced: int, version: Version) -> None:
     check_type(operand)
     check_channels(operand)
     type, lifetime, value = operand.type, operand.lifetime, operand.value
-    _check_since(type.name, type.since, version)
     _check_class("its lifetime", lifetime, Lifetime)
-    if type.is_tensor and not operand.dimensions and lifetime != Lifetime.NO_VALUE:
-        _check_since("a tensor of unknown rank", Version.V1_2, version)
+    _check_operand_since(operand, version)
     if (type == OperandType.SUBGRAPH) != (lifetime == Lifetime.SUBGRAPH):
         raise Error(f"its type is {type.name} and its lifetime {lifetime.name}; both or neither must be SUBGRAPH")
     if lifetime == Lifetime.SUBGRAPH and not is_whole(operand.subgraph, 0, referenced - 1):
         raise Error(f"it refers to subgraph {operand.subgraph!r}, but there are {referenced}")
+    if lifetime != Lifetime.SUBGRAPH and operand.subgraph is not None:
+        raise Error(f"it refers to a subgraph, but its lifetime is {lifetime.name}")
     if lifetime not in _CONSTANT:
         if value is not None:
             raise Error(f"it has a value, but its lifetime is {lifetime.name}")
@@ -187,6 +207,12 @@ def _check_nesting(model: Model) -> None:
         level = {callee for caller in level for callee in callees[caller] if callee is not None}
     if level:
         raise Error(f"referenced subgraph {min(level)} is reached by a cycle, or through over {_MOST_NESTING} others")
+
+
+def _check_operand_since(operand: Operand, version: Version) -> None:
+    _check_since(operand.type.name, operand.type.since, version)
+    if operand.type.is_tensor and not operand.dimensions and operand.lifetime != Lifetime.NO_VALUE:
+        _check_since("a tensor of unknown rank", Version.V1_2, version)
 
 
 def _check_since(what: str, since: Version, version: Version) -> None:

@@ -12,6 +12,7 @@ from opsmith import Error
 from opsmith.nnapi.ndk import building
 
 HERE = Path(__file__).parent
+needs_libpython = pytest.mark.skipif(not building.shared_python(), reason="needs a shared libpython")
 
 
 def run(command, folder, **variables):
@@ -19,15 +20,19 @@ def run(command, folder, **variables):
     return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
 
 
-@pytest.fixture(scope="module")
-def program(folder, tmp_path_factory):
-    program = tmp_path_factory.mktemp("client") / "client"
+def built(name, folder):
+    program = folder.parent / name
     flags = "-Wall", "-Werror", "-pthread", f"-I{folder}", f"-L{folder}", "-lneuralnetworks", "-lm"
-    subprocess.run(["cc", HERE / "client.c", "-o", program, *flags], check=True)
+    subprocess.run(["cc", HERE / f"{name}.c", "-o", program, *flags], check=True)
     return program
 
 
-@pytest.mark.skipif(not building.shared_python(), reason="needs a shared libpython")
+@pytest.fixture(scope="module")
+def program(folder):
+    return built("client", folder)
+
+
+@needs_libpython
 def test_a_c_program(program, folder):
     done = run([program], folder, PATH="", PYTHONPATH="", LANG="C.UTF-8", OPSMITH_NNAPI_BACKENDS="cpu")
     assert (done.returncode, done.stdout, done.stderr) == (0, "all match\n", "")
@@ -39,7 +44,16 @@ def test_pytorch(folder):
     assert (done.returncode, done.stdout) == (0, "all match\n"), done.stderr
 
 
-@pytest.mark.skipif(not building.shared_python(), reason="needs a shared libpython")
+@needs_libpython
+@pytest.mark.sampled(1 / 2)
+@pytest.mark.parametrize("thread", ["main", "another"])
+def test_a_c_program_may_exit_with_work_in_flight(folder, tmp_path, thread):
+    done = run([built("exiting", folder), thread], folder, OPSMITH_CACHE=str(tmp_path))
+    assert (done.returncode, done.stdout) == (7, "old shape: 1, new shape: 9\n"), done.stderr
+    assert "nothing can be compiled while the program exits" in done.stderr
+
+
+@needs_libpython
 def test_a_bad_setting_makes_the_device_unavailable(program, folder):
     done = run([program], folder, OPSMITH_NNAPI_THREADS="many")
     assert "gave 9" in done.stdout and "OPSMITH_NNAPI_THREADS must be a whole number, not 'many'" in done.stderr
@@ -61,3 +75,15 @@ def test_a_bad_compiler_leaves_nothing(tmp_path, monkeypatch, compiler, message)
     with pytest.raises(Error, match=message):
         building.build(tmp_path / "out")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.usefixtures("folder")
+def test_no_compiler_and_one_that_is_not_a_program(tmp_path, monkeypatch):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(Error, match="no cc, gcc or clang was found"):
+        building.build(tmp_path / "out")
+    (tmp_path / "cc").touch(0o755)
+    with pytest.raises(Error, match="cannot run the C compiler"):
+        building.build(tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -1,15 +1,20 @@
 """The C API, called from inside this process."""
 
+import errno
+import itertools
 import mmap
 import os
+import re
 import select
+import threading
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from opsmith.nnapi import Operation, OperationType, prepared
-from opsmith.nnapi.ndk import table
+from opsmith.nnapi import Lifetime, Operand, Operation, OperationType, prepared
+from opsmith.nnapi import OperandType as Type
+from opsmith.nnapi.ndk import devices, table
 from tests.nnapi import mutations
 from tests.nnapi.cases import ARCHIVE, cases, one_in
 from tests.nnapi.ndk.client import (
@@ -43,6 +48,17 @@ def y():
     return np.zeros_like(X)
 
 
+@pytest.fixture
+def setting(monkeypatch):
+    """Makes the device anew, with one variable set."""
+
+    def set(name, value):
+        monkeypatch.setenv(f"OPSMITH_NNAPI_{name}", value)
+        monkeypatch.setattr(devices, "_made", [])
+
+    return set
+
+
 def test_the_device(nn):
     device = nn.get("_getDevice", 0)
     assert [nn.get("_getDeviceCount"), nn.get("Device_getType", device)] == [1, 2]
@@ -70,9 +86,9 @@ def test_freed_handles_and_those_of_another_kind(nn, adder, caplog):
 
 
 def test_spoilt_models(nn):
-    # The C API works out lifetimes and the running order itself.
+    # The C API works out lifetimes and the running order itself, and has no way to state the other two alone.
     for description, model in mutations.of_model(dense(X)):
-        if "lifetime" not in description:
+        if not re.search("lifetime|'subgraph'|channel_dim", description):
             with pytest.raises(RefusedError) as caught:
                 nn.model(model)
             assert caught.value.args[0] == BAD_DATA, description
@@ -235,6 +251,102 @@ def test_an_operation_after_the_devices_version_runs_only_if_no_device_is_named(
     assert answers == [1, 0]
     assert nn.code("Compilation_finish", nn.get("Compilation_createForDevices", packing, *nn.devices())) == BAD_DATA
     nn.do("Compilation_finish", nn.get("Compilation_create", packing))
+
+
+def packing_in_a_loop():
+    model = count_up()
+    test, body = model.referenced
+    operands = *body.operands, Operand(Type.TENSOR_FLOAT32, (1, 1))
+    body = replace(body, operands=operands, operations=(*body.operations, Operation(OperationType.PACK, (3, 0), (5,))))
+    return replace(model, referenced=(test, body))
+
+
+@pytest.mark.parametrize(
+    ("version", "model", "is_supported"),
+    [
+        ("1.0", replace(add(), relaxed=True), True),
+        ("1.1", add(output=()), False),
+        ("1.2", add(output=()), True),
+        ("1.2", count_up(), False),
+        ("1.3", packing_in_a_loop(), False),
+    ],
+)
+def test_a_device_compiles_just_what_it_says_that_it_supports(nn, setting, version, model, is_supported):
+    setting("HAL", version)
+    handle = nn.model(model)
+    assert nn.get("Model_getSupportedOperationsForDevices", handle, *nn.devices()) == is_supported
+    compilation = nn.get("Compilation_createForDevices", handle, *nn.devices())
+    assert nn.code("Compilation_finish", compilation) == (0 if is_supported else BAD_DATA)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("FLOAT16", "no"), ("HAL", "2"), ("BACKENDS", "npu"), ("PLUGINS", "absent")]
+)
+def test_bad_settings(nn, setting, caplog, name, value):
+    setting(name, value)
+    assert nn.code("_getDevice", 0, np.uint64([0])) == 9 and value in caplog.text
+
+
+def test_an_optional_operand_may_be_omitted_after_its_operation_is_added(nn):
+    """It has no elements, as TFLite declares one, although an LSTM's weights have two dimensions."""
+    omitted = Operand(Type.TENSOR_FLOAT32, (0,))
+    matrices = [omitted, *[fed((1, 1))] * 3] * 2
+    vectors = [*[omitted] * 4, *[fed((1,))] * 3, omitted, omitted]
+    settings = constant(4), constant(0, Type.FLOAT32), constant(0, Type.FLOAT32)
+    inputs = [fed((1, 1)), *matrices, *vectors, fed((1, 1)), fed((1, 1)), *settings]
+    model = single(OperationType.LSTM, inputs, returned((1, 3)), *[returned((1, 1))] * 3)
+    handle = nn.model(model, finish=False)
+    for index, operand in enumerate(inputs):
+        if operand.lifetime == Lifetime.TEMPORARY_VARIABLE:
+            nn.do("Model_setOperandValue", handle, index, None, 0)
+    nn.do("Model_finish", handle)
+    assert nn.get("Model_getSupportedOperationsForDevices", handle, *nn.devices()) == 1
+
+
+def test_an_empty_list_may_have_any_pointer(nn):
+    type = operand_type(3, (1,))
+    type.contents.rank = 0
+    assert nn.code("Model_addOperand", nn.get("Model_create"), type) == 0
+    type.contents.rank, type.contents.dimensions = 1, None
+    assert nn.code("Model_addOperand", nn.get("Model_create"), type) == BAD_DATA
+
+
+def test_freeing_in_any_order_while_an_execution_waits(nn):
+    for order in itertools.permutations(["Model", "Compilation", "Execution"]):
+        handles, gate = {"Model": nn.model(add())}, os.eventfd(0)
+        handles["Compilation"] = nn.get("Compilation_create", handles["Model"])
+        nn.do("Compilation_finish", handles["Compilation"])
+        handles["Execution"] = nn.execution(handles["Compilation"], [X, X], [y := np.zeros_like(X)])
+        fence = nn.get("Event_createFromSyncFenceFd", gate)
+        event = nn.get("Execution_startComputeWithDependencies", handles["Execution"], np.uint64([fence]), 1, 0)
+        for kind in order:
+            nn.do(f"{kind}_free", handles[kind])
+        os.eventfd_write(gate, 1)
+        os.close(gate)
+        nn.do("Event_free", fence)
+        nn.do("Event_free", event)
+        assert (y == 2 * X).all()
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "error", "code"),
+    [
+        (threading.Thread, "start", RuntimeError("can't start new thread"), 12),
+        (os, "eventfd", OSError(errno.EMFILE, "Too many open files"), 1),
+    ],
+)
+def test_an_execution_that_cannot_start_is_not_left_running(nn, adder, y, monkeypatch, owner, name, error, code):
+    def fail(*_):
+        raise error
+
+    execution = nn.execution(adder, [X, X], [y])
+    nn.do("Execution_setReusable", execution, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, fail)
+        assert nn.code("Execution_startComputeWithDependencies", execution, None, 0, 0, np.uint64([0])) == code
+    assert not y.any()
+    nn.do("Execution_compute", execution)
+    assert (y == 2 * X).all()
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

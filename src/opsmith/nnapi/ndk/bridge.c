@@ -1,7 +1,7 @@
 /* Finds or starts a Python interpreter, and calls opsmith.nnapi.ndk.call in it.
  *
- * Python's functions are looked up at run time, and all are in its stable ABI. So this needs no Python headers, and
- * brings no second interpreter into a process that has one. The generated source defines PYTHON (the executable),
+ * Python's functions are looked up at run time, and none of its structures is read. So this needs no Python headers,
+ * and brings no second interpreter into a process that has one. The generated source defines PYTHON (the executable),
  * LIBPYTHON (its shared library, or "") and SET_UP (Python statements), and adds the API's functions.
  */
 #include <dlfcn.h>
@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <wchar.h>
 
@@ -44,6 +45,8 @@ static void** keyboard_interrupt;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static bool is_connected;
 static void* entry; /* guarded by the interpreter's lock */
+static _Atomic pid_t host; /* the process in which this library started Python, if it did */
+static _Thread_local bool is_calling;
 
 static bool complain(const char* what, const char* detail) {
     fprintf(stderr, "libneuralnetworks.so (opsmith): %s%s\n", what, detail);
@@ -58,7 +61,29 @@ static bool look_up(void* library) {
     return true;
 }
 
-/* The interpreter is never finalised, so the API also works in destructors and exit handlers. */
+/* Not in a forked child, nor in a signal handler that interrupted a call: either could wait for ever. */
+static void before_exit(void) {
+    if (host != getpid() || is_calling) return;
+    int state = PyGILState_Ensure();
+    PyRun_SimpleString("begin_exit()");
+    PyGILState_Release(state);
+}
+
+static void before_main_thread_exits(void* unused) {
+    (void)unused;
+    before_exit();
+}
+
+/* LLVM registers further destructors as it compiles, which would run before a plain exit handler. With glibc, those of
+ * the exiting thread come before them all. */
+extern int __cxa_thread_atexit_impl(void (*)(void*), void*, void*) __attribute__((weak));
+__attribute__((constructor)) static void watch_main_thread(void) {
+    if (__cxa_thread_atexit_impl && syscall(SYS_gettid) == getpid()) {
+        __cxa_thread_atexit_impl(before_main_thread_exits, NULL, &once);
+    }
+}
+
+/* The interpreter is never finalised, so what is compiled can still be run in destructors and exit handlers. */
 static bool start_python(void) {
     if (access(PYTHON, X_OK)) return complain("build it again, since the Python that built it is gone: ", PYTHON);
     /* The program's locale and Ctrl-C stay its own. Python takes the one as it starts, and the other in SET_UP. */
@@ -72,6 +97,10 @@ static bool start_python(void) {
     setlocale(LC_CTYPE, locale);
     free(locale);
     PyEval_SaveThread();
+    if (is_set_up) {
+        host = getpid();
+        atexit(before_exit);
+    }
     return is_set_up;
 }
 
@@ -119,6 +148,7 @@ static int call(const char* format, ...) {
     pthread_once(&once, connect_once);
     if (!is_connected) return ANEURALNETWORKS_UNAVAILABLE_DEVICE;
     if (!Py_IsInitialized()) return ANEURALNETWORKS_DEAD_OBJECT; /* a Python client is exiting */
+    is_calling = true;
     int state = PyGILState_Ensure();
     /* A client's destructor may call while an exception of the client's is on its way. */
     void *type, *value, *traceback;
@@ -129,5 +159,6 @@ static int call(const char* format, ...) {
     va_end(list);
     PyErr_Restore(type, value, traceback);
     PyGILState_Release(state);
+    is_calling = false;
     return code;
 }

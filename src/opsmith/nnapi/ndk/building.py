@@ -29,7 +29,10 @@ def build(folder: Path) -> list[Path]:
         _write(Path(scratch, sources.HEADER), header.encode())
         _write(Path(scratch, "library.c"), source.encode())
         command = [*compiler, *_FLAGS, "library.c", "-o", LIBRARY, "-ldl"]
-        done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace")
+        try:
+            done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace")
+        except OSError as error:
+            raise Error(f"cannot run the C compiler {compiler[0]}: {error.strerror}") from error
         if done.returncode or not Path(scratch, LIBRARY).exists():
             raise Error(f"{shlex.join(compiler)} made no library (exit code {done.returncode})\n{done.stderr}".strip())
         contents = {folder / sources.HEADER: header.encode(), folder / LIBRARY: Path(scratch, LIBRARY).read_bytes()}

@@ -5,10 +5,12 @@ import math
 import os
 import threading
 import time
+from dataclasses import replace
 
 from opsmith.ir.errors import Error
 from opsmith.nnapi import model as plain
 from opsmith.nnapi.caching import TOKEN_BYTES
+from opsmith.nnapi.codes import Version
 from opsmith.nnapi.driver import Driver, Preference, Priority
 from opsmith.nnapi.ends import End
 from opsmith.nnapi.ndk.devices import chosen_device, the_device
@@ -24,7 +26,9 @@ _CACHE_LINE = 64
 
 class Compilation:
     def __init__(self, model: plain.Model, driver: Driver, names_device: bool) -> None:
-        self.model, self.driver, self.names_device = model, driver, names_device
+        # Relaxing is only a permission, so Android's runtime keeps it from a driver that is too old to know of it.
+        self.model = replace(model, relaxed=False) if driver.version < Version.V1_1 else model
+        self.driver, self.names_device = driver, names_device
         self.preference, self.priority, self.timeout = Preference.FAST_SINGLE_ANSWER, Priority.MEDIUM, math.inf
         self.cache: str | None = None
         self.token: bytes | None = None

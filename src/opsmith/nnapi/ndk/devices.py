@@ -7,6 +7,7 @@ from importlib import metadata
 
 from opsmith.api.compiling import DEFAULT_BACKENDS
 from opsmith.api.plugins import load_plugin
+from opsmith.backends.catalogue import Unavailable
 from opsmith.ir.errors import Error
 from opsmith.nnapi.codes import Version
 from opsmith.nnapi.driver import Driver
@@ -24,20 +25,29 @@ class Device:
         )
         if threads and not threads.isdecimal():
             raise Error(f"OPSMITH_NNAPI_THREADS must be a whole number, not {threads!r}")
+        if float16 not in ("", "0", "1"):
+            raise Error(f"OPSMITH_NNAPI_FLOAT16 must be 0 or 1, not {float16!r}")
         for path in filter(None, plugins.split(os.pathsep)):
             load_plugin(path)
         names = [name.strip() for name in backends.split(",")] if backends else DEFAULT_BACKENDS
-        count, is_half = int(threads) if threads else None, float16 not in ("", "0")
+        count, is_half = int(threads) if threads else None, float16 == "1"
         self.driver = Driver(version or Version.V1_3, backends=names, threads=count, float16=is_half)
         # Where a client names no device, Android's runtime also runs the operations that came after the driver.
         self.fallback = Driver(version or Version.AIDL, backends=self.driver._backends, threads=count, float16=is_half)
         self.name = ctypes.create_string_buffer(b"opsmith")
-        self.version = ctypes.create_string_buffer(metadata.version("opsmith").encode())
+        self.version = ctypes.create_string_buffer(_version().encode())
         self.handle = handle_for(self)
 
 
 _made: list[Device] = []
 _lock = threading.Lock()
+
+
+def _version() -> str:
+    try:
+        return metadata.version("opsmith")
+    except metadata.PackageNotFoundError:  # it was found through PYTHONPATH
+        return "unknown"
 
 
 def the_device() -> Device:
@@ -80,7 +90,8 @@ def version(device: Device) -> int:
 
 @exported("Device_getType(const Device* device) -> int32_t type")
 def kind(device: Device) -> int:
-    return _GPU if device.driver._backends[0].name == "opencl" else _CPU
+    first = next(backend for backend in device.driver._backends if not isinstance(backend, Unavailable))
+    return _GPU if first.name == "opencl" else _CPU
 
 
 @exported("Device_getFeatureLevel(const Device* device) -> int64_t featureLevel")

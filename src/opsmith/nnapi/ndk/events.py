@@ -1,10 +1,11 @@
 """Events. A sync fence is any file descriptor that becomes readable when it signals, as Android's do."""
 
-import contextlib
 import os
 import select
 import weakref
+from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any
 
 from opsmith.ir.errors import Error
@@ -14,24 +15,35 @@ from opsmith.nnapi.ndk.table import exported, find, release
 from opsmith.nnapi.prepared import in_background
 
 
+class Fence:
+    """Owns a file descriptor."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        weakref.finalize(self, os.close, fd).atexit = False  # a thread may still be waiting on it
+
+    def signal(self) -> None:
+        os.eventfd_write(self.fd, 1)
+
+    def wait(self) -> None:
+        poll = select.poll()
+        poll.register(self.fd, select.POLLIN)
+        if not poll.poll()[0][1] & select.POLLIN:
+            raise CodedError(Code.OP_FAILED, "the fence reported an error")
+
+
+@dataclass
 class Event:
-    def __init__(self, future: Future[Any], fence: int | None = None) -> None:
-        """It takes over the descriptor `fence`."""
-        self.future, self.fence = future, fence
-        if fence is not None:
-            weakref.finalize(self, os.close, fence)
+    future: Future[Any]
+    fence: Fence | None = None
 
 
-def fenced(future: Future[Any]) -> Event:
-    fence = os.eventfd(0)
-    event = Event(future, os.dup(fence))
-
-    def signal(_: object) -> None:
-        os.eventfd_write(fence, 1)
-        os.close(fence)
-
-    future.add_done_callback(signal)
-    return event
+def fenced(start: Callable[[], Future[Any]]) -> Event:
+    """The fence is made first, so that a call which fails has started nothing."""
+    fence = Fence(os.eventfd(0))
+    future, owner = start(), [fence]
+    future.add_done_callback(lambda _: owner.pop().signal())  # a future keeps its callbacks
+    return Event(future, fence)
 
 
 @exported("Event_createFromSyncFenceFd(int syncFenceFd) -> Event* event")
@@ -39,20 +51,10 @@ def from_fence(fd: int) -> Event:
     if fd <= 0:
         raise Error(f"{fd} is not the file descriptor of a fence")
     try:
-        watched = os.dup(fd)
+        fence = Fence(os.dup(fd))
     except OSError as error:
         raise Error(f"file descriptor {fd} cannot be used: {error.strerror}") from error
-
-    def wait() -> None:
-        try:
-            poll = select.poll()
-            poll.register(watched, select.POLLIN)
-            if not poll.poll()[0][1] & select.POLLIN:
-                raise CodedError(Code.OP_FAILED, "the fence reported an error")
-        finally:
-            os.close(watched)
-
-    return Event(in_background(wait, may_never_end=True), os.dup(fd))
+    return Event(in_background(fence.wait, may_never_end=True), fence)
 
 
 @exported("Event_getSyncFenceFd(const Event* event, int* syncFenceFd)")
@@ -60,7 +62,7 @@ def get_fence(event: Event, fd: int) -> None:
     pointers.store("i", fd, -1)
     if event.fence is None:
         raise Error("the event has no fence; only a fence and startComputeWithDependencies give it one")
-    pointers.store("i", fd, os.dup(event.fence))
+    pointers.store("i", fd, os.dup(event.fence.fd))
 
 
 @exported("Event_wait(Event* event)")
@@ -71,7 +73,5 @@ def wait(event: Event) -> None:
 @exported("Event_free(Event*? event)")
 def free(handle: int) -> None:
     """It waits first, since the client may go on to free what the execution writes."""
-    future = find(handle, "Event").future
-    with contextlib.suppress(Exception):
-        future.result()
-    release(handle, "Event")
+    find(handle, "Event").future.exception()
+    release("Event", handle)

@@ -83,6 +83,14 @@ class Execution:
         finally:
             self.is_running = False
 
+    def start(self, after: list[Future[Any]] | None = None, timeout: float = math.inf) -> Future[None]:
+        deadline = self.begin()
+        try:
+            return in_background(lambda: self.run(deadline, after, timeout), may_never_end=bool(after))
+        except DriverError:
+            self.is_running = False
+            raise
+
     def shape(self, index: int) -> OutputShape:
         if not self.shapes or self.is_running:
             raise bad_state("the execution has not completed, or has failed")
@@ -108,12 +116,12 @@ _ARGUMENT = "Execution* execution, int32_t index, const OperandType*? type"
 
 @exported(f"Execution_setInput({_ARGUMENT}, const void*? buffer, size_t length)")
 def set_input(execution: Execution, index: int, type: int, buffer: int, length: int) -> None:
-    execution.set(False, index, type, pointers.buffer(buffer, length, pointers.READ), 0, length)
+    execution.set(False, index, type, pointers.buffer(buffer, length, pointers.READABLE), 0, length)
 
 
 @exported(f"Execution_setOutput({_ARGUMENT}, void*? buffer, size_t length)")
 def set_output(execution: Execution, index: int, type: int, buffer: int, length: int) -> None:
-    execution.set(True, index, type, pointers.buffer(buffer, length, pointers.WRITE), 0, length)
+    execution.set(True, index, type, pointers.buffer(buffer, length, pointers.WRITABLE), 0, length)
 
 
 @exported(f"Execution_setInputFromMemory({_ARGUMENT}, const Memory* memory, size_t offset, size_t length)")
@@ -179,8 +187,7 @@ def burst_compute(execution: Execution, burst: Burst) -> None:
 
 @exported("Execution_startCompute(Execution* execution) -> Event* event")
 def start(execution: Execution) -> Event:
-    deadline = execution.begin()
-    return Event(in_background(lambda: execution.run(deadline)))
+    return Event(execution.start())
 
 
 @exported(
@@ -197,8 +204,7 @@ def start_after(execution: Execution, dependencies: int, count: int, duration: i
     for end, bound in zip(execution.prepared._outputs, execution.outputs, strict=True):
         if bound and (bound.memory or bound.buffer) and not end.nbytes(bound.dimensions):
             raise Error(f"with dependencies, {end.label} needs all its dimensions, but has {list(bound.dimensions)}")
-    deadline, timeout = execution.begin(), timeout_seconds(duration)
-    return fenced(in_background(lambda: execution.run(deadline, after, timeout), may_never_end=bool(after)))
+    return fenced(lambda: execution.start(after, timeout_seconds(duration)))
 
 
 @exported("Execution_getOutputOperandRank(Execution* execution, int32_t index, uint32_t* rank)")

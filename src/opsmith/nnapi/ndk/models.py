@@ -82,7 +82,7 @@ def add_operand(model: Model, type: int) -> None:
 
 @exported("Model_setOperandValue(Model* model, int32_t index, const void*? buffer, size_t length)")
 def set_value(model: Model, index: int, buffer: int, length: int) -> None:
-    if (value := pointers.buffer(buffer, length, pointers.READ)) is None:
+    if (value := pointers.buffer(buffer, length, pointers.READABLE)) is None:
         model.set_value(index, Lifetime.NO_VALUE, None)
     else:
         model.set_value(index, Lifetime.CONSTANT_COPY, value)  # so that a wrong length is never read
@@ -132,14 +132,12 @@ def set_channel_scales(model: Model, index: int, parameters: int) -> None:
 def add_operation(model: Model, code: int, input_count: int, inputs: int, output_count: int, outputs: int) -> None:
     model.check_open()
     with located(f"operation {len(model.operations)}"):
-        operation = Operation(
-            _member(OperationType, code), *_indices(model, input_count, inputs, output_count, outputs)
-        )
+        type = _member(OperationType, code)
+        operation = Operation(type, *_indices(model, input_count, inputs, output_count, outputs))
         for index in operation.inputs:
             if model.operands[index].type == OperandType.SUBGRAPH and model.operands[index].subgraph is None:
                 raise Error(f"operand {index} is a MODEL, and must be given its value first")
-        so_far = model.described(model.operands, model.operations)
-        validation.check_signature(operation, so_far.main, so_far, Version.AIDL)
+        _check_early(operation, model)
     model.operations.append(operation)
 
 
@@ -183,14 +181,19 @@ def finish(model: Model) -> None:
 def supported_operations(model: Model, devices: int, count: int, answers: int) -> None:
     """Unlike the HAL's call, this takes a model that is newer than the device."""
     driver, whole = chosen_device(devices, count).driver, model.finished()
-    found = support.answers(whole, driver._backends)
-    for number, operation, answer in zip(model.order, whole.main.operations, found, strict=True):
-        try:
-            validation.check_signature(operation, whole.main, whole, driver.version)
-        except Error:
-            pointers.store("?", answers + number, False)
-        else:
-            pointers.store("?", answers + number, answer.supported)
+    found, is_newer = support.answers(whole, driver._backends), validation.beyond_version(whole, driver.version)
+    for position, number in enumerate(model.order):
+        pointers.store("?", answers + number, found[position].supported and not is_newer[position])
+
+
+def _check_early(operation: Operation, model: Model) -> None:
+    """An operand with no value so far may yet be omitted, so it passes for an input. `finish` checks it again."""
+    operands = {index: model.operands[index] for index in (*operation.inputs, *operation.outputs)}
+    for index in operation.inputs:
+        if operands[index].lifetime == Lifetime.TEMPORARY_VARIABLE:
+            operands[index] = replace(operands[index], lifetime=Lifetime.SUBGRAPH_INPUT)
+    so_far = model.described(operands, ())
+    validation.check_signature(operation, so_far.main, so_far, Version.AIDL)
 
 
 def _member(kind: type[IntEnum], code: int) -> Any:

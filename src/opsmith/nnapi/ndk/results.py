@@ -3,7 +3,7 @@
 from enum import IntEnum
 
 from opsmith.ir.errors import Error
-from opsmith.nnapi.status import DriverError, Status
+from opsmith.nnapi.status import DriverError, Status, is_exhaustion
 
 
 class Code(IntEnum):
@@ -48,6 +48,6 @@ def code_of(error: Exception) -> Code:
         return error.code
     if isinstance(error, DriverError):
         return _RENAMED.get(error.status) or Code[error.status.name]
-    if isinstance(error, MemoryError):
+    if is_exhaustion(error):
         return Code.OUT_OF_MEMORY
     return Code.BAD_DATA if isinstance(error, Error) else Code.OP_FAILED

@@ -81,12 +81,13 @@ def library(python: str, libpython: str, package_folder: Path) -> str:
         "import os, signal, sys\n"
         f"folder = os.fsdecode({os.fsencode(package_folder)!r})\n"
         "if folder not in sys.path: sys.path.insert(0, folder)\n"
+        "from opsmith.nnapi.ndk import begin_exit\n"
     )
     texts = {"PYTHON": python, "LIBPYTHON": libpython, "SET_UP": set_up}
     parts = [
         f'#define _GNU_SOURCE\n#include "{HEADER}"',
         *(f"#define {name} {_string(text)}" for name, text in texts.items()),
-        Path(__file__).with_name("bridge.c").read_text(),
+        Path(__file__).with_name("bridge.c").read_text(encoding="utf-8"),
         *(f"{prototype} {{ return {value}; }}" for prototype, value in _CONSTANT_FUNCTIONS.items()),
         *map(_definition, functions.values()),
     ]

@@ -1,5 +1,6 @@
 """The one table of the C API's functions. The header, the library and the dispatch in Python all follow from it."""
 
+import functools
 import itertools
 import logging
 import re
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from opsmith.ir.errors import Error
+from opsmith.nnapi import exiting
 from opsmith.nnapi.ndk import pointers
 from opsmith.nnapi.ndk.results import Code, CodedError, code_of
 
@@ -69,7 +71,7 @@ def exported(prototype: str) -> Callable[[Body], Body]:
 
 def freed(kind: str, name: str) -> None:
     """Exports the usual `_free`."""
-    exported(f"{kind}_free({kind}*? {name})")(lambda handle: release(handle, kind) and None)
+    exported(f"{kind}_free({kind}*? {name})")(functools.partial(release, kind))
 
 
 def call(name: str, *given: Any) -> int:
@@ -111,10 +113,11 @@ def find_all(address: int, count: int, kind: str) -> list[Any]:
     return [find(handle, kind) for handle in handles]
 
 
-def release(handle: int, kind: str) -> Any:
+def release(kind: str, handle: int) -> None:
     """Whatever still uses the object keeps it alive."""
     find(handle, kind)
-    return _objects.pop(handle)
+    if not exiting.has_begun:  # freeing code calls LLVM too
+        del _objects[handle]
 
 
 def _parameter(text: str) -> Parameter:
