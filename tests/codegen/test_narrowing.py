@@ -11,6 +11,7 @@ from opsmith.codegen import llvm, llvm_ir
 from opsmith.codegen.narrowing import narrowed
 from opsmith.ir.errors import Error
 from opsmith.ir.types import TensorType
+from opsmith.lang.dots import recut
 from opsmith.lang.targets import TARGETS
 from tests.codegen.harness import Native, trace
 from tests.support import pick
@@ -88,6 +89,15 @@ def test_an_index_from_data_is_checked_with_all_its_bits():
 
     with pytest.raises(Error, match="outside a buffer"):
         run(body, np.zeros(1), np.zeros(4), np.array([2**32 + 1]))
+
+
+def test_bytes_recut_as_an_int64_keep_all_its_bits():
+    def body(y, x):
+        for _ in lang.grid():
+            y[0] = recut(x[lang.Span(0, 8)], np.int64) + 1
+
+    run(body, y := np.zeros(1, np.int64), np.array([2**40 + 5]).view(np.int8))
+    assert y[0] == 2**40 + 6
 
 
 def test_a_loop_that_ends_near_the_top_of_int32_ends():

@@ -155,7 +155,7 @@ class _Narrowing:
             return -(2**31) if op == "parameter" else 0, 2**31 - 1
         if op in ("convert", "bitcast"):
             source = args[0].dtype
-            if _is_wide(args[0]) or source.kind not in "iub":
+            if _is_wide(args[0]) or source.kind not in "iub" or op == "bitcast":
                 return self.ranges.get(args[0], _ANY)
             return (0, 1) if source == BOOL else (int(np.iinfo(source).min), int(np.iinfo(source).max))
         if op == "select":
