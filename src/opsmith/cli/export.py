@@ -34,9 +34,8 @@ def _byte_count(text: str) -> int:
     "--tolerance",
     metavar="SHARE",
     type=options.number,
-    default="1e-3",
-    show_default=True,
-    help="How far the self-test lets a float differ, as a share of the output's largest magnitude.",
+    help="How far the self-test lets a float differ, as a share of the output's largest magnitude.  "
+    "[default: 0.001, or 0.03 with --fp16]",
 )
 @click.option("--trace", type=click.Choice(["ctf", "text"]), help="Build trace events in, in this format.")
 @reading_options
@@ -54,7 +53,7 @@ def export(
     flash: int | None,
     self_test: bool,
     sources: tuple[str, ...],
-    tolerance: float,
+    tolerance: float | None,
     trace: str | None,
     reading: Reading,
     quantize: str | None,
@@ -69,8 +68,8 @@ def export(
     """
     from opsmith.export import exporting, rounding, targets
 
-    if sources and not self_test:
-        raise click.UsageError("--input gives the input of --self-test")
+    if not self_test and (sources or tolerance is not None):
+        raise click.UsageError(f"{'--input' if sources else '--tolerance'} is for --self-test")
     target += "+fp16" if fp16 and not target.endswith("+fp16") else ""
     chosen = targets.resolve(target, float_abi)  # before a long read
     given = {"quantize": quantize, "context": context, "cache": cache}
@@ -79,7 +78,8 @@ def export(
             from opsmith.llm.checkpoints import open_checkpoint
             from opsmith.llm.decoder_graph import decoder_graph
 
-            graph = decoder_graph(open_checkpoint(str(path)), context=context, cache=cache or "f16", quantize=quantize)
+            checkpoint, tokens = open_checkpoint(str(path)), 1 if chosen.microcontroller else None
+            graph = decoder_graph(checkpoint, context=context, cache=cache or "f16", quantize=quantize, tokens=tokens)
         else:
             graph = rounding.load_for(chosen, path, **reading)
     inputs = read_inputs(sources, {key: x.type for key, x in graph.inputs.items()}) if sources else self_test
@@ -103,3 +103,5 @@ def export(
         return
     for line in f"{report}\nWrote to {directory}: {', '.join(report.files)}".split("\n"):
         print_line(line)
+    if report.kept:
+        print_line(f"Left as they are, being yours: {', '.join(report.kept)}")

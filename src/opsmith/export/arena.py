@@ -6,6 +6,7 @@ which other tensors use before and after them. Blocks whose sizes depend on data
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from opsmith.backends import plan
@@ -15,7 +16,7 @@ from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.graph import listed
 from opsmith.lang.storage import WORKERS
-from opsmith.passes.memory import Block, aligned, locate, plan_arena
+from opsmith.passes.memory import Block, Slot, aligned, locate, plan_arena
 
 _MOST_FORESEEN = 64 << 20  # bytes; a loop whose limit asks for more probably ends long before that
 
@@ -44,11 +45,13 @@ class Arena:
         for held in interface.state:
             if not held.kept.block:
                 house(held.after, held.nbytes, "new state", is_input=False)
-        for port in interface.ports if interface.target.microcontroller else ():
-            if port.is_fixed:
-                is_input = port in interface.inputs
-                house(port.base, port.type.nbytes, f"{'input' if is_input else 'output'} {port.name!r}", is_input)
-        self.slots = plan_arena(self.blocks, dims.evaluator(self._guess)) if self.homes else list(source.slots)
+        housed = [port for port in interface.ports if port.is_fixed and interface.target.microcontroller]
+        for port in housed:
+            is_input = port in interface.inputs
+            house(port.base, port.type.nbytes, f"{'input' if is_input else 'output'} {port.name!r}", is_input)
+        # Blocks move as the state grows, but the header gives each input and output one offset for good.
+        pinned = [self.homes[port.base] for port in housed if interface.growth]
+        self.slots = self._planned(pinned) if self.homes else list(source.slots)
         self.capacities = self._foreseen()
 
     def located(self, sizes: dict[str, int]) -> tuple[dict[int, int], int]:
@@ -69,6 +72,17 @@ class Arena:
             return Peak("", ())
         worst = max(launches, key=lambda at: sum(nbytes for _, nbytes in alive.get(at, ())))
         return Peak(listed(launches[worst].origins), tuple(sorted(alive.get(worst, ()), key=lambda it: -it[1])))
+
+    def _planned(self, pinned: list[int]) -> list[Slot]:
+        """The `pinned` blocks lie under all the others, and share their room with none."""
+        slots: list[Slot] = []
+        floor: tuple[int, ...] = ()
+        for number in pinned:
+            self.blocks[number] = block = Block(self.blocks[number].nbytes, 0, len(self.source.steps))
+            slots.append(Slot(number, block.nbytes, floor))
+            floor = (number,)
+        rest = {number: block for number, block in self.blocks.items() if number not in pinned}
+        return slots + [replace(it, above=it.above or floor) for it in plan_arena(rest, dims.evaluator(self._guess))]
 
     def _guess(self, name: str) -> int:
         return self.interface.threads if name == WORKERS.name else dims.typical(dims.symbol(name))

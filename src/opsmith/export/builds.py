@@ -1,5 +1,6 @@
 """Files that bring the object into a CMake project or a Zephyr application."""
 
+from opsmith.export.folder import NOTICE
 from opsmith.export.interface import Interface
 from opsmith.export.targets import float_abi_of
 
@@ -12,17 +13,24 @@ def build_files(interface: Interface) -> dict[str, str]:
 
 
 def _cmake(interface: Interface) -> str:
-    name = interface.name
+    """A library, since CMake may name a bare object to the linker twice."""
+    name, library = interface.name, f"opsmith_{interface.name}"
     lines = [
         f"# include({name}.cmake), then target_link_libraries(your_target PRIVATE opsmith::{name})",
-        f"add_library(opsmith::{name} INTERFACE IMPORTED)",
-        f'target_include_directories(opsmith::{name} INTERFACE "${{CMAKE_CURRENT_LIST_DIR}}")',
-        f'target_link_libraries(opsmith::{name} INTERFACE "${{CMAKE_CURRENT_LIST_DIR}}/{name}.o")',
+        "include_guard(GLOBAL)",
+        f'add_library({library} STATIC "${{CMAKE_CURRENT_LIST_DIR}}/{name}.o")',
+        f"add_library(opsmith::{name} ALIAS {library})",
+        f'target_include_directories({library} INTERFACE "${{CMAKE_CURRENT_LIST_DIR}}")',
+        "if(CMAKE_C_COMPILER_LOADED)",
+        f"  set_target_properties({library} PROPERTIES LINKER_LANGUAGE C)",
+        "else()",
+        f"  set_target_properties({library} PROPERTIES LINKER_LANGUAGE CXX)",
+        "endif()",
     ]
     if interface.threads > 1:
         lines += [
             "find_package(Threads REQUIRED)",
-            f"target_link_libraries(opsmith::{name} INTERFACE Threads::Threads)",
+            f"target_link_libraries({library} INTERFACE Threads::Threads)",
         ]
     return "\n".join([*lines, ""])
 
@@ -30,7 +38,7 @@ def _cmake(interface: Interface) -> str:
 def _zephyr(interface: Interface) -> dict[str, str]:
     name, option, abi = interface.name, f"OPSMITH_{interface.name.upper()}", float_abi_of(interface.target)
     needs = {"hard": "FPU && FP_HARDABI", "softfp": "FPU && FP_SOFTABI", "soft": "!FP_HARDABI"}[abi]
-    return {
+    texts = {
         "zephyr/module.yml": f"name: opsmith_{name}\nbuild:\n  cmake: zephyr\n  kconfig: zephyr/Kconfig\n",
         "zephyr/Kconfig": f"""\
 config {option}
@@ -49,3 +57,4 @@ if(CONFIG_{option})
 endif()
 """,
     }
+    return {path: f"# {NOTICE}\n{text}" for path, text in texts.items()}

@@ -4,10 +4,11 @@ import re
 
 _LONGEST_NAME = 64
 _LONGEST_TEXT = 400
-# NAME.h would hide one of these from whatever includes it, and NAME.o would be main.c's object.
-_FILES = """main alloca assert complex cpuid ctype elf endian errno features fenv float inttypes limits locale math
-    newlib pthread sched setjmp signal stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib string strings threads
-    time unistd wchar"""
+# NAME.o would be main.c's object, NAME_OK one of unistd.h's macros, or NAME.h would hide a header of the system.
+_TAKEN = """main f r w x alloca assert autoconf byteswap complex cpuid ctype dirent dlfcn elf endian errno fcntl
+    features fenv float inttypes iso646 limits locale malloc math memory newlib picolibc poll pthread sched semaphore
+    setjmp signal soc stdalign stdarg stdatomic stdbool stddef stdint stdio stdlib stdnoreturn string strings syscall
+    tgmath threads time uchar unistd wchar wctype zephyr"""
 
 
 def identifier(text: str) -> str:
@@ -19,7 +20,7 @@ def identifier(text: str) -> str:
 def prefix(name: str) -> str:
     """What a model's files and public names begin with."""
     word = identifier(name) or "model"
-    return f"model_{word}" if word[0].isdigit() or word in _FILES.split() else word
+    return f"model_{word}" if word[0].isdigit() or word in _TAKEN.split() else word
 
 
 def comment(text: str) -> str:

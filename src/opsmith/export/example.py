@@ -1,5 +1,6 @@
 """main.c: a program that runs the model once, on zeros."""
 
+from opsmith.export.folder import NOTICE
 from opsmith.export.interface import Interface, Port
 from opsmith.ir import dims
 
@@ -30,6 +31,7 @@ def example(interface: Interface, sizes: dict[str, int], has_test: bool) -> str:
         body += [f"free({it});" for it in (*owned, *(port.parameter for port in interface.ports if not port.is_late))]
     lines = "\n".join(f"    {line}".rstrip() for line in body)
     return f"""\
+/* {NOTICE} */
 /* Runs {name} once, on zeros, and prints the start of each output. */
 #include <stdio.h>
 #include <stdlib.h>
@@ -60,7 +62,7 @@ int main(void) {{
 def _bare(interface: Interface) -> tuple[str, list[str]]:
     name, macro = interface.name, interface.name.upper()
     aligned = f"__attribute__((aligned({macro}_ALIGNMENT)))"
-    spare = " + 4096" if interface.has_heaps else ""
+    spare = " + 4096 /* for the sizes that depend on data */" if interface.has_heaps else ""
     statics = [f"static {name}_context context;", f"static unsigned char arena[{macro}_ARENA_BYTES{spare}] {aligned};"]
     body = ["context.arena = arena;", "context.arena_bytes = sizeof arena;"]
     if interface.state:

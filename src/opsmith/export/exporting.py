@@ -4,20 +4,18 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from opsmith import files
 from opsmith.api.compiling import choose_threads
 from opsmith.backends.cpu.compiler import pack_weights
 from opsmith.backends.lowering import Lowered
 from opsmith.backends.plan import WEIGHTS
 from opsmith.codegen import llvm
-from opsmith.export import c_text, compiling, elf, stack, targets
+from opsmith.export import c_text, compiling, elf, folder, stack, targets
 from opsmith.export.arena import Arena
 from opsmith.export.builds import build_files
 from opsmith.export.code import joined
@@ -40,6 +38,7 @@ from opsmith.lang.values import DTYPES
 from opsmith.runtime.signature import Signature
 
 _MOST_BYTES = 2**31 - 2**26  # code reaches its data with 32-bit offsets, and the application has some of both
+_TOLERANCE, _FLOAT16_TOLERANCE = 1e-3, 3e-2  # of the self-test, whose desktop run always sums in float32
 
 
 def export(
@@ -53,7 +52,7 @@ def export(
     ram: int | None = None,
     flash: int | None = None,
     self_test: bool | Mapping[str, Any] = False,
-    tolerance: float = 1e-3,
+    tolerance: float | None = None,
     trace: str | None = None,
     keep_rounding: bool = False,
 ) -> Report:
@@ -61,12 +60,15 @@ def export(
 
     With `threads` above 1, the object has a pool of up to so many. A model that needs more than `ram` or `flash` bytes
     is refused. `self_test` is True or the inputs to store; a float output may then differ from this machine's by
-    `tolerance` times its largest magnitude. After an error, nothing has been written.
+    `tolerance` times its largest magnitude: 0.001 by default, or 0.03 for a target in float16. After an error, nothing
+    has been written.
 
     `trace` is "ctf" or "text", to build trace events in. On a microcontroller, nodes that round as LiteRT does are made
     to round as TFLite Micro does, unless `keep_rounding` is set.
     """
     chosen, count = targets.resolve(target, float_abi), choose_threads(threads)
+    if tolerance is None:
+        tolerance = _FLOAT16_TOLERANCE if chosen.in_float16 else _TOLERANCE
     _check_options(directory, name, ram, flash, self_test, tolerance)
     if chosen.microcontroller and count > 1:
         raise Error(f"{chosen.name} has no threads; a pool is for Linux and Android")
@@ -88,9 +90,9 @@ def export(
         prefix = c_text.prefix(Path(graph.name).stem if name is None else name)
         marks = Tracing(trace, prefix, chosen, source.plan, count) if trace else Marks()
         interface = Interface(prefix, chosen, signature, source.plan, count, marks.fields)
-        report, contents = _build(source, interface, vector, marks)
+        report, contents = _build(source, interface, vector, marks, Path(directory))
         check_limits(report, ram, flash)
-    _write(Path(directory), contents)
+    folder.write(Path(directory), contents)
     return report
 
 
@@ -115,6 +117,10 @@ def _check_ends(signature: Signature, target: Target) -> None:
             if isinstance(type, ContainerType) or type.dtype.name not in DTYPES:
                 raise Error(f"the {role} {name!r} is {type}, which C cannot be given")
             if target.microcontroller and (names := free & set().union(*map(dims.symbols, type.shape))):
+                if names.isdisjoint(free_sizes(signature)):
+                    raise Error(
+                        f"the {role} {name!r} is {type}, but on a microcontroller it cannot grow with the state"
+                    )
                 fixed = ",".join(map(str, type.sized(dict.fromkeys(names, 1))))
                 raise Error(
                     f"the {role} {name!r} is {type}, but on a microcontroller the dimension {min(names)!r} cannot be "
@@ -123,7 +129,7 @@ def _check_ends(signature: Signature, target: Target) -> None:
 
 
 def _build(
-    source: Lowered, interface: Interface, vector: Vector | None, marks: Marks
+    source: Lowered, interface: Interface, vector: Vector | None, marks: Marks, directory: Path
 ) -> tuple[Report, dict[str, Iterable[bytes | memoryview]]]:
     """The report, and the content of each file."""
     name, target, plan = interface.name, interface.target, source.plan
@@ -155,12 +161,15 @@ def _build(
         "main.c": example(interface, sizes, test is not None),
         **build_files(interface),
     }
+    kept = folder.kept(directory, texts)
+    texts = {path: text for path, text in texts.items() if path not in kept}
     sections, peak = data.sections(), arena.peak(fullest)
     filled = sum(len(piece) for pieces in sections.values() for piece in pieces) - len(sections)
     report = Report(
         name=name,
         target=target.name,
         files=(f"{name}.o", *texts, f"{name}_report.txt"),
+        kept=kept,
         code_bytes=image.nbytes(elf.EXECUTABLE),
         weight_bytes=plan.weight_bytes,
         other_bytes=image.nbytes(elf.ALLOCATED, without=elf.EXECUTABLE) + filled - plan.weight_bytes,
@@ -192,16 +201,3 @@ def _weights_by_node(source: Lowered) -> tuple[tuple[str, int], ...]:
         offsets = (it.offset for it in launch.arguments if it.base == WEIGHTS and isinstance(it.offset, int))
         totals[listed(launch.origins)] += sum(unread.pop(offset, 0) for offset in offsets)
     return tuple((+totals).most_common(5))
-
-
-def _write(directory: Path, contents: Mapping[str, Iterable[bytes | memoryview]]) -> None:
-    """No file takes its place until all are whole."""
-    with ExitStack() as unfinished:
-        for name, pieces in contents.items():
-            try:
-                (directory / name).parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise Error(f"cannot make the folder {(directory / name).parent}: {error.strerror}") from error
-            file = unfinished.enter_context(files.writing(directory / name))
-            file.writelines(pieces)
-            file.flush()

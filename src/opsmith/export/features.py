@@ -19,10 +19,12 @@ _X86 = {
 _SAVES_REGISTERS = (1, 0, _C, 27)  # OSXSAVE, without which XGETBV faults
 
 
-def includes(target: Target) -> list[str]:
+def includes(target: Target) -> str:
     if not _tests(target):
-        return []
-    return ["cpuid.h" if target.architecture == "x86_64" else "sys/auxv.h"]
+        return ""
+    if target.architecture == "aarch64":
+        return "#include <sys/auxv.h>\n"
+    return "#ifndef __cpuid /* Older compilers' header has no guard. */\n#include <cpuid.h>\n#endif\n"
 
 
 def check(name: str, target: Target) -> str:

@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 
+import ml_dtypes
+import numpy as np
+from onnx import helper
+
 from opsmith.export import c_text, features, pool
 from opsmith.export.interface import ALIGNMENT, Interface, Port, Status
 from opsmith.export.marks import Marks
 from opsmith.ir import dims
-from opsmith.ir.types import DType
+from opsmith.ir.types import ALL_DTYPES, DType
 
 _STATUSES = {
     Status.OK: "no error",
@@ -32,8 +36,9 @@ def header(
     parts = [
         f"/* The model in {name}.o, compiled for {c_text.comment(interface.target.name)} by opsmith. */\n"
         f"#ifndef OPSMITH_{macro}_H\n#define OPSMITH_{macro}_H",
-        "\n".join(f"#include <{it}>" for it in ("stddef.h", "stdint.h", *features.includes(interface.target))),
+        f"{features.includes(interface.target)}#include <stddef.h>\n#include <stdint.h>",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
+        _types(interface),
         _memory(interface, arena_bytes, test_bytes),
         *(_port(interface, port, offsets.get(port.base)) for port in interface.ports),
         "/* Functions return one of these. Greater numbers are the complaints of nodes, such as a bad index. */\n"
@@ -48,6 +53,18 @@ def header(
         "#ifdef __cplusplus\n}\n#endif\n#endif",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _types(interface: Interface) -> str:
+    """Each model's header repeats these, which C allows. ONNX's numbers never change."""
+    names = dict.fromkeys((*ALL_DTYPES, *(port.type.dtype.name for port in interface.ports)))
+    numbers = {name: helper.np_dtype_to_tensor_dtype(np.dtype(getattr(ml_dtypes, name, name))) for name in names}
+    lines = (f"#define {_type_name(name)} {numbers[name]}" for name in sorted(names, key=numbers.__getitem__))
+    return "\n".join(["/* Element types, numbered as in ONNX. */", *lines])
+
+
+def _type_name(dtype: str) -> str:
+    return f"OPSMITH_{dtype.upper()}"
 
 
 def _memory(interface: Interface, arena_bytes: int | None, test_bytes: int | None) -> str:
@@ -67,7 +84,8 @@ def _memory(interface: Interface, arena_bytes: int | None, test_bytes: int | Non
 
 def _port(interface: Interface, port: Port, offset: int | None) -> str:
     type, quantization = port.type, port.type.quantization
-    values: dict[str, object] = {"NAME": c_text.literal(port.name), "RANK": type.rank}
+    values: dict[str, object] = {"NAME": c_text.literal(port.name), "TYPE": _type_name(type.dtype.name)}
+    values["RANK"] = type.rank
     values |= {f"DIM{axis}": size for axis, size in enumerate(type.shape) if isinstance(size, int)}
     if port.is_fixed:
         values |= {"COUNT": type.size, "BYTES": type.nbytes}

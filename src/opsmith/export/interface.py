@@ -74,7 +74,9 @@ class Interface:
         first_output = FIRST_INPUT + len(signature.inputs) + len(signature.state)
 
         def ports(role: str, types: dict[str, TensorType], first: int, late: Sequence[bool]) -> list[Port]:
-            parameters = (names.unique(c_text.identifier(f"{role.removesuffix('put')} {key}")) for key in types)
+            words = (c_text.identifier(f"{role.removesuffix('put')} {key}") for key in types)
+            # Of a model called "in", the input "run" would hide the function.
+            parameters = (names.unique(f"the_{it}" if it.startswith(f"{name}_") else it) for it in words)
             return [
                 Port(f"{role}{n}", key, next(parameters), type, first + n, late[n])
                 for n, (key, type) in enumerate(types.items())
@@ -117,7 +119,11 @@ class Interface:
     def _fields(self) -> list[Field]:
         macro = self.name.upper()
         fields = [
-            Field("void *", "arena", f"Working memory, aligned to {macro}_ALIGNMENT. Nothing in it outlasts a run."),
+            Field(
+                "void *",
+                "arena",
+                f"Working memory, aligned to {macro}_ALIGNMENT. No run needs what another left there.",
+            ),
             Field("size_t ", "arena_bytes", "Its size."),
             Field("size_t ", "seed", "Of random operators. Each use advances it."),
         ]
@@ -126,7 +132,7 @@ class Interface:
         if self.state:
             fields.append(Field("void *", "state", f"{macro}_STATE_BYTES bytes, aligned like the arena."))
         if self.growth:
-            fields.append(Field("size_t ", "length", "The entries that runs have appended to the state."))
+            fields.append(Field("size_t ", "length", "The entries in the state. Lower it to forget the last ones."))
         if self.threads > 1:
             fields.append(Field(f"{self.name}_pool *", "pool", "A started pool, or NULL for the calling thread alone."))
         fields += [Field("size_t ", field, f"The free dimension {key!r}.") for key, field in self.free.items()]

@@ -14,6 +14,7 @@ class Report:
     name: str
     target: str
     files: tuple[str, ...]
+    kept: tuple[str, ...]  # those that were not written, because the folder has the user's own
     code_bytes: int
     weight_bytes: int
     other_bytes: int  # tables, constants, the first state and the self-test's vector
@@ -36,11 +37,8 @@ class Report:
         return self.arena_bytes + self.state_bytes + (self.stack_bytes or 0)
 
     def __str__(self) -> str:
-        sizes = ", ".join(f"{name!r} = {size}" for name, size in self.sizes.items())
         lines = [f"{self.name} for {self.target}", *self._flash(), *self._ram()]
-        lines += [f"The arena is given for {sizes}."] if sizes else []
-        lines += ["Sizes that depend on data may need a larger arena."] if self.arena_may_grow else []
-        return "\n".join([*lines, *self._peak(), f"It links against: {', '.join(self.needs) or 'nothing'}"])
+        return "\n".join([*lines, f"It links against: {', '.join(self.needs) or 'nothing'}"])
 
     def _flash(self) -> list[str]:
         parts = ("code", self.code_bytes), ("weights", self.weight_bytes), ("other constants", self.other_bytes)
@@ -48,19 +46,20 @@ class Report:
 
     def _ram(self) -> list[str]:
         parts = ("arena", self.arena_bytes), ("state", self.state_bytes), ("stack", self.stack_bytes)
-        return [f"RAM: {self.ram_bytes:,} bytes", *_table(tuple((name, size) for name, size in parts if size))]
-
-    def _peak(self) -> list[str]:
-        if not self.peak_tensors:
-            return []
-        return [f"The arena is fullest at {self.peak_node or 'a copy'}:", *_table(self.peak_tensors)]
+        lines = [f"RAM: {self.ram_bytes:,} bytes", *_table(tuple((name, size) for name, size in parts if size))]
+        if sizes := ", ".join(f"{name!r} = {size}" for name, size in self.sizes.items()):
+            lines.append(f"The arena is given for {sizes}.")
+        if self.arena_may_grow:
+            lines.append("Sizes that depend on data may need a larger arena.")
+        if self.peak_tensors:
+            lines += [f"The arena is fullest at {self.peak_node or 'a copy'}:", *_table(self.peak_tensors)]
+        return lines
 
 
 def check_limits(report: Report, ram: int | None, flash: int | None) -> None:
     lines = []
     if ram is not None and report.ram_bytes > ram:
-        lines += [f"it needs {report.ram_bytes:,} bytes of RAM, but the limit is {ram:,}:"]
-        lines += [*report._ram()[1:], *report._peak()]
+        lines += [f"it needs {report.ram_bytes:,} bytes of RAM, but the limit is {ram:,}:", *report._ram()[1:]]
     if flash is not None and report.flash_bytes > flash:
         lines += [f"it needs {report.flash_bytes:,} bytes of flash, but the limit is {flash:,}:", *report._flash()[1:]]
         lines += ["The largest weights are those of:", *_table(report.largest_weights)] * bool(report.largest_weights)

@@ -101,6 +101,7 @@ class SelfTest:
             code.pass_on(code.emit(reset))
         code.move("%context", "%given", interface.context_words * int(code.word[1:]) // 8)
         start, room = code.read_pointer("arena"), code.read_size("arena_bytes")
+        self._tell_need(code, str(self.arena_bytes))
         code.fail_if(code.emit(f"icmp ult i64 {room}, {self.arena_bytes}"), Status.ARENA_TOO_SMALL)
         code.require_pointer(start, ALIGNMENT)
         code.add(f"store ptr {code.offset(start, self.skipped)}, ptr {code.field('arena')}")
@@ -112,13 +113,21 @@ class SelfTest:
             code.slot("ptr") if it.is_late else code.offset(start, self.offsets[it.base]) for it in interface.outputs
         ]
         arguments = ", ".join(f"ptr {it}" for it in ("%context", *inputs, *outputs))
-        code.pass_on(code.emit(f"call i32 @{interface.name}_run({arguments})"))
+        status = code.emit(f"call i32 @{interface.name}_run({arguments})")
+        if interface.has_heaps:
+            self._tell_need(code, code.emit(f"add i64 {code.read_size('arena_needed')}, {self.skipped}"))
+        code.pass_on(status)
         if interface.state:
             code.pass_on(code.emit(reset))
         for port, place, (low, high) in zip(interface.outputs, outputs, self.vector.bounds, strict=True):
             self._compare(code, port, code.emit(f"load ptr, ptr {place}") if port.is_late else place, low, high)
         widths = {8 * port.type.dtype.itemsize for port in interface.outputs}
         return "\n".join([code.text(attributes=self.section), *map(self._outside, sorted(widths))])
+
+    def _tell_need(self, code: Function, nbytes: str) -> None:
+        """Only where sizes depend on data, since the header cannot then say how large an arena the test needs."""
+        if self.interface.has_heaps:
+            code.add(f"store {code.word} {code.narrowed(nbytes)}, ptr {code.field('arena_needed', context='%given')}")
 
     def _compare(self, code: Function, port: Port, values: str, low: Array, high: Array) -> None:
         for axis, size in enumerate(low.shape if port.is_late else ()):

@@ -4,7 +4,7 @@ import functools
 import re
 
 _FUNCTION = re.compile(r"^([\w.]+):[^\n]*\n\s*\.fnstart\n(.*?)\.fnend", re.MULTILINE | re.DOTALL)
-_CALL = re.compile(r"^\s*b\w*(?:\.w)?\s+([A-Za-z_][\w.]*)\s*$", re.MULTILINE)
+_CALL = re.compile(r"^\s*b\w*(?:\.w)?\s+(?!lr\b)([A-Za-z_][\w.]*)\s*$", re.MULTILINE)
 _ELSEWHERE = 64  # bytes allowed for memcpy, or a routine of the compiler's own library
 
 

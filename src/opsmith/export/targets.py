@@ -47,7 +47,7 @@ def _named(name: str) -> Target:
     if name.endswith("+fp16"):
         return targets.in_float16(_named(name.removesuffix("+fp16")))
     if name != "host":
-        return targets.named(_LEVELS.get(name, name))
+        return replace(targets.named(_LEVELS.get(name, name)), name=name)
     if sys.platform != "linux":
         raise Error("objects are made for Linux, Android and microcontrollers, so name a target other than 'host'")
     return llvm.host_targets()[0]

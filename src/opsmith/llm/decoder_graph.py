@@ -17,9 +17,14 @@ CACHES = {"f16": "float16", "q8": "int8", "f32": "float32"}
 
 
 def decoder_graph(
-    checkpoint: Checkpoint, *, context: int | None = None, cache: str = "f16", quantize: str | None = None
+    checkpoint: Checkpoint,
+    *,
+    context: int | None = None,
+    cache: str = "f16",
+    quantize: str | None = None,
+    tokens: int | None = None,
 ) -> Graph:
-    """A graph from "ids" (tokens) to "logits" (vocabulary), with the caches as its state."""
+    """A graph from "ids" (tokens) to "logits" (vocabulary), with the caches as its state. `tokens` is free if None."""
     if context is not None and (isinstance(context, bool) or not isinstance(context, Integral) or context < 1):
         raise Error(f"context must be a whole number of tokens from 1 up, not {context!r}")
     if not isinstance(cache, str) or cache not in CACHES:
@@ -35,7 +40,9 @@ def decoder_graph(
                 member.dtype = CACHES[cache]
         config = module.config
         with blamed(refusals_pass=True):
-            graph = module.graph({"ids": TensorType("int32", ("tokens",))}, ["logits"], capacity=config.context)
+            graph = module.graph(
+                {"ids": TensorType("int32", (tokens or "tokens",))}, ["logits"], capacity=config.context
+            )
         given, wanted = graph.outputs["logits"].type, TensorType(FLOAT32, (1, config.vocabulary))
         if given != wanted:
             raise Error(f"{type(module).__name__}.forward must give the last token's logits, {wanted}, not {given}")

@@ -33,15 +33,15 @@ alone:
   ret i32 %own
 }
 
-; Take the pool and wake it. A caller who finds it taken works alone.
+; Take the pool and wake it. A caller who finds it taken works alone, and leaves an order to stop standing.
 define internal i1 @acquire(ptr %pool) nounwind {
   %none = icmp eq ptr %pool, null
   br i1 %none, label %refused, label %try
 try:
   %busy = getelementptr i64, ptr %pool, i64 $BUSY
-  %was = atomicrmw xchg ptr %busy, i64 1 seq_cst
-  %taken = icmp ne i64 %was, 0
-  br i1 %taken, label %refused, label %owned
+  %swap = cmpxchg ptr %busy, i64 0, i64 1 seq_cst seq_cst
+  %was.free = extractvalue {i64, i1} %swap, 1
+  br i1 %was.free, label %owned, label %refused
 owned:
   %sleepers.at = getelementptr i64, ptr %pool, i64 $SLEEPERS
   %sleepers = load atomic i64, ptr %sleepers.at seq_cst, align 8
