@@ -24,7 +24,7 @@ def test_a_language_model(command, tmp_path):
     from tests.llm.chatting import write_tiny_llama
 
     write_tiny_llama(tmp_path)
-    command(f"export {tmp_path} -t cortex-a53 -o out --name tiny --context 48")
+    command(f"export {tmp_path} -t cortex-m55 -o out --name tiny --context 48")
     assert "#define TINY_CAPACITY 48 " in Path("out/tiny.h").read_text()
 
 
@@ -36,6 +36,7 @@ def test_a_language_model(command, tmp_path):
         ("pair.onnx -t cortex-m4 --ram 100", 1, "input 'a'"),
         ("pair.onnx -t host --ram lots", 2, "not a number of bytes"),
         ("pair.onnx -t host -i x.npy", 2, "--self-test"),
+        ("pair.onnx -t host --tolerance 0.1", 2, "--self-test"),
         ("pair.onnx -t host --context 8", 2, "for language models"),
     ],
 )

@@ -76,17 +76,19 @@ def run_file(target, source, input=b"", cpu="max"):
     if target in boards.BOARDS:
         need(boards.COMPILER, boards.EMULATOR)
         return boards.run(target, boards.build(target, [source, *objects], program, ["-Werror"]), input)
-    if target.startswith("cortex-a"):
+    if target.startswith(("cortex-a", "neon")):
         tool("aarch64-linux-gnu-gcc", *STRICT, "-static", "-pthread", source, *objects, "-o", program)
         return tool("qemu-aarch64", "-cpu", cpu, program, input=input)
     tool("gcc", *STRICT, "-pthread", "-Wl,--fatal-warnings", source, *objects, "-o", program)
+    if cpu != "max":
+        return tool("qemu-x86_64", "-cpu", cpu, program, input=input)
     return tool(program, input=input)
 
 
-def run(target, folder, body, *arrays, cpu="max"):
+def run(target, folder, body, *arrays, cpu="max", helpers=""):
     """What `body` PUTs, as the `main` of a program that can GET these arrays."""
     includes = "".join(f'#include "{header}"\n' for header in sorted(folder.rglob("*.h")))
-    (folder / "test.c").write_text(f"{_PRELUDE}{includes}int main(void) {{\n{body}\nreturn 0;\n}}\n")
+    (folder / "test.c").write_text(f"{_PRELUDE}{includes}{helpers}\nint main(void) {{\n{body}\nreturn 0;\n}}\n")
     return run_file(target, folder / "test.c", b"".join(np.asarray(it).tobytes() for it in arrays), cpu)
 
 
@@ -94,4 +96,6 @@ def split(content, like):
     """The bytes as arrays like these."""
     assert len(content) == sum(it.nbytes for it in like)
     starts = np.cumsum([0, *(it.nbytes for it in like)])
-    return [np.frombuffer(content, it.dtype, it.size, at).reshape(it.shape) for it, at in zip(like, starts, strict=False)]
+    return [
+        np.frombuffer(content, it.dtype, it.size, at).reshape(it.shape) for it, at in zip(like, starts, strict=False)
+    ]

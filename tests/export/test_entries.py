@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import opsmith
-from opsmith import ops
-from opsmith.export import export
+from opsmith import lang, ops
+from opsmith.codegen import llvm
+from opsmith.export import export, targets
 from opsmith.llm.checkpoints import open_checkpoint
 from opsmith.llm.decoder_graph import decoder_graph
 from tests.export.programs import parsed, run, run_file, shared, split
@@ -13,6 +14,8 @@ from tests.support import assert_close, normal
 
 START = "net_context c = {0}; c.arena = dirty(c.arena_bytes = NET_ARENA_BYTES);"
 EVERYWHERE = pytest.mark.parametrize("target", ["host", "cortex-a76", "cortex-m4"])
+RUNNABLE = [it for it in targets.names() if it.startswith(("cortex", "neon")) or llvm.runs_here(targets.resolve(it))]
+SOME = pytest.mark.sampled(0.3)
 
 
 def reference(graph):
@@ -32,10 +35,11 @@ def layers(rng, rows, width=24):
     return builder.build()
 
 
-@pytest.mark.parametrize("target", ["host", "x86-64", "cortex-a53", "cortex-m4", "cortex-m55"])
+@pytest.mark.sampled(0.2)
+@pytest.mark.parametrize("target", RUNNABLE)
 def test_a_run_stays_in_its_memory_and_refuses_bad_memory(target, tmp_path, rng):
     graph, x = layers(rng, 3), normal(rng, 3, 24)
-    export(graph, target, tmp_path, name="net")
+    assert export(graph, target, tmp_path, name="net").target == target or target == "host"
     body = f"""{START}
         float *x = dirty(NET_INPUT0_BYTES), *y = dirty(NET_OUTPUT0_BYTES);
         GET(x, NET_INPUT0_BYTES);
@@ -68,19 +72,20 @@ def test_inputs_and_outputs_share_a_microcontrollers_arena(tmp_path, rng):
     assert_all_close(run("cortex-m4", tmp_path, body, *inputs), reference(graph)(*inputs))
 
 
+@SOME
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
 def test_the_reported_stack_is_what_a_board_uses(target, tmp_path, rng):
     report = export(layers(rng, 3), target, tmp_path, name="net")
     body = f"""{START}
         float *x = dirty(NET_INPUT0_BYTES), *y = dirty(NET_OUTPUT0_BYTES);
-        extern char __ram[], __ram_bytes[];
+        extern uint32_t __stack_top[];
         char *sp;
         __asm__ volatile("mov %0, sp" : "=r"(sp));
         OK(net_run(&c, x, y));
-        uint32_t used = board_stack_used() - ((uintptr_t)__ram + (uintptr_t)__ram_bytes - (uintptr_t)sp);
+        uint32_t used = board_stack_used() - ((uintptr_t)__stack_top - (uintptr_t)sp);
         PUT(&used, 4);"""
     used = int.from_bytes(run(target, tmp_path, body), "little")
-    assert used <= report.stack_bytes <= used + 160
+    assert used <= report.stack_bytes <= used + 96
 
 
 def test_free_dimensions_are_measured_and_checked(tmp_path, rng):
@@ -114,6 +119,7 @@ def test_free_dimensions_are_measured_and_checked(tmp_path, rng):
     assert run_file("host", tmp_path / "main.c").startswith(b"y: 0.2 0.2")
 
 
+@SOME
 @pytest.mark.parametrize("target", ["host", "cortex-a53"])
 def test_a_pool_starts_shares_the_work_and_stops(target, tmp_path, rng):
     graph, x = layers(rng, 500), normal(rng, 500, 24)
@@ -138,6 +144,33 @@ def test_a_pool_starts_shares_the_work_and_stops(target, tmp_path, rng):
     assert_all_close(run(target, tmp_path, body, x), [reference(graph)(x)])
 
 
+def test_threads_run_at_once_and_share_a_pool(tmp_path, rng):
+    graph, x = layers(rng, 500), normal(rng, 2, 500, 24)
+    export(graph, "host", tmp_path, name="net", threads=2)
+    helpers = """#include <pthread.h>
+        static net_pool pool;
+        typedef struct { net_context c; float x[NET_INPUT0_COUNT], y[NET_OUTPUT0_COUNT]; } job;
+        static void *work(void *given) {
+            job *it = given;
+            for (int i = 0; i < 50; i++) if (net_run(&it->c, it->x, it->y)) abort();
+            return 0;
+        }"""
+    body = """static job jobs[2];
+        pthread_t threads[2];
+        OK(net_pool_start(&pool, 2));
+        for (int i = 0; i < 2; i++) {
+            jobs[i].c.arena = dirty(jobs[i].c.arena_bytes = NET_ARENA_BYTES), jobs[i].c.pool = &pool;
+            GET(jobs[i].x, NET_INPUT0_BYTES);
+            OK(pthread_create(threads + i, 0, work, jobs + i));
+        }
+        OK(pthread_join(threads[0], 0));
+        while (net_pool_stop(&pool)) {} /* while the other thread may be starting a run */
+        OK(pthread_join(threads[1], 0));
+        for (int i = 0; i < 2; i++) PUT(jobs[i].y, NET_OUTPUT0_BYTES);"""
+    assert_all_close(run("host", tmp_path, body, x, helpers=helpers), list(map(reference(graph), x)))
+
+
+@SOME
 @EVERYWHERE
 def test_a_bad_index_is_a_status_that_names_its_node(target, tmp_path):
     graph = parsed(tmp_path, "(float[3] x, int64[2] at) => (float[2] y) { [pick] y = Gather(x, at) }")
@@ -151,6 +184,7 @@ def test_a_bad_index_is_a_status_that_names_its_node(target, tmp_path):
     run(target, tmp_path, body)
 
 
+@SOME
 @EVERYWHERE
 def test_loops_branches_and_sizes_from_data(target, tmp_path):
     graph = parsed(
@@ -212,6 +246,7 @@ def test_random_numbers_follow_the_seed(tmp_path):
         export(graph, "host", tmp_path, self_test=True)
 
 
+@SOME
 @pytest.mark.parametrize("target", ["host", "cortex-m55"])
 def test_a_streaming_model_carries_its_state(target, tmp_path, rng):
     path = shared("tflite/dtln_noise_suppression_int8.tflite")
@@ -233,25 +268,73 @@ def test_a_streaming_model_carries_its_state(target, tmp_path, rng):
     assert run(target, tmp_path, body, frames) == np.stack(expected).tobytes()
 
 
-def test_state_grows_on_a_microcontroller(tmp_path):
-    builder = opsmith.GraphBuilder(capacity=3)
-    builder.output("mean", ops.mean(builder.append("history", builder.input("x", "float32", (1, 2))), (0,)))
-    export(builder.build(), "cortex-m4", tmp_path, name="net")
+def test_state_grows_on_a_microcontroller_whose_inputs_lie_in_the_arena(tmp_path, rng):
+    builder = opsmith.GraphBuilder(capacity=9)
+    x, late = builder.input("x", "float32", (1, 32)), builder.input("late", "float32", (1, 32))
+    wide = ops.tanh(builder.append("history", x) @ normal(rng, 32, 48))
+    builder.output("y", ops.mean(wide, (0,), keepdims=True) @ normal(rng, 48, 32) + late)
+    graph, frames = builder.build(), normal(rng, 9, 2, 1, 32)
+    export(graph, "cortex-m4", tmp_path, name="net")
     body = f"""{START} c.state = dirty(NET_STATE_BYTES);
-        float x[][2] = {{{{1, 10}}, {{2, 20}}, {{6, 30}}}}, y[2];
+        #define AT(port) (float *)((char *)c.arena + NET_##port##_OFFSET)
         OK(net_reset(&c));
-        for (int i = 0; i < 3; i++) OK(net_run(&c, x[i], y));
-        EXPECT(y[0] == 3 && y[1] == 20 && net_run(&c, x[0], y) == NET_STATE_FULL && c.length == NET_CAPACITY);"""
-    run("cortex-m4", tmp_path, body)
+        while (c.length < NET_CAPACITY) {{
+            GET(AT(INPUT0), NET_INPUT0_BYTES); GET(AT(INPUT1), NET_INPUT1_BYTES);
+            OK(net_run(&c, AT(INPUT0), AT(INPUT1), AT(OUTPUT0)));
+            PUT(AT(OUTPUT0), NET_OUTPUT0_BYTES);
+        }}
+        EXPECT(net_run(&c, AT(INPUT0), AT(INPUT1), AT(OUTPUT0)) == NET_STATE_FULL && c.length == 9);
+        EXPECT(intact(c.arena, NET_ARENA_BYTES) && intact(c.state, NET_STATE_BYTES));"""
+    session = reference(graph).session()
+    assert_all_close(run("cortex-m4", tmp_path, body, frames), [session(*frame) for frame in frames])
 
 
-@pytest.mark.parametrize(("target", "quantize"), [("host", None), ("cortex-a76", "q8_0")])
-def test_a_language_models_step_keeps_its_cache(target, quantize, tmp_path):
+@pytest.fixture
+def llama(tmp_path):
     pytest.importorskip("tokenizers")
     from tests.llm.chatting import write_tiny_llama
 
     write_tiny_llama(tmp_path)
-    graph = decoder_graph(open_checkpoint(str(tmp_path)), context=40, quantize=quantize)
+    return open_checkpoint(str(tmp_path))
+
+
+@SOME
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("cortex-a53", {}),
+        ("cortex-a710", {"quantize": "q4_0"}),
+        ("x86-64", {"cache": "q8"}),
+        ("cortex-m4", {"tokens": 1, "quantize": "q8_0"}),
+        ("cortex-m55", {"tokens": 1}),
+    ],
+)
+def test_a_language_model_chooses_the_desktops_tokens(target, options, llama, tmp_path):
+    graph = decoder_graph(llama, context=40, **options)
+    export(graph, target, tmp_path / "out", name="net", self_test=True)
+    body = f"""net_context c = {{0}};
+        static float logits[NET_OUTPUT0_COUNT];
+        int32_t token = 104;
+        {"" if "tokens" in options else "c.dim_tokens = 1;"}
+        c.arena = dirty(c.arena_bytes = 200000), c.state = dirty(NET_STATE_BYTES);
+        OK(net_self_test(&c));
+        while (c.length < NET_CAPACITY) {{
+            OK(net_run(&c, &token, logits));
+            token = 0;
+            for (int i = 1; i < NET_OUTPUT0_COUNT; i++) if (logits[i] > logits[token]) token = i;
+            PUT(&token, 4);
+        }}"""
+    session, tokens = opsmith.compile(graph, backends=["cpu"], threads=1).session(), [104]
+    for _ in range(40):
+        tokens.append(int(session(np.int32(tokens[-1:])).argmax()))
+    assert len(set(tokens)) > 5
+    assert np.frombuffer(run(target, tmp_path / "out", body), np.int32).tolist() == tokens[1:]
+
+
+@SOME
+@pytest.mark.parametrize(("target", "quantize"), [("host", None), ("cortex-a76", "q8_0")])
+def test_a_language_models_step_keeps_its_cache(target, quantize, llama, tmp_path):
+    graph = decoder_graph(llama, context=40, quantize=quantize)
     export(graph, target, tmp_path / "out", name="net", threads=2)
     ids = np.arange(60, 101, dtype=np.int32)
     body = """net_context c = {0};
@@ -283,18 +366,37 @@ def test_a_language_models_step_keeps_its_cache(target, quantize, tmp_path):
 
 
 class Cube(opsmith.Elementwise, register=False):
+    def reference(self, x):
+        return x**3
+
     def formula(self, x):
         return x * x * x
 
 
-def test_two_models_and_a_users_operator_link_into_one_program(tmp_path):
-    for name, operator in ("one", Cube()), ("two", lambda x: Cube()(x) + np.float32([1, 2])):
+class RunningSum(opsmith.Operator, register=False):
+    def infer(self, x):
+        return x
+
+    def reference(self, x):
+        return np.cumsum(x)
+
+    def kernel(self, y, x):
+        for _ in lang.grid(1):
+            y[0] = x[0]
+            for at in lang.range(1, x.shape[0]):
+                y[at] = y[at - 1] + x[at]
+
+
+@SOME
+@EVERYWHERE
+def test_models_with_users_operators_link_into_one_program(target, tmp_path):
+    for name, operator in ("one", Cube()), ("two", lambda x: RunningSum()(Cube()(x) + np.float32([1, 2]))):
         builder = opsmith.GraphBuilder()
         builder.output("y", operator(builder.input("x", "float32", (2,))))
-        export(builder.build(), "host", tmp_path / name, name=name, threads=2, self_test=True)
+        export(builder.build(), target, tmp_path, name=name, threads=1 if "-m" in target else 2, self_test=True)
     body = """one_context a = {0}; two_context b = {0};
         a.arena = b.arena = dirty(a.arena_bytes = b.arena_bytes = 1024);
         float x[] = {2, -1}, y[2], z[2];
         OK(one_run(&a, x, y)); OK(two_run(&b, y, z)); OK(one_self_test(&a)); OK(two_self_test(&b));
-        EXPECT(z[0] == 513 && z[1] == 1);"""
-    run("host", tmp_path, body)
+        EXPECT(z[0] == 513 && z[1] == 514);"""
+    run(target, tmp_path, body)

@@ -1,5 +1,7 @@
 """The files that an export writes, as other tools see them, and what it refuses."""
 
+import errno
+import os
 import re
 
 import numpy as np
@@ -8,11 +10,28 @@ import pytest
 import opsmith
 from opsmith import ops
 from opsmith.codegen import llvm
-from opsmith.export import export
+from opsmith.export import c_text, export
+from opsmith.export.report import check_limits
 from tests.export.programs import STRICT, need, parsed, run, run_file, tool
 from tests.support import normal
 
-ODD_NAMES = ["", "int", "a-b", "a_b", "a__b", "*/ #error /*", 'q"\\', "??/\nx", "入力", "\ud800", "9", "x" * 5000]
+NEGATION = "(float[2] x) => (float[2] y) { y = Neg(x) }"
+ODD_NAMES = [
+    "",
+    "int",
+    "a-b",
+    "a_b",
+    "a__b",
+    "*/ #error /*",
+    'q"\\',
+    "??/\nx",
+    "入力",
+    "\ud800",
+    "9",
+    "run",
+    "input0_t",
+    "x" * 5000,
+]
 
 
 @pytest.fixture
@@ -24,6 +43,7 @@ def graph(rng):
     return builder.build()
 
 
+@pytest.mark.sampled(0.4)
 @pytest.mark.parametrize("target", ["x86-64", "x86-64-v4", "cortex-a710", "cortex-m7", "cortex-m33"])
 def test_the_object_keeps_its_promises(target, graph, tmp_path):
     report = export(graph, target, tmp_path, name="net", self_test=True)
@@ -42,20 +62,68 @@ def test_the_object_keeps_its_promises(target, graph, tmp_path):
     assert f"Flash: {report.flash_bytes:,} bytes" in (tmp_path / "net_report.txt").read_text()
 
 
-def test_the_object_links_into_a_shared_library_and_with_cmake(graph, tmp_path):
+def test_cmake_links_the_object_once_however_it_is_reached(graph, tmp_path):
     need("cmake", "make", "g++")
     export(graph, "host", tmp_path / "a model", name="net", threads=2, self_test=True)
-    tool("gcc", "-shared", "-Wl,-z,text,--fatal-warnings", tmp_path / "a model" / "net.o", "-o", tmp_path / "net.so")
     (tmp_path / "main.cpp").write_text((tmp_path / "a model" / "main.c").read_text())
+    (tmp_path / "part.cpp").write_text("")
     (tmp_path / "CMakeLists.txt").write_text(
-        'cmake_minimum_required(VERSION 3.16)\nproject(app CXX)\ninclude("a model/net.cmake")\n'
-        "add_executable(app main.cpp)\ntarget_link_libraries(app PRIVATE opsmith::net)\n"
+        """cmake_minimum_required(VERSION 3.16)
+        project(app CXX)
+        include("a model/net.cmake")
+        include("a model/net.cmake")
+        add_library(part STATIC part.cpp)
+        target_link_libraries(part PRIVATE opsmith::net)
+        add_executable(app main.cpp)
+        target_link_libraries(app PRIVATE opsmith::net part)"""
     )
     tool("cmake", "-S", tmp_path, "-B", tmp_path / "build")
     tool("cmake", "--build", tmp_path / "build")
     assert tool(tmp_path / "build" / "app").startswith(b"y: 0 0")
 
 
+def test_the_zephyr_module_builds_with_stand_ins_for_zephyrs_commands(tmp_path):
+    need("cmake", "make", "arm-none-eabi-gcc")
+    export(parsed(tmp_path, NEGATION), "cortex-m33", tmp_path / "net")
+    (tmp_path / "CMakeLists.txt").write_text(
+        """cmake_minimum_required(VERSION 3.20)
+        set(CMAKE_SYSTEM_NAME Generic)
+        set(CMAKE_C_COMPILER arm-none-eabi-gcc)
+        set(CMAKE_C_FLAGS "-mcpu=cortex-m33 -mfloat-abi=hard --specs=nosys.specs")
+        project(firmware C)
+        add_executable(app main.c)
+        macro(zephyr_library_named name)
+          add_library(${name} STATIC "")
+          set(ZEPHYR_CURRENT_LIBRARY ${name})
+          target_link_libraries(app PRIVATE ${name})
+        endmacro()
+        function(zephyr_library_sources)
+          target_sources(${ZEPHYR_CURRENT_LIBRARY} PRIVATE ${ARGV})
+        endfunction()
+        function(zephyr_include_directories)
+          target_include_directories(app PRIVATE ${ARGV})
+        endfunction()
+        set(CONFIG_OPSMITH_NET y)
+        add_subdirectory(net/zephyr)"""
+    )
+    (tmp_path / "net" / "main.c").rename(tmp_path / "main.c")
+    tool("cmake", "-S", tmp_path, "-B", tmp_path / "build")
+    tool("cmake", "--build", tmp_path / "build")
+    assert b" T net_run" in tool("arm-none-eabi-nm", tmp_path / "build" / "app")
+
+
+def test_an_applications_own_files_are_left_alone(tmp_path):
+    graph = parsed(tmp_path, NEGATION)
+    export(graph, "cortex-m4", tmp_path, name="first")
+    for name in "main.c", "zephyr/Kconfig":
+        (tmp_path / name).write_text((tmp_path / name).read_text().partition("\n")[2])
+    report = export(graph, "cortex-m4", tmp_path, name="second")
+    assert report.kept == ("main.c", "zephyr/Kconfig") and "main.c" not in report.files
+    assert all("first" in (tmp_path / name).read_text() for name in report.kept)
+    assert "second" in (tmp_path / "zephyr" / "module.yml").read_text()
+
+
+@pytest.mark.sampled(0.3)
 @pytest.mark.parametrize("abi", ["hard", "softfp", "soft"])
 def test_each_float_abi_links_with_its_own(abi, graph, tmp_path):
     export(graph, "cortex-m4", tmp_path, name="net", float_abi=abi)
@@ -66,14 +134,19 @@ def test_each_float_abi_links_with_its_own(abi, graph, tmp_path):
     assert f"-mfloat-abi={abi}." in (tmp_path / "zephyr" / "Kconfig").read_text()
 
 
-def test_aarch64_code_leaves_androids_register_alone(rng, tmp_path):
+@pytest.mark.parametrize(("target", "compiler"), [("x86-64", "gcc"), ("cortex-a76", "aarch64-linux-gnu-gcc")])
+def test_the_object_suits_an_android_library(target, compiler, rng, tmp_path):
     builder = opsmith.GraphBuilder()
     builder.output("y", ops.conv(builder.input("x", "float32", (1, "h", "w", 16)), normal(rng, 16, 5, 5, 16)))
-    export(builder.build(), "cortex-a76", tmp_path, name="net")
-    used = set(re.findall(rb"\b[xw](\d+)\b", tool("aarch64-linux-gnu-objdump", "-d", tmp_path / "net.o")))
-    assert {b"17", b"19"} <= used and b"18" not in used
+    export(builder.build(), target, tmp_path, name="net", threads=2)
+    flags = "-shared", "-pthread", "-Wl,-z,text,-z,defs,-z,max-page-size=16384,--fatal-warnings"
+    tool(compiler, *flags, tmp_path / "net.o", "-o", tmp_path / "net.so")
+    if target == "cortex-a76":
+        used = set(re.findall(rb"\b[xw](\d+)\b", tool("aarch64-linux-gnu-objdump", "-d", tmp_path / "net.o")))
+        assert {b"17", b"19"} <= used and b"18" not in used
 
 
+@pytest.mark.sampled(0.3)
 @pytest.mark.parametrize(
     ("target", "cpu", "expected"),
     [
@@ -81,27 +154,36 @@ def test_aarch64_code_leaves_androids_register_alone(rng, tmp_path):
         ("cortex-a76", "cortex-a76", True),
         ("cortex-a710", "cortex-a76", False),
         ("cortex-a710", "max", True),
-        *((name, "", name in [it.name for it in llvm.host_targets()]) for name in ("avx2", "avxvnni", "avx512vnni")),
+        ("x86-64-v3", "Nehalem", False),
+        ("x86-64-v3", "Haswell", True),
+        ("x86-64-v4", "Haswell", False),
+        *((name, "max", name in [it.name for it in llvm.host_targets()]) for name in ("avx2", "avxvnni", "avx512vnni")),
     ],
 )
 def test_the_check_of_features(target, cpu, expected, tmp_path):
-    export(parsed(tmp_path, "(float[2] x) => (float[2] y) { y = Neg(x) }"), target, tmp_path)
+    export(parsed(tmp_path, NEGATION), target, tmp_path)
     run(target, tmp_path, f"EXPECT(net_is_supported() == {expected:d});", cpu=cpu)
 
 
 @pytest.mark.parametrize(
-    ("name", "prefix"), [("3-D net.v2", "model_3_d_net_v2"), ("stdint", "model_stdint"), ("é*/", "ue9"), ("_", "model")]
+    ("name", "prefix"),
+    [("3-D net.v2", "model_3_d_net_v2"), ("stdint", "model_stdint"), ("X", "model_x"), ("é*/", "ue9"), ("_", "model")],
 )
-def test_any_names_give_valid_c_and_cxx(name, prefix, tmp_path):
+def test_a_models_name_becomes_a_prefix(name, prefix):
+    assert c_text.prefix(name) == prefix
+
+
+@pytest.mark.sampled(0.3)
+@pytest.mark.parametrize("name", ["in", "int", "x", "../é*/\n$(a)"])
+def test_any_names_give_valid_c_and_cxx(name, tmp_path):
     builder = opsmith.GraphBuilder()
     for odd in ODD_NAMES[1:]:
         quantization = opsmith.Quantization([0.5, 1e-30], [-3, 4], 1)
         builder.output(f"{odd} ", builder.input(odd, "int8", (odd, 2), quantization))
-    report = export(builder.build(), "host", tmp_path, name=name)
-    assert report.name == prefix
+    export(builder.build(), "host", tmp_path, name=name)
     printed = run_file("host", tmp_path / "main.c")
     assert all(f"{odd} : 0 0\n".encode() in printed for odd in ODD_NAMES[1:9])
-    tool("g++", "-std=c++11", *STRICT[1:], "-fsyntax-only", "-x", "c++", tmp_path / "main.c")
+    tool("g++", "-std=c++11", *STRICT[1:], "-fsyntax-only", "-include", "unistd.h", "-x", "c++", tmp_path / "main.c")
 
 
 def test_quantization_is_in_the_header(tmp_path):
@@ -109,6 +191,7 @@ def test_quantization_is_in_the_header(tmp_path):
     builder.output("y", builder.input("x", "int8", (2, 3), opsmith.Quantization(0.1, -7)))
     export(builder.build(), "host", tmp_path, name="net")
     body = """EXPECT(NET_INPUT0_SCALE == 0.1f && 1-NET_OUTPUT0_ZERO_POINT == 8 && (net_input0_t)-1 < 0);
+        EXPECT(NET_INPUT0_TYPE == OPSMITH_INT8 && OPSMITH_INT8 == 3 && OPSMITH_FLOAT32 == 1 && OPSMITH_BFLOAT16 == 16);
         EXPECT(NET_INPUT0_RANK == 2 && NET_INPUT0_DIM1 == 3 && NET_INPUT0_COUNT == 6);"""
     run("host", tmp_path, body)
 
@@ -145,13 +228,25 @@ class TestRefusals:
         graph = parsed(tmp_path, "(float[batch, 3] x) => (float[batch, 3] y) { y = Neg(x) }")
         assert re.search("input 'x'.*'batch' cannot be free.*--shape x=1,3", refusal(graph, "cortex-m4"))
 
+    def test_an_output_that_grows_on_a_microcontroller(self, refusal):
+        builder = opsmith.GraphBuilder(capacity=3)
+        builder.output("y", -builder.append("history", builder.input("x", "float32", (1, 2))))
+        assert re.search("output 'y'.*cannot grow", refusal(builder.build(), "cortex-m4"))
+
+    def test_a_full_disk_leaves_no_folder(self, refusal, tmp_path, monkeypatch):
+        def fail(_):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+        monkeypatch.setattr(os, "fsync", fail)
+        assert "No space left" in refusal(parsed(tmp_path, NEGATION), "cortex-m4")
+
     def test_limits_name_what_takes_the_room(self, refusal, graph, tmp_path):
         report = export(graph, "cortex-m4", tmp_path / "fits")
-        export(graph, "cortex-m4", tmp_path / "fits", ram=report.ram_bytes, flash=report.flash_bytes)
-        message = refusal(graph, "cortex-m4", ram=report.ram_bytes - 1)
-        assert f"needs {report.ram_bytes:,} bytes of RAM" in message and "flash" not in message
+        check_limits(report, report.ram_bytes, report.flash_bytes)
+        message = refusal(graph, "cortex-m4", ram=report.ram_bytes - 1, flash=report.flash_bytes - 1)
+        assert f"needs {report.ram_bytes:,} bytes of RAM" in message
         assert re.search(r"fullest at .*'widen'.*\n +4,608 .*widen.*\n(.*\n)? +1,024  input 'image'", message + "\n")
-        assert re.search(r"weights are those of:\n +4,608  Conv", refusal(graph, "cortex-m4", flash=1000))
+        assert re.search(r"weights are those of:\n +4,608  Conv", message)
 
     @pytest.mark.parametrize(
         ("target", "options", "complaint"),

@@ -3,7 +3,7 @@ import pytest
 
 import opsmith
 from opsmith.export import export
-from tests.export.programs import run
+from tests.export.programs import parsed, run
 
 BODY = """net_context c = {0};
     c.arena = dirty(c.arena_bytes = NET_SELF_TEST_ARENA_BYTES);
@@ -13,6 +13,7 @@ BODY = """net_context c = {0};
 PASSED, FAILED = b"\0", b"\6"
 
 
+@pytest.mark.sampled(0.5)
 @pytest.mark.parametrize(
     ("target", "dtype", "changed", "verdict"),
     [
@@ -31,9 +32,25 @@ def test_it_notices_a_changed_weight(target, dtype, changed, verdict, tmp_path):
     builder.output("y", builder.input("x", dtype, (1 if target != "host" else "n", 4)) * weight)
     export(builder.build(), target, tmp_path, name="net", self_test={"x": np.ones((1, 4), dtype)})
     image = (tmp_path / "net.o").read_bytes()
-    damaged = np.array([5, 0, changed, 100], dtype)
+    stored = "float32" if dtype == "float16" else dtype
+    weight, damaged = weight.astype(stored), np.array([5, 0, changed, 100], stored)
+    assert weight.tobytes() in image
     (tmp_path / "net.o").write_bytes(image.replace(weight.tobytes(), damaged.tobytes(), 1))
     assert run(target, tmp_path, BODY) == verdict
+
+
+def test_it_says_how_large_an_arena_the_data_needs(tmp_path):
+    graph = parsed(tmp_path, "(float[99] x) => (float[99] y, int64[1, ?] where) { y = Neg(x)  where = NonZero(x) }")
+    export(graph, "host", tmp_path, self_test=True)
+    body = """net_context c = {0};
+        int status;
+        while ((status = net_self_test(&c)) == NET_ARENA_TOO_SMALL) {
+            EXPECT(c.arena_needed > c.arena_bytes);
+            c.arena = dirty(c.arena_bytes = c.arena_needed);
+        }
+        OK(status);
+        EXPECT(c.arena_bytes > NET_SELF_TEST_ARENA_BYTES && intact(c.arena, c.arena_bytes));"""
+    run("host", tmp_path, body)
 
 
 @pytest.mark.parametrize(
