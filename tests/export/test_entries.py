@@ -383,7 +383,7 @@ class RunningSum(opsmith.Operator, register=False):
     def kernel(self, y, x):
         for _ in lang.grid(1):
             y[0] = x[0]
-            for at in lang.range(1, x.shape[0]):
+            for at in lang.loop(1, x.shape[0]):
                 y[at] = y[at - 1] + x[at]
 
 

@@ -26,7 +26,7 @@ from opsmith.export.header import header
 from opsmith.export.interface import Interface, free_sizes, plausible_sizes
 from opsmith.export.marks import Marks
 from opsmith.export.report import Report, check_limits
-from opsmith.export.rounding import as_micro, load_for
+from opsmith.export.rounding import as_micro, load_for, roundings
 from opsmith.export.self_test import SelfTest, Vector, desktop_run
 from opsmith.export.tracing import FORMATS, Tracing
 from opsmith.ir import dims, registry
@@ -90,7 +90,7 @@ def export(
         prefix = c_text.prefix(Path(graph.name).stem if name is None else name)
         marks = Tracing(trace, prefix, chosen, source.plan, count) if trace else Marks()
         interface = Interface(prefix, chosen, signature, source.plan, count, marks.fields)
-        report, contents = _build(source, interface, vector, marks, Path(directory))
+        report, contents = _build(source, interface, vector, marks, roundings(graph), Path(directory))
         check_limits(report, ram, flash)
     folder.write(Path(directory), contents)
     return report
@@ -129,7 +129,12 @@ def _check_ends(signature: Signature, target: Target) -> None:
 
 
 def _build(
-    source: Lowered, interface: Interface, vector: Vector | None, marks: Marks, directory: Path
+    source: Lowered,
+    interface: Interface,
+    vector: Vector | None,
+    marks: Marks,
+    rounding: tuple[str, ...],
+    directory: Path,
 ) -> tuple[Report, dict[str, Iterable[bytes | memoryview]]]:
     """The report, and the content of each file."""
     name, target, plan = interface.name, interface.target, source.plan
@@ -181,6 +186,7 @@ def _build(
         peak_node=peak.step,
         peak_tensors=peak.tensors,
         largest_weights=_weights_by_node(source),
+        rounding=rounding,
         needs=tuple(sorted(image.undefined())),
     )
     texts[f"{name}_report.txt"] = f"{report}\n"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from opsmith.export.rounding import described
 from opsmith.ir.errors import Error
 
 _MOST_LISTED = 8
@@ -26,6 +27,7 @@ class Report:
     peak_node: str  # where the most of the arena is in use
     peak_tensors: tuple[tuple[str, int], ...]  # what is in it then
     largest_weights: tuple[tuple[str, int], ...]  # by the node that reads them
+    rounding: tuple[str, ...]  # whose integer arithmetic the quantized nodes match
     needs: tuple[str, ...]  # the symbols that the linker must find elsewhere
 
     @property
@@ -38,6 +40,7 @@ class Report:
 
     def __str__(self) -> str:
         lines = [f"{self.name} for {self.target}", *self._flash(), *self._ram()]
+        lines += [described(self.rounding)] if self.rounding else []
         return "\n".join([*lines, f"It links against: {', '.join(self.needs) or 'nothing'}"])
 
     def _flash(self) -> list[str]:
