@@ -250,7 +250,7 @@ def test_random_numbers_follow_the_seed(tmp_path):
 @pytest.mark.parametrize("target", ["host", "cortex-m55"])
 def test_a_streaming_model_carries_its_state(target, tmp_path, rng):
     path = shared("tflite/dtln_noise_suppression_int8.tflite")
-    graph = opsmith.load(path, inputs={name: (1, 1, 257) for name in opsmith.load(path).inputs})
+    graph = opsmith.load(path, inputs={name: (1, 1, 257) for name in opsmith.load(path).inputs}, rounding="micro")
     frames = rng.integers(-128, 128, (4, 1, 1, 257), np.int8)
     export(graph, target, tmp_path, name="net")
     body = f"""{START}
@@ -313,20 +313,21 @@ def test_a_language_model_chooses_the_desktops_tokens(target, options, llama, tm
     graph = decoder_graph(llama, context=40, **options)
     export(graph, target, tmp_path / "out", name="net", self_test=True)
     body = f"""net_context c = {{0}};
-        static float logits[NET_OUTPUT0_COUNT];
+        static float logits[NET_OUTPUT0_COUNT], uses[NET_OUTPUT0_COUNT];
         int32_t token = 104;
         {"" if "tokens" in options else "c.dim_tokens = 1;"}
         c.arena = dirty(c.arena_bytes = 200000), c.state = dirty(NET_STATE_BYTES);
         OK(net_self_test(&c));
         while (c.length < NET_CAPACITY) {{
             OK(net_run(&c, &token, logits));
-            token = 0;
-            for (int i = 1; i < NET_OUTPUT0_COUNT; i++) if (logits[i] > logits[token]) token = i;
+            uses[token] += 4, token = 0; /* or it would repeat itself */
+            for (int i = 1; i < NET_OUTPUT0_COUNT; i++) if (logits[i] - uses[i] > logits[token] - uses[token]) token = i;
             PUT(&token, 4);
         }}"""
     session, tokens = opsmith.compile(graph, backends=["cpu"], threads=1).session(), [104]
     for _ in range(40):
-        tokens.append(int(session(np.int32(tokens[-1:])).argmax()))
+        (logits,) = session(np.int32(tokens[-1:]))
+        tokens.append(int((logits - 4 * np.bincount(tokens, minlength=len(logits))).argmax()))
     assert len(set(tokens)) > 5
     assert np.frombuffer(run(target, tmp_path / "out", body), np.int32).tolist() == tokens[1:]
 
