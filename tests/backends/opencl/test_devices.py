@@ -31,13 +31,17 @@ def several(opencl, monkeypatch):
         handle(opencl, name="Some CPU", type=driver.library().device_type.CPU),
         handle(opencl, name="Old GPU", type=gpu, version="OpenCL 1.1 old"),
         handle(opencl, name="Mali-G78", type=gpu, extensions="cl_khr_fp16", max_work_item_sizes=[128, 4, 4]),
-        handle(opencl, name="Other GPU", type=gpu),
+        handle(opencl, name="Other GPU 4090", type=gpu),
+        handle(opencl, name="QUALCOMM Adreno(TM)", type=gpu, version="OpenCL 2.0 Adreno(TM) 640"),
     ]
     monkeypatch.setattr(devices, "_found", lambda: [devices.Device(*it) for it in enumerate(handles)])
     monkeypatch.setattr(devices.Device, "context", None)
 
 
-@pytest.mark.parametrize(("wanted", "number"), [(None, 2), (0, 0), ("3", 3), ("cpu", 0), ("GPU", 2), ("other", 3)])
+@pytest.mark.parametrize(
+    ("wanted", "number"),
+    [(None, 2), (0, 0), ("3", 3), ("cpu", 0), ("GPU", 2), ("other", 3), ("4090", 3), ("(TM) 640", 4)],
+)
 def test_a_device_is_chosen_by_option_name_or_environment(several, monkeypatch, wanted, number):
     assert OpenCLBackend(wanted).device.number == number
     if wanted is not None:
@@ -55,8 +59,8 @@ def test_facts_come_from_the_device(several):
     ("name", "reason"),
     [
         ("opencl:1", "Old GPU .* cannot be used: it has OpenCL 1.1 old, and 1.2 is needed"),
-        ("opencl:adreno", "no OpenCL device matches 'adreno'; there are 0: Some CPU"),
-        ("opencl:4", "no OpenCL device matches '4'"),
+        ("opencl:radeon", "no OpenCL device matches 'radeon'; there are 0: Some CPU"),
+        ("opencl:7", "no OpenCL device matches '7'"),
     ],
 )
 def test_without_the_device_the_next_backend_is_used(several, name, reason):
@@ -82,6 +86,32 @@ def test_flaws(opencl, changes, flaw):
 def test_a_device_is_a_number_or_text(wanted):
     with pytest.raises(opsmith.Error, match="given by its number, its kind or a part of its name"):
         OpenCLBackend(wanted)
+
+
+def test_a_broken_driver_hides_no_other(opencl, monkeypatch):
+    def broken():
+        return cl.Buffer(opencl.context, cl.mem_flags.READ_WRITE, 0)
+
+    cl = driver.library()
+    platforms = [SimpleNamespace(name="Stale", get_devices=broken), opencl.handle.platform]
+    monkeypatch.setattr(cl, "get_platforms", lambda: platforms)
+    with pytest.warns(UserWarning, match="may be missing, since the driver 'Stale' failed: .*INVALID_BUFFER_SIZE"):
+        assert opencl.name in [device.name for device in devices._found.__wrapped__()]
+    del platforms[1]
+    with pytest.raises(opsmith.Error, match="found no device: Stale; the driver 'Stale' failed"):
+        devices._found.__wrapped__()
+
+
+def test_a_program_that_does_not_ask_for_it_loads_none_of_it(opencl):
+    code = (
+        "import sys, numpy as np, opsmith\n"
+        "builder = opsmith.GraphBuilder('g')\n"
+        "builder.output('y', -builder.input('x', 'float32', (3,)))\n"
+        "opsmith.ops.relu(opsmith.compile(builder.build())(np.ones(3, np.float32)))\n"
+        "import opsmith.cli.main, opsmith.cli.run, opsmith.cli.inspect, opsmith.cli.tune, opsmith.cli.backends\n"
+        "print([name for name in sys.modules if 'opencl' in name])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=120) == "[]\n"
 
 
 def test_a_missing_extra_gives_the_command(monkeypatch):

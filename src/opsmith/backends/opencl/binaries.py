@@ -1,6 +1,7 @@
 """Builds kernels, many to a program, since a build costs more than a kernel. The cache keeps the binaries."""
 
 import contextlib
+import os
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -36,7 +37,8 @@ class Library:
 
     def _build(self, names: list[str], modules: Mapping[str, str], cache: Cache) -> str | None:
         source = "\n".join(modules[name] for name in names)
-        key, program = digest(source, self.device.identity, *self.options), None
+        forced = os.environ.get("PYOPENCL_BUILD_OPTIONS", "")  # pyopencl adds them to ours
+        key, program = digest(source, self.device.identity, forced, *self.options), None
         if binary := cache.read(key):
             with contextlib.suppress(Error):  # a driver may change without saying so
                 program = self._program([self.device.handle], [binary])

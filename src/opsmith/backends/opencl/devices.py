@@ -4,6 +4,8 @@ import functools
 import os
 import re
 import sys
+import threading
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,7 @@ from opsmith.lang.devices import Device as Facts
 VARIABLE = "OPSMITH_OPENCL_DEVICE"
 _KINDS = ("gpu", "accelerator", "cpu")  # in order of preference
 _NO_PLATFORM, _NO_DEVICE = -1001, -1  # the driver's codes
+_starting = threading.Lock()  # Threads that compile at once must agree on each device, and on its context.
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,12 @@ class Limits:
 class Device:
     """There is one for each device, whose context all models share."""
 
+    _context: Any = None
+
     def __init__(self, number: int, handle: Any) -> None:
         cl = driver.library()
         self.number, self.handle = number, handle
-        self.name, self.platform = handle.name.strip(), handle.platform.name.strip()
+        self.name, self.platform = _name(handle), handle.platform.name.strip()
         self.driver = handle.driver_version.strip()
         self.kind = next((kind for kind in _KINDS if handle.type & getattr(cl.device_type, kind.upper())), "custom")
         self.identity = "\n".join([self.platform, handle.platform.version, self.name, handle.version, self.driver])
@@ -64,9 +69,12 @@ class Device:
         kind = self.kind.upper() if self.kind in ("cpu", "gpu") else self.kind
         return f"{self.name} ({kind}; {self.platform} {self.driver})"
 
-    @functools.cached_property
+    @property
     def context(self) -> Any:
-        return driver.library().Context([self.handle])
+        if self._context is None:
+            with _starting:
+                self._context = self._context or driver.library().Context([self.handle])
+        return self._context
 
     def queue(self, is_timed: bool = False) -> Any:
         cl = driver.library()
@@ -81,8 +89,7 @@ def are_turned_off() -> bool:
 def devices() -> list[Device]:
     if are_turned_off():
         raise UnsupportedError(f"it is turned off by {VARIABLE}=none")
-    driver.library()
-    with driver.calling("list its devices"):
+    with driver.calling("list its devices"), _starting:
         return _found()
 
 
@@ -112,27 +119,39 @@ def choose(wanted: int | str | None) -> Device:
 def _found() -> list[Device]:
     cl = driver.library()
 
-    def listed(ask: Any, code_for_none: int) -> Any:
-        try:
-            return ask()
-        except cl.Error as error:
-            if error.code != code_for_none:
-                raise
-            return []
-
-    platforms = listed(cl.get_platforms, _NO_PLATFORM)
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error as error:
+        if error.code != _NO_PLATFORM:
+            raise
+        platforms = []
     if not platforms:
         raise UnsupportedError("no OpenCL driver is installed")
-    handles = [handle for platform in platforms for handle in listed(platform.get_devices, _NO_DEVICE)]
-    if not handles:
-        raise UnsupportedError(f"the OpenCL drivers found no device: {', '.join(it.name for it in platforms)}")
-    return [Device(number, handle) for number, handle in enumerate(handles)]
+    found: list[Device] = []
+    faults = []
+    for platform in platforms:  # A stale driver, or one too old for these questions, must not hide the others.
+        try:
+            found += [Device(number, handle) for number, handle in enumerate(platform.get_devices(), len(found))]
+        except cl.Error as error:
+            faults += [] if error.code == _NO_DEVICE else [f"the driver {platform.name!r} failed: {error}"]
+    if not found:
+        names = ", ".join(platform.name for platform in platforms)
+        raise UnsupportedError("; ".join([f"the OpenCL drivers found no device: {names}", *faults]))
+    for fault in faults:
+        warnings.warn(f"some OpenCL devices may be missing, since {fault}", stacklevel=2)
+    return found
 
 
 def _matches(device: Device, text: str) -> bool:
-    if text.isdecimal():
+    if re.fullmatch(r"-?\d{1,2}", text):  # A longer number is a part of a name, such as 4090.
         return text == str(device.number)
     return text == device.kind if text in _KINDS else text in f"{device.name}\n{device.platform}".lower()
+
+
+def _name(handle: Any) -> str:
+    """Every Adreno is called "QUALCOMM Adreno(TM)", and only its version goes on: "OpenCL 2.0 Adreno(TM) 640"."""
+    words, version = handle.name.split(), handle.version.split()
+    return " ".join(words + version[3:] if words[-1:] == version[2:3] else words)
 
 
 def _flaw(handle: Any) -> str | None:
