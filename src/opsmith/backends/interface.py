@@ -27,6 +27,10 @@ class Refused(UnsupportedError):
         self.backend, self.reasons = backend, reasons
 
 
+class OutOfRoom(Error):
+    """A device has no memory for what is asked of it."""
+
+
 class Runner(ABC):
     """Runs a program, for one caller at a time. It owns the working memory."""
 
@@ -91,6 +95,7 @@ class Backend(ABC):
 
     name: ClassVar[str]
     is_slow: ClassVar[bool] = False  # falling back to it deserves a warning
+    _has_little_room: ClassVar[bool] = False  # its runs may raise `OutOfRoom`
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -14,6 +14,7 @@ from opsmith.runtime import parts, pipeline, placement
 from opsmith.runtime.observing import Callback, observed_stages
 from opsmith.runtime.sessions import Sessions
 from opsmith.runtime.signature import Signature
+from opsmith.runtime.spare import SessionsWithSpare
 from opsmith.runtime.state import Stores
 
 
@@ -29,7 +30,8 @@ class Model:
         after: Callback | None = None,
     ) -> None:
         # Nothing here keeps the graph, so its weights go once the backends have their own form of them.
-        signature, graph = Signature.of(graph), graph.stateless()
+        # The exception is a model that may outgrow a device, and would then be compiled again.
+        whole, signature, graph = graph, Signature.of(graph), graph.stateless()
         vetoes: placement.Vetoes = {}
         latest: placement.Vetoes = {}
         assignments: dict[Node, placement.Assignment] = {}
@@ -43,23 +45,29 @@ class Model:
             else:
                 stages = observed_stages(graph, assignments, before, after)
             try:
-                self._start(pipeline.prepare(graph, stages, threads), signature, graph.name, threads)
-                return
+                program = pipeline.prepare(graph, stages, threads)
+                break
             except Refused as refused:
                 if not (latest := placement.vetoes_of(refused, assignments)):
                     raise
                 vetoes = {**vetoes, **latest}
+        if others := placement.spare_backends(graph, backends, assignments):
+            sessions: Sessions = SessionsWithSpare(
+                program, signature, graph.name, lambda: Model(whole, others, threads, before, after)._sessions
+            )
+        else:
+            sessions = Sessions(program, signature, graph.name)
+        self._start(sessions, graph.name, threads)
 
     @classmethod
     def _of_program(cls, program: Program, signature: Signature, name: str, threads: int) -> Self:
         """From a program that was prepared earlier, when there is no graph."""
         model = cls.__new__(cls)
-        model._start(program, signature, name, threads)
+        model._start(Sessions(program, signature, name), name, threads)
         return model
 
-    def _start(self, program: Program, signature: Signature, name: str, threads: int) -> None:
-        self._name, self._threads, self._signature = name, threads, signature
-        self._sessions = Sessions(program, signature, name)
+    def _start(self, sessions: Sessions, name: str, threads: int) -> None:
+        self._name, self._threads, self._signature, self._sessions = name, threads, sessions.signature, sessions
 
     @property
     def inputs(self) -> Mapping[str, TensorType]:

@@ -57,6 +57,17 @@ def vetoes_of(refused: Refused, assignments: Mapping[Node, Assignment]) -> Vetoe
     return found or dict.fromkeys(held, str(refused))
 
 
+def spare_backends(graph: Graph, backends: Sequence[Backend], assignments: Mapping[Node, Assignment]) -> list[Backend]:
+    """Those for a run that outgrows the first device in use. There are none if no run can."""
+    used = {it.backend for it in assignments.values()}
+    device = next((backend for backend in backends if backend._has_little_room and backend in used), None)
+    if device is None or device is backends[-1]:
+        return []
+    values = (value for part in graph.nested() for node in part.nodes for value in (*node.inputs, *node.outputs))
+    can_grow = any(not isinstance(size, int) for value in values for size in value.shape)
+    return [backend for backend in backends if backend is not device] if can_grow else []
+
+
 def warn_of_vetoes(vetoes: Vetoes) -> None:
     if refused := {node: (f"{backend.name}: {reason}",) for (backend, node), reason in vetoes.items()}:
         message = f"these nodes go to the next backend: {'; '.join(_by_reason(refused))}"

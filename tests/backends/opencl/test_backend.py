@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import opsmith
-from opsmith import ops
+from opsmith import lang, ops
 from opsmith.backends.opencl import OpenCLBackend
 from opsmith.backends.opencl.program import Built
 from opsmith.codegen import opencl_c
 from tests.backends.opencl.support import GPU, WEIGHTS, assert_layers, backend, homes, layers, named
+from tests.runtime.test_growing_state import history
 from tests.support import assert_close, graph_of, normal
 
 pytestmark = [pytest.mark.usefixtures("opencl"), pytest.mark.filterwarnings("error::opsmith.FallbackWarning")]
@@ -85,6 +86,51 @@ def test_memory_that_runs_out_at_larger_sizes(rng):
     with pytest.raises(opsmith.Error, match=r"needs [\d,]+ bytes of memory, and the device has 10,000"):
         model(normal(rng, 100, 16))
     assert_layers(model, normal(rng, 5, 16))
+
+
+@pytest.mark.parametrize("limits", [{"buffer_bytes": 1100}, {"memory_bytes": 10_000}])
+def test_only_a_run_that_outgrows_the_device_goes_to_the_next_backend(rng, limits):
+    def where(rows):
+        with opsmith.trace.record() as recording:
+            assert_layers(lambda x: model.run({"x0": x})["y0"], normal(rng, rows, 16))
+        return {step.backend for outline in recording.outlines.values() for step in outline.steps}
+
+    with opsmith.compile(layers(), backends=[backend(**limits), "cpu"]) as model:
+        for _ in range(2):
+            assert where(5) == {"opencl"}
+            with pytest.warns(opsmith.FallbackWarning, match=r"this run goes to the next backend: .* [\d,]+ bytes"):
+                assert where(100) == where(100) == {"cpu"}
+    with pytest.raises(opsmith.Error, match="the model is closed"):
+        model(normal(rng, 100, 16))
+
+
+def test_state_that_outgrows_the_device_carries_on_with_the_next_backend():
+    small, reference = (
+        opsmith.compile(history(20), backends=backends).session()
+        for backends in ([backend(buffer_bytes=64), "ref"], ["ref"])
+    )
+    with pytest.warns(opsmith.FallbackWarning) as caught:
+        for indices in [1], [2, 0], [1, 2, 3] * 3, [3]:
+            assert small(indices).tolist() == reference(indices).tolist()
+    assert "this run goes to the next backend" in str(caught[-1].message)
+
+
+def test_a_users_operators_need_no_more_code(rng):
+    class Squash(opsmith.Elementwise, register=False):
+        def formula(self, x):
+            return x / (1 + abs(x))
+
+        def reference(self, x):
+            return x / (1 + np.abs(x))
+
+    class Flip(Unhurried, register=False):
+        def kernel(self, y, x):
+            for row, column in lang.grid(*x.shape):
+                y[row, column] = x[x.shape[0] - 1 - row, column]
+
+    graph = graph_of(lambda x: Flip()(Squash()(x)), opsmith.TensorType("float32", ("n", 5)))
+    x = normal(rng, 7, 5)
+    assert_close(opsmith.compile(graph, backends=[backend(facts=GPU)])(x), (x / (1 + np.abs(x)))[::-1])
 
 
 def test_only_the_kernel_that_does_not_build_goes_to_the_next_backend(rng, monkeypatch):

@@ -2,16 +2,18 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import opsmith
 from opsmith import ops
-from opsmith.backends.opencl import driver
+from opsmith.backends.opencl import OpenCLBackend, driver, status
 from opsmith.backends.opencl.launching import Launcher
+from opsmith.backends.opencl.transfers import MappedTransfers, Transfers, WrappedTransfers
 from opsmith.ir import deadlines
-from tests.backends.opencl.support import assert_layers, backend, layers, named
+from tests.backends.opencl.support import GPU, assert_layers, backend, layers, named
 from tests.runtime.test_growing_state import history
 from tests.support import assert_close, graph_of, normal
 from tests.trace.recorded import BRANCH, LOOP, saved
@@ -19,14 +21,15 @@ from tests.trace.recorded import BRANCH, LOOP, saved
 pytestmark = pytest.mark.usefixtures("opencl")
 
 
-@pytest.fixture(params=[True, False], ids=["shared memory", "own memory"])
-def compile(request):
-    return lambda graph: opsmith.compile(graph, backends=[backend(shares_memory=request.param)])
+@pytest.fixture(params=[WrappedTransfers, MappedTransfers, Transfers])
+def compile(request, monkeypatch):
+    monkeypatch.setattr(OpenCLBackend, "_transfers", request.param)
+    return lambda graph: opsmith.compile(graph, backends=[backend()])
 
 
 @pytest.fixture
 def commands(monkeypatch):
-    """What the driver is asked to do from now on, with "wait" for all that blocks."""
+    """The driver's commands from now on: "wait" for all that blocks, and "note" for a copy within the device."""
     cl, seen = driver.library(), []
 
     def noting(owner, name, word):
@@ -34,7 +37,8 @@ def commands(monkeypatch):
 
         def noted(*arguments, **options):
             is_host_side = any(isinstance(it, np.ndarray) for it in arguments) or word == "map"
-            seen.append("wait" if is_host_side and options.get("is_blocking", True) else word)
+            is_blocking = is_host_side and options.get("is_blocking", True)
+            seen.append("wait" if is_blocking else "note" if word == "copy" and not is_host_side else word)
             return function(*arguments, **options)
 
         monkeypatch.setattr(owner, name, noted)
@@ -54,10 +58,15 @@ def test_free_dimensions_need_no_new_code(compile, rng):
 
 
 @pytest.mark.parametrize(
-    ("shares", "expected"), [(True, "kernel kernel kernel map wait"), (False, "copy kernel kernel kernel copy wait")]
+    ("facts", "shares", "expected"),
+    [
+        (None, True, "kernel kernel kernel map wait"),
+        (GPU, True, "kernel kernel kernel map map wait"),  # the output, and the next run's input
+        (GPU, False, "copy kernel kernel kernel copy wait"),
+    ],
 )
-def test_a_run_moves_only_its_ends_and_waits_once(rng, commands, shares, expected):
-    model = opsmith.compile(layers(), backends=[backend(checked=False, shares_memory=shares)])
+def test_a_run_moves_only_its_ends_and_waits_once(rng, commands, facts, shares, expected):
+    model = opsmith.compile(layers(), backends=[backend(checked=False, facts=facts, shares_memory=shares)])
     model(x := normal(rng, 5, 16))
     commands.clear()
     assert_layers(model, x)
@@ -79,6 +88,42 @@ def test_a_bad_index_names_its_node_and_spoils_no_later_run(compile):
         with pytest.raises(opsmith.Error, match=f"^Gather '{culprit}': an index is out of range for axis 0, of size 4"):
             model(np.array(indices))
         assert model(np.array([0, 1, 3, -1])).tolist() == [2, 7, 1, 1]
+
+
+def test_checks_are_noted_on_the_device_and_read_once(rng, commands):
+    model = opsmith.compile(layers(), backends=[backend(shares_memory=False)])
+    model(x := normal(rng, 5, 16))
+    commands.clear()
+    assert_layers(model, x)
+    assert commands == ["copy", *["kernel", "note"] * 3, "copy", "copy", "wait"]
+
+
+def test_more_checks_than_the_log_holds(monkeypatch):
+    def chain(i):
+        for name in "abcde":
+            i = named(name, ops.gather, table, i)
+        return i
+
+    monkeypatch.setattr(status, "_LOG_ENTRIES", 2)
+    table = np.array([0, 2, 3, 9])
+    model = opsmith.compile(graph_of(chain, table), backends=[backend()])
+    for index, culprit in (1, "d"), (2, "c"), (3, "b"):
+        with pytest.raises(opsmith.Error, match=f"^Gather '{culprit}': an index is out of range"):
+            model(np.array([0, 0, index, 0]))
+    assert model(np.zeros(4, np.int64)).tolist() == [0] * 4
+
+
+def test_a_kernel_that_the_device_aborts_is_an_error_and_no_result(compile, rng, monkeypatch):
+    def aborting(launcher, *arguments):
+        events = enqueue(launcher, *arguments)
+        return [SimpleNamespace(command_execution_status=-5)] if launcher.launch.origins[0].name == "second" else events
+
+    model, x, enqueue = compile(layers()), normal(rng, 4, 16), Launcher.enqueue
+    with monkeypatch.context() as patch, opsmith.trace.record():
+        patch.setattr(Launcher, "enqueue", aborting)
+        with pytest.raises(opsmith.Error, match="'second': the device aborted its kernel, with OpenCL error -5"):
+            model(x)
+    assert_layers(model, x)
 
 
 def test_a_size_that_the_device_measures(compile, rng, tmp_path):

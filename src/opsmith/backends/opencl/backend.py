@@ -15,6 +15,7 @@ from opsmith.backends.opencl import devices, driver, memory
 from opsmith.backends.opencl.binaries import Library
 from opsmith.backends.opencl.program import Built, DeviceProgram
 from opsmith.backends.opencl.traces import DeviceTraces
+from opsmith.backends.opencl.transfers import Transfers, transfers_for
 from opsmith.backends.opencl.tuning import Tuning
 from opsmith.ir import dims
 from opsmith.ir.blame import blamed
@@ -35,6 +36,7 @@ class OpenCLBackend(GeneratingBackend):
     """
 
     name = "opencl"
+    _has_little_room = True
 
     def __init__(
         self,
@@ -70,8 +72,12 @@ class OpenCLBackend(GeneratingBackend):
                 return reason
         return super().refusal(node)
 
+    @property
+    def _transfers(self) -> type[Transfers]:
+        return transfers_for(self.limits, self.facts.is_processor)
+
     def _least_work(self, crossing_bytes: int) -> int:
-        return _COST_OF_A_VISIT + (0 if self.limits.shares_memory else _COST_OF_A_BYTE * crossing_bytes)
+        return _COST_OF_A_VISIT + self._transfers.copies * _COST_OF_A_BYTE * crossing_bytes
 
     def traces(self, facts: Facts | None = None) -> DeviceTraces:
         return DeviceTraces(facts or self.facts, self.limits, self.tuning, self.checked)
@@ -100,7 +106,7 @@ class OpenCLBackend(GeneratingBackend):
             facts = replace(facts, group_size=1 << least.bit_length() - 1)
         try:
             with driver.calling("take the weights"):
-                settings = self.device, self.limits, self.tuning, self.checked
+                settings = self.device, self.limits, self._transfers, self.tuning, self.checked
                 return DeviceProgram(graph, lowered, traces.dispatches, built, *settings)
         except KernelError:
             raise

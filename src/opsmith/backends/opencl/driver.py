@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from opsmith.backends.interface import OutOfRoom
 from opsmith.ir.errors import Error, UnsupportedError
 
 
@@ -24,12 +25,13 @@ def library() -> Any:
         raise UnsupportedError(f"pyopencl cannot be loaded: {error}") from None
     finally:
         if not is_set:
-            del os.environ["PYOPENCL_NO_CACHE"]
+            os.environ.pop("PYOPENCL_NO_CACHE", None)
 
 
 @contextmanager
 def calling(purpose: str) -> Iterator[None]:
     """Around calls of the driver. `purpose` completes "the OpenCL driver failed to"."""
+    cl = library()
     if is_forked():
         raise UnsupportedError(
             "OpenCL was started before this process was forked, and its drivers do not survive that; "
@@ -37,8 +39,9 @@ def calling(purpose: str) -> Iterator[None]:
         )
     try:
         yield
-    except library().Error as error:
-        raise Error(f"the OpenCL driver failed to {purpose}: {error}") from None
+    except cl.Error as error:
+        kind = OutOfRoom if isinstance(error, cl.MemoryError) else Error
+        raise kind(f"the OpenCL driver failed to {purpose}: {error}") from None
 
 
 def is_forked() -> bool:

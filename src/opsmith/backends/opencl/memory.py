@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from opsmith.backends.interface import OutOfRoom
 from opsmith.backends.lowering import Weight
 from opsmith.backends.opencl import driver
 from opsmith.backends.opencl.devices import Device, Limits
 from opsmith.backends.plan import Plan
 from opsmith.ir.dims import Dim
-from opsmith.ir.errors import Error
 from opsmith.passes.memory import Block, locate, plan_heaps
 
 Place = tuple[Any, int]  # a buffer, and an offset in bytes
@@ -25,15 +25,19 @@ def too_large(nbytes: Dim, limits: Limits) -> str | None:
     return None
 
 
+def require_buffer(nbytes: int, limits: Limits) -> None:
+    if reason := too_large(nbytes, limits):
+        raise OutOfRoom(reason)
+
+
 def require_room(nbytes: int, limits: Limits) -> None:
     if nbytes > limits.memory_bytes:
-        raise Error(f"the model needs {nbytes:,} bytes of memory, and the device has {limits.memory_bytes:,}")
+        raise OutOfRoom(f"the model needs {nbytes:,} bytes of memory, and the device has {limits.memory_bytes:,}")
 
 
 def allocate(device: Device, limits: Limits, nbytes: int, flags: int = 0) -> Any:
     """There are no empty buffers."""
-    if reason := too_large(nbytes, limits):
-        raise Error(reason)
+    require_buffer(nbytes, limits)
     cl = driver.library()
     return cl.Buffer(device.context, flags or cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
@@ -107,6 +111,7 @@ class Arena:
 
     def resize(self, evaluate: Callable[[Dim], int], other_bytes: int) -> None:
         self.places, sizes = arrange(self.plan, self.limits, evaluate)
+        require_buffer(max(sizes), self.limits)
         require_room(sum(sizes) + other_bytes, self.limits)
         if len(sizes) != len(self.buffers) or any(n > it.size for n, it in zip(sizes, self.buffers, strict=True)):
             self.buffers = []  # so that the old and the new are never there at once

@@ -12,6 +12,7 @@ from opsmith.backends.opencl.launching import Launcher
 from opsmith.backends.opencl.memory import Weights
 from opsmith.backends.opencl.runner import DeviceRunner
 from opsmith.backends.opencl.traces import Dispatch
+from opsmith.backends.opencl.transfers import Transfers
 from opsmith.backends.opencl.tuning import Tuning
 from opsmith.codegen.llvm_ir import stage_name
 from opsmith.ir.graph import Graph
@@ -45,11 +46,13 @@ class DeviceProgram(Program):
         built: Mapping[str, Built],
         device: Device,
         limits: Limits,
+        transfers: type[Transfers],
         tuning: Tuning,
         is_poisoned: bool,
     ) -> None:
         self.plan, self.dispatches, self.built = lowered.plan, dispatches, built
         self.device, self.limits, self.clock, self.is_poisoned = device, limits, tuning.clock, is_poisoned
+        self.transfers = transfers
         self.inputs, self.outputs = ([it.type for it in ends.values()] for ends in (graph.inputs, graph.outputs))
         # The blocks of the outputs whose shapes a run measures, by their positions among the inputs and outputs.
         self.late = {n: block for n, block in enumerate(self.plan.results, len(self.inputs)) if block is not None}

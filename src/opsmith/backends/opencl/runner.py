@@ -12,12 +12,11 @@ from opsmith.backends import plan
 from opsmith.backends.interface import Runner
 from opsmith.backends.opencl import driver
 from opsmith.backends.opencl.launching import Launcher
-from opsmith.backends.opencl.memory import Arena, Place, allocate, too_large
+from opsmith.backends.opencl.memory import Arena, Place, require_buffer
+from opsmith.backends.opencl.status import Status
 from opsmith.backends.opencl.timeline import Timeline
-from opsmith.backends.opencl.transfers import SharedTransfers, Transfers
 from opsmith.ir import deadlines, dims
 from opsmith.ir.errors import Error, located
-from opsmith.ir.graph import listed
 from opsmith.ir.measures import NEGATIVE
 from opsmith.ir.types import Array
 from opsmith.passes.memory import aligned
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from opsmith.backends.opencl.program import DeviceProgram
 
 _MOST_TURNS_AHEAD = 256  # of loops: the queue's memory stays bounded, and Ctrl-C has little to wait for
+_STEPS_IN_A_BATCH = 24  # A driver may hold commands back until a flush, and its GPU would idle while Python enqueues.
 
 
 class _Sizes(dims.Memo):
@@ -42,17 +42,15 @@ class DeviceRunner(Runner):
         with driver.calling("set up a run"):
             self.queues = {False: device.queue()}  # by whether they are timed
             self.queue = self.queues[False]
-            self.status = allocate(device, limits, 4)
+            self.status = Status(device)
             self.arena = Arena(device, limits, self.plan)
-            kind = SharedTransfers if limits.shares_memory else Transfers
-            self.transfers = kind(device, limits, len(program.inputs) + len(program.outputs))
-            self.launchers = program.launchers(self.status)
+            self.transfers = program.transfers(device, limits, len(program.inputs) + len(program.outputs))
+            self.launchers = program.launchers(self.status.word)
         self.sizes = _Sizes({})
         self.evaluate = dims.evaluator(self.sizes)
         self.epoch = 0  # counts the changes of sizes and of memory
         self.shapes: list[tuple[int, ...]] = []  # of the inputs, then the outputs
         self.is_clean = False  # the last run ended well: the status is 0, and the queue empty
-        self.verdicts: list[tuple[plan.Launch, Array]] = []  # the status after each launch that checks something
         self.stores: list[weakref.ref[Array]] = []
         self.probe: Probe | None = None
         self.first = 0
@@ -68,8 +66,7 @@ class DeviceRunner(Runner):
         self.shapes = [(0,) if n in program.late else it.sized(self.sizes) for n, it in enumerate(types)]
         ends = [math.prod(shape) * type.dtype.itemsize for shape, type in zip(self.shapes, types, strict=True)]
         with driver.calling("allocate memory"), located(f"on {program.device.name}, at these sizes"):
-            if reason := too_large(max(ends, default=0), program.limits):
-                raise Error(reason)
+            require_buffer(max(ends, default=0), program.limits)
             self.arena.resize(self.evaluate, self.plan.weight_bytes + sum(ends))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -90,7 +87,9 @@ class DeviceRunner(Runner):
                     self._poison(inputs, outputs)
                 self._walk()
                 results = [self._fetch(position, array) for position, array in enumerate(outputs, len(inputs))]
+                self.transfers.conclude(self.queue)
                 self._wait()
+                self.transfers.deliver()
                 self.is_clean = True
             finally:
                 if not self.is_clean:  # The device may still be at work on the arrays.
@@ -122,14 +121,13 @@ class DeviceRunner(Runner):
         if not was_clean:  # A second Ctrl-C may have cut the tidying short.
             self.queue.finish()
             self.transfers.release()
-            self.verdicts.clear()
         is_timed = bool(self.probe or self.program.clock)
         if is_timed not in self.queues:
             self.queues[is_timed] = self.program.device.queue(is_timed)
         self.queue = self.queues[is_timed]
-        self.timeline = Timeline(self.queue) if is_timed else None
+        self.timeline = Timeline() if is_timed else None
         if not was_clean:
-            driver.library().enqueue_fill_buffer(self.queue, self.status, np.int32(0), 0, 4)
+            self.status.reset(self.queue)
 
     def _walk(self) -> None:
         steps, evaluate, position, turns = self.plan.steps, self.evaluate, 0, 0
@@ -159,15 +157,15 @@ class DeviceRunner(Runner):
             if self.timeline:
                 self.timeline.add(position, events)
             position += 1
+            if position % _STEPS_IN_A_BATCH == 0:
+                self.queue.flush()
 
     def _launch(self, launcher: Launcher) -> list[Any]:
         if launcher.epoch != self.epoch:
             launcher.bind(self.evaluate, self._place)
             launcher.epoch = self.epoch
         events = launcher.enqueue(self.queue, self.transfers.buffers)
-        if launcher.launch.complaints:
-            self.verdicts.append((launcher.launch, status := np.empty(1, np.int32)))
-            self.transfers.read(self.queue, self.status, status)
+        self.status.follow(self.queue, launcher.launch, events)
         return events
 
     def _copy(self, destination: Place, source: Place, nbytes: int) -> list[Any]:
@@ -206,12 +204,8 @@ class DeviceRunner(Runner):
         return result
 
     def _wait(self) -> None:
-        self.queue.finish()
+        self.status.wait(self.queue)
         self.transfers.pending.clear()
-        verdicts, self.verdicts = self.verdicts, []
-        for launch, (status,) in verdicts:
-            if status:
-                raise Error(f"{listed(launch.origins)}: {launch.complaints[status - 1]}")
 
     def _poison(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         """NaN, so that reading what was never written shows in the result."""
