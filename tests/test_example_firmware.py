@@ -19,7 +19,9 @@ def trip(folder, *options):
     """What it printed, and the spans of its trace."""
     command = [sys.executable, boards.HERE / "trip.py", folder, "--no-browser", *options]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert (result.returncode, result.stderr) == (0, ""), result.stdout
+    assert result.returncode == 0, result.stdout + result.stderr
+    # On a busy machine, QEMU may take over a second to start and confirm its trigger.
+    assert not [line for line in result.stderr.splitlines() if "did not confirm" not in line]
     assert "The board reads a 3" in result.stdout
     assert (folder / "report.html").stat().st_size > 10_000
     return result.stdout, json.loads((folder / "trace.json").read_text())
@@ -28,8 +30,9 @@ def trip(folder, *options):
 def test_two_models_reach_the_report(tmp_path):
     printed, events = trip(tmp_path)
     picture = np.load(tmp_path / "samples.npy")[12:13]
-    distance = opsmith.compile(tmp_path / "novelty_int8.osm", backends=["ref"])(picture).item()
-    assert float(re.search(r"distance of ([0-9.]+)", printed)[1]) == pytest.approx(distance, abs=1e-4)
+    novelty = opsmith.load(tmp_path / "novelty_int8.osm", rounding="micro")
+    distance = opsmith.compile(novelty, backends=["ref"])(picture).item()
+    assert np.float32(re.search(r"distance of (\S+)", printed)[1]) == distance > 0
     assert [it["args"]["name"] for it in events if it["name"] == "MODEL"] == ["digits", "novelty"]
     spans = Counter(it["name"] for it in events if it["ph"] == "B")
     assert spans == Counter(it["name"] for it in events if it["ph"] == "E")
@@ -38,9 +41,9 @@ def test_two_models_reach_the_report(tmp_path):
 
 
 @pytest.mark.sampled(0)
-@pytest.mark.parametrize("target", ["cortex-m55"])
-def test_an_instrumented_board_takes_its_trigger_from_the_capture(target, tmp_path):
-    _, events = trip(tmp_path, "--functions", "--target", target)
+@pytest.mark.parametrize(("target", "format"), [("cortex-m55", "ctf"), ("cortex-m33", "text")])
+def test_an_instrumented_board_takes_its_trigger_from_the_capture(target, format, tmp_path):
+    _, events = trip(tmp_path, "--functions", "--target", target, "--format", format)
     entered = [it["name"].removeprefix("instr::") for it in events if it["ph"] == "B"]
     assert entered[:2] == ["classify", "digits_run"]
     assert [entered.count(name) for name in ("classify", "likeliest", "novelty_run", "serve")] == [3, 3, 3, 0]

@@ -40,12 +40,14 @@ int console(opsmith_tracer *tracer, int (*application)(void)) {
             fflush(stdout);
         } else if (!strcmp(line, "reboot")) {
             recorded.used = 0;
+            memset(&tracer->own, 0, sizeof tracer->own);
             int status = application();
             if (status) return status;
         } else if (!strcmp(line, "dump_trace")) {
             board_write("-*-#", 4);
             board_write(recorded.bytes, recorded.used);
             board_write("-*-!", 4);
+            recorded.used = 0; /* the command comes again if the answer is slow, and the dumps are joined */
         }
     }
 }

@@ -44,12 +44,12 @@ static int classify(int *digit, float *distance) {
 static int serve(void) {
     int digit = 0;
     float distance = 0;
-    char line[80];
+    char line[96];
     for (int frame = 0; frame < 3; frame++) {
         int status = classify(&digit, &distance);
         if (status) return status;
     }
-    snprintf(line, sizeof line, "The board reads a %d, at a distance of %.5f from the samples.\n", digit, distance);
+    snprintf(line, sizeof line, "The board reads a %d, at a distance of %.9g from the samples.\n", digit, distance);
     board_log(line);
     return 0;
 }

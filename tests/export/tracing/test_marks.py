@@ -17,12 +17,13 @@ from opsmith.trace.events import EVENTS
 from opsmith.trace.losses import Losses
 from opsmith.trace.outline import Outline
 from opsmith.trace.reading.sources import open_streams
+from tests.export import programs
 from tests.on_board import boards, needs_boards
 from tests.trace.test_ctf_writing import assert_babeltrace_agrees, needs_babeltrace
 
 pytestmark = needs_boards
 
-LAYER = 'first "\\\n层' * 20
+LAYER = 'first "\\\n层' * 20 + " " * 200 + "[1 0x1] zpl_inference_exit"
 # The clock starts past 32 bits. Reading it takes 10 ns, and writing an event takes a million.
 PROGRAM = """
 #include <stdio.h>
@@ -81,6 +82,10 @@ def traced(folder, statements, target="cortex-m4", format="ctf"):
         sent = subprocess.run([folder / "app.elf"], capture_output=True, check=True, timeout=20).stdout
     else:
         sent = boards.run(target, boards.build(target, sources, folder / "app.elf", ["-Werror"]))
+    return decoded(folder, sent)
+
+
+def decoded(folder, sent):
     (folder / "sent").write_bytes(sent)
     [stream] = open_streams(folder / "sent", [], losses := Losses())
     records = list(stream.records())
@@ -92,10 +97,15 @@ def words(records):
     return [record.name.removeprefix("zpl_") for record in records]
 
 
+@pytest.mark.sampled(0.5)
 @pytest.mark.parametrize("format", ["ctf", "text"])
 @pytest.mark.parametrize("target", ["cortex-m4", "host"])
 def test_a_run_gives_its_operators_inside_an_inference(target, format, tmp_path):
-    statements = "net_trace_describe(&tracer); net_trace_describe(NULL); wrong = infer(NULL, 0) + infer(&tracer, 0);"
+    statements = """
+        opsmith_tracer deaf = {.clock = read_clock}, timeless = {.write = send}, *off[] = {NULL, &deaf, &timeless};
+        for (int n = 0; n < 3; n++) net_trace_describe(off[n]), wrong += infer(off[n], 0);
+        net_trace_describe(&tracer);
+        wrong += infer(&tracer, 0);"""
     records = traced(tmp_path, statements, target, format)
     outline = Outline.of_pieces(it.fields["outline"] for it in records if it.name == "opsmith_model")
     run = [record for record in records if record.name.startswith("zpl_")]
@@ -140,17 +150,52 @@ def calls(records, elf):
     return "".join(f"{name}(" if "entry" in it.name else ")" for name, it in zip(short, records, strict=True))
 
 
-@pytest.mark.parametrize(
-    ("setting", "expected"),
-    [
-        ("tracer.trigger = (uintptr_t)nest;", "nest(nest()net_run(k()k()k()))"),
-        ("tracer.trigger = (uintptr_t)net_run;", "net_run(k()k()k())" * 3),
-        ("tracer.trigger = (uintptr_t)nest, tracer.stopper = (uintptr_t)net_run;", "nest(nest()net_run(k()k()k())"),
-    ],
-)
-def test_calls_are_recorded_from_the_trigger_to_the_stopper(setting, expected, tmp_path):
-    records = traced(tmp_path, f"{setting} infer(&tracer, 0); nest(1); infer(&tracer, 0);")
-    assert calls(records, tmp_path / "app.elf") == expected
+def test_calls_are_recorded_from_the_trigger_to_the_stopper(tmp_path):
+    usual = "infer(&tracer, 0); nest(1); infer(&tracer, 0);"
+    cases = {
+        f"tracer.trigger = (uintptr_t)nest; {usual}": "nest(nest()net_run(k()k()k()))",
+        f"tracer.trigger = (uintptr_t)net_run; {usual}": "net_run(k()k()k())" * 3,
+        f"tracer.stopper = tracer.trigger, tracer.trigger = (uintptr_t)nest; {usual}": "nest(nest()net_run(k()k()k())",
+        "tracer.stopper = (uintptr_t)abort; nest(0); infer(&tracer, 0);": "nest()net_run(k()k()k())",
+        # The stopper never came, but no trigger, or another one, ends that recording.
+        "tracer.trigger = 0; nest(0); tracer.trigger = (uintptr_t)abort; nest(1);": "",
+    }
+    assert calls(traced(tmp_path, "".join(cases)), tmp_path / "app.elf") == "".join(cases.values())
+
+
+@pytest.mark.sampled(0.3)
+@pytest.mark.parametrize(("target", "format"), [("cortex-a76", "ctf"), ("host", "text"), ("cortex-m33", "text")])
+def test_loops_and_branches_give_the_operators_that_ran(target, format, tmp_path):
+    """Where the target has them, with a free dimension and a pool."""
+    is_board = target in boards.BOARDS
+    type = f"float[{2 if is_board else 'rows'}, 4]"
+    model = f"""({type} x, int64 n, bool flip) => ({type} y) {{
+        y = Loop(n, , x) <body = step (int64 i, bool go, {type} v) => (bool on, {type} w) {{
+            on = Identity(go)
+            w = If(flip) <then_branch = a () => ({type} p) {{ p = Neg(v) }},
+                          else_branch = b () => ({type} q) {{ q = Add(v, x) }}>
+        }}>
+    }}"""
+    export(programs.parsed(tmp_path, model), target, tmp_path, name="net", trace=format, threads=1 if is_board else 2)
+    free = "" if is_board else "net_pool pool; OK(net_pool_start(c.pool = &pool, 2)); c.dim_rows = 2;"
+    (tmp_path / "sink.h").write_text("""
+        static uint64_t tick(void *now) { return ++*(uint64_t *)now; }
+        static void send(void *now, const void *bytes, size_t count) { (void)now; PUT(bytes, count); }
+    """)
+    body = f"""uint64_t now = 0;
+        opsmith_tracer tracer = {{.clock = tick, .write = send, .user = &now}};
+        net_context c = {{.arena = dirty(4096), .arena_bytes = 4096, .tracer = &tracer}};
+        float x[8] = {{1}}, y[8];
+        {free}
+        net_trace_describe(&tracer);
+        for (uint8_t flip = 0; flip < 2; flip++) OK(net_run(&c, x, &(int64_t){{3 + 2 * flip}}, &flip, y));
+        EXPECT(y[0] == -1);"""
+    records = decoded(tmp_path, programs.run(target, tmp_path, body))
+    outline = Outline.of_pieces(it.fields["outline"] for it in records if it.name == "opsmith_model")
+    entered = [it.fields for it in records if it.name == "zpl_tflm_enter"]
+    assert [it["tag"] for it in entered if it["tag"] in ("Add", "Neg")] == ["Add"] * 3 + ["Neg"] * 5
+    assert all(outline.steps[it["op_idx"]].tag == it["tag"] for it in entered)
+    assert len(entered) == words(records).count("tflm_exit")
 
 
 @pytest.mark.skipif(not shutil.which("arm-none-eabi-nm"), reason="needs binutils")

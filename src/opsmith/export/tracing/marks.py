@@ -117,7 +117,7 @@ void {self.name}_trace_exit{call}"""
         return f"""
 define void @{self.name}_trace_describe(ptr %tracer) nounwind {{
 start:
-  %is.off = icmp eq ptr %tracer, null
+  %is.off = call i1 @trace.is.off(ptr %tracer)
   br i1 %is.off, label %done, label %piece
 piece:
   %script = phi ptr [{outline}, %start], [%next, %piece]

@@ -8,7 +8,8 @@ TRACER = f"""\
 /* Send this first after a reset, so that `opsmith trace capture` can tell where a trace begins. */
 #define OPSMITH_TRACE_START "{START_TAG.decode()}"
 
-/* Zero it, and set `clock` and `write`. Any number of models may share one, but each thread needs its own. */
+/* Zero it, and set `clock` and `write`: without both it records nothing. Any number of models may share one, but each
+   thread needs its own. */
 typedef struct opsmith_tracer {{
     uint64_t (*clock)(void *user);                              /* nanoseconds; it must never go back */
     void (*write)(void *user, const void *bytes, size_t count); /* gets one whole event at a time */
@@ -17,26 +18,49 @@ typedef struct opsmith_tracer {{
     uintptr_t stopper;  /* until this function returns; 0 stands for the trigger */
     uint32_t thread_id;
     uint32_t wall_time; /* unless this is set, times leave out all that was spent on tracing */
-    struct {{ uint64_t spent; uint32_t writing, recording, stoppers; }} own;
+    struct {{ uint64_t spent; uintptr_t entered; uint32_t writing, stoppers; }} own;
 }} opsmith_tracer;
 #endif"""
 
-_MEMBERS = ("clock", "write", "user", "trigger", "stopper", "thread", "wall", "spent", "writing", "on", "stoppers")
+# `entered` is the trigger while calls are being recorded, so that a new trigger ends the recording.
+_MEMBERS = {
+    **{"clock": "ptr", "write": "ptr", "user": "ptr", "trigger": "$word", "stopper": "$word", "thread": "i32"},
+    **{"wall": "i32", "spent": "i64", "entered": "$word", "writing": "i32", "stoppers": "i32"},
+}
 
 
 def functions(word: str, longest: int) -> str:
     """`longest` bounds the bytes of an event. The module must define the scripts @trace.enter and @trace.exit.
 
+    @trace.is.off(tracer) says whether it, its clock or its sink is null.
     @trace.write(tracer, script, function, caller) writes an event, and returns the script that follows.
-    @trace.event(tracer, script) does so unless the tracer is null or is recording calls.
+    @trace.event(tracer, script) does so unless the tracer is off or has a trigger.
     @trace.entered(tracer, function, caller) and @trace.left record a call, between the trigger and the stopper.
     """
-    tracer = f"{{ptr, ptr, ptr, {word}, {word}, i32, i32, i64, i32, i32, i32}}"
+    tracer = f"{{{', '.join(_MEMBERS.values())}}}"
     members = "\n".join(
         f"  %{name}.at = getelementptr {tracer}, ptr %tracer, i32 0, i32 {n}" for n, name in enumerate(_MEMBERS)
     )
-    parts = _write(members, longest), _digits(), _event(members), *_calls(members)
+    parts = _is_off(members), _write(members, longest), _digits(), _event(members), *_calls(members)
     return "\n".join(parts).replace("$word", word)
+
+
+def _is_off(members: str) -> str:
+    return f"""
+define internal i1 @trace.is.off(ptr %tracer) nounwind {{
+{members}
+  %is.absent = icmp eq ptr %tracer, null
+  br i1 %is.absent, label %absent, label %present
+absent:
+  ret i1 true
+present:
+  %clock = load ptr, ptr %clock.at
+  %write = load ptr, ptr %write.at
+  %lacks.clock = icmp eq ptr %clock, null
+  %lacks.write = icmp eq ptr %write, null
+  %is.off = or i1 %lacks.clock, %lacks.write
+  ret i1 %is.off
+}}"""
 
 
 def _write(members: str, longest: int) -> str:
@@ -147,7 +171,7 @@ def _event(members: str) -> str:
     return f"""
 define internal void @trace.event(ptr %tracer, ptr %script) nounwind {{
 {members}
-  %is.off = icmp eq ptr %tracer, null
+  %is.off = call i1 @trace.is.off(ptr %tracer)
   br i1 %is.off, label %done, label %on
 on:
   %trigger = load $word, ptr %trigger.at
@@ -165,25 +189,27 @@ def _calls(members: str) -> list[str]:
     """The application's clock and sink may be instrumented too, so calls during a write are ignored."""
     start = f"""(ptr %tracer, ptr %function, ptr %caller) nounwind {{
 {members}
-  %is.off = icmp eq ptr %tracer, null
+  %is.off = call i1 @trace.is.off(ptr %tracer)
   br i1 %is.off, label %done, label %present
 present:
   %writing = load i32, ptr %writing.at
   %is.writing = icmp ne i32 %writing, 0
-  br i1 %is.writing, label %done, label %decide
+  %trigger = load $word, ptr %trigger.at
+  %lacks.trigger = icmp eq $word %trigger, 0
+  %ignores = or i1 %is.writing, %lacks.trigger
+  br i1 %ignores, label %done, label %decide
 decide:
   %address = ptrtoint ptr %function to $word
   %low = ptrtoint ptr %function to i32
   %from = ptrtoint ptr %caller to i32
-  %trigger = load $word, ptr %trigger.at
   %given = load $word, ptr %stopper.at
   %is.given = icmp ne $word %given, 0
   %stopper = select i1 %is.given, $word %given, $word %trigger
   %is.stopper = icmp eq $word %address, %stopper
   %step = zext i1 %is.stopper to i32
   %stoppers = load i32, ptr %stoppers.at
-  %on = load i32, ptr %on.at
-  %is.on = icmp ne i32 %on, 0"""
+  %entered = load $word, ptr %entered.at
+  %is.on = icmp eq $word %entered, %trigger"""
     end = """
   br label %done
 done:
@@ -194,8 +220,9 @@ done:
   %wanted = or i1 %is.on, %is.trigger
   br i1 %wanted, label %record, label %done
 record:
-  store i32 1, ptr %on.at
-  %open = add i32 %stoppers, %step
+  store $word %trigger, ptr %entered.at
+  %before = select i1 %is.on, i32 %stoppers, i32 0
+  %open = add i32 %before, %step
   store i32 %open, ptr %stoppers.at
   call ptr @trace.write(ptr %tracer, ptr @trace.enter, i32 %low, i32 %from)"""
     # Only the outermost call of the stopper stops, or one that began before the trigger.
@@ -204,11 +231,10 @@ record:
 record:
   %is.outermost = icmp ule i32 %stoppers, 1
   %stops = and i1 %is.stopper, %is.outermost
-  %fewer = sub i32 %stoppers, %step
-  %open = select i1 %stops, i32 0, i32 %fewer
+  %open = sub i32 %stoppers, %step
   store i32 %open, ptr %stoppers.at
-  %stays = select i1 %stops, i32 0, i32 1
-  store i32 %stays, ptr %on.at
+  %stays = select i1 %stops, $word 0, $word %trigger
+  store $word %stays, ptr %entered.at
   call ptr @trace.write(ptr %tracer, ptr @trace.exit, i32 %low, i32 %from)"""
     return [
         f"define internal void @trace.{name}{start}{body}{end}" for name, body in (("entered", entered), ("left", left))
