@@ -189,6 +189,7 @@ def test_loops_and_branches_give_the_operators_that_ran(target, format, tmp_path
         {free}
         net_trace_describe(&tracer);
         for (uint8_t flip = 0; flip < 2; flip++) OK(net_run(&c, x, &(int64_t){{3 + 2 * flip}}, &flip, y));
+        {"" if is_board else "OK(net_pool_stop(&pool));"}
         EXPECT(y[0] == -1);"""
     records = decoded(tmp_path, programs.run(target, tmp_path, body))
     outline = Outline.of_pieces(it.fields["outline"] for it in records if it.name == "opsmith_model")
