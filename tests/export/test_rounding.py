@@ -130,7 +130,7 @@ def test_graphs_and_stored_models_round_as_tflite_micro_unless_told_or_from_onnx
     x, graph = np.int8([[1], [2], [5], [6]]), dense("litert")
     answers = {"micro": [1, 1, 2, 2], "litert": [0, 1, 1, 2], "onnx": [0, 0, 1, 2]}
     opsmith.save(graph, stored := tmp_path / "dense.osm")
-    export(graph, "cortex-m4", tmp_path, name="graph")
+    assert "Integers round as in TFLite Micro" in str(export(graph, "cortex-m4", tmp_path, name="graph"))
     export(graph, "cortex-m4", tmp_path, name="kept", keep_rounding=True)
     export(dense("onnx"), "cortex-m4", tmp_path, name="onnx")
     for name, more in ("stored", []), ("told", ["--rounding", "litert"]):
@@ -140,7 +140,7 @@ def test_graphs_and_stored_models_round_as_tflite_micro_unless_told_or_from_onnx
     actual = run_exported("cortex-m4", tmp_path, dict.fromkeys(rules, (graph, [[x]])))
     for name, rule in rules.items():
         assert actual[name][0][0].ravel().tolist() == answers[rule], name
-    assert rounding.roundings(rounding.as_micro(dense("onnx"))) == ("onnx",)
+        assert f"({rule!r})." in (tmp_path / f"{name}_report.txt").read_text()
     assert opsmith.compile(opsmith.load(stored, rounding="micro"))(x).ravel().tolist() == answers["micro"]
     with pytest.raises(opsmith.Error, match=r"dense\.osm: rounding must be 'litert' or 'micro', not 'onnx'"):
         opsmith.load(stored, rounding="onnx")

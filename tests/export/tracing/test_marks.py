@@ -1,5 +1,6 @@
 """Traced objects on a board and on the host, read by babeltrace2 and by our own readers."""
 
+import re
 import shutil
 import struct
 import subprocess
@@ -212,3 +213,45 @@ def test_an_unknown_format_is_refused(tmp_path):
     with pytest.raises(opsmith.Error, match="trace must be ctf or text, not 'json'"):
         export(graph(), "cortex-m4", tmp_path, trace="json")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.sampled(0.5)
+@pytest.mark.parametrize(("format", "most"), [("ctf", 350), ("text", 900)])
+def test_what_an_event_costs(format, most, tmp_path):
+    report = export(graph(), "cortex-m4", tmp_path, name="net", trace=format)
+    (tmp_path / "sink.h").write_text("""
+        static uint32_t events, sent;
+        static uint64_t tick(void *user) { (void)user; return 123456789; }
+        static void count(void *user, const void *bytes, size_t n) { (void)user, (void)bytes; events++, sent += n; }
+    """)
+    body = """static opsmith_tracer tracer = {.clock = tick, .write = count};
+        static net_context c;
+        static float x[NET_INPUT0_COUNT], y[NET_OUTPUT0_COUNT];
+        static uint32_t took[2], row;
+        c.arena = dirty(c.arena_bytes = NET_ARENA_BYTES);
+        for (int on = 0; on < 2; on++, c.tracer = &tracer) {
+            uint32_t start = board_nanoseconds();
+            OK(net_run(&c, x, (int32_t *)&row, y));
+            took[on] = board_nanoseconds() - start;
+        }
+        uint32_t figures[] = {events, sent, took[1] - took[0], board_stack_used()};
+        PUT(figures, sizeof figures);"""
+    events, sent, instructions, stack = struct.unpack("<4I", programs.run("cortex-m4", tmp_path, body))
+    print(f"{format}: {instructions / events:.0f} instructions and {sent / events:.0f} bytes for an event")
+    assert events == 8 and instructions <= most * events
+    assert stack <= report.stack_bytes + 96, "the frames of main and of the reset handler are not the model's"
+    described = [b'"float32"' in (tmp_path / name).read_bytes() for name in ("net.o", "program")]
+    assert described == [True, False], "the linker drops an outline that is never sent"
+
+
+def test_the_docs_firmware_runs(tmp_path):
+    page = (boards.HERE.parents[1] / "docs/export-tracing.md").read_text(encoding="utf-8")
+    builder = opsmith.GraphBuilder()
+    builder.output("y", ops.softmax(builder.input("x", "float32", (1, 8))))
+    export(builder.build(), "cortex-m4", tmp_path, name="kws", trace="ctf")
+    (tmp_path / "app.c").write_text("".join(re.findall(r"```c\n(.*?)```", page, re.DOTALL)))
+    flags = ["-Werror", "-finstrument-functions", "-finstrument-functions-exclude-file-list=board.c"]
+    elf = boards.build("cortex-m4", [tmp_path / "app.c", tmp_path / "kws.o"], tmp_path / "app.elf", flags)
+    sent = words(decoded(tmp_path, boards.run("cortex-m4", elf)))
+    assert sent[:2] == ["event_reboot", "opsmith_model"]
+    assert sent[-4:] == ["inference_enter", "tflm_enter", "tflm_exit", "inference_exit"]

@@ -102,20 +102,22 @@ void {self.name}_trace_exit{call}"""
         code.add(f"call void @trace.left(ptr {code.read_pointer('tracer')}, ptr @{function}, ptr {caller})")
 
     def _describe(self) -> str:
+        """It has sections of its own, so that a linker can drop the outline where nothing sends it."""
         text = "".join(self.outline.pieces())
         pieces = [text[start : start + _LONGEST_TEXT] for start in range(0, len(text), _LONGEST_TEXT)]
         outline = self._constant(
             [
                 self._script(builtin.MODEL, model_id=self.model_id, remaining=len(pieces) - count, outline=piece)
                 for count, piece in enumerate(pieces, 1)
-            ]
+            ],
+            section="outline",
         )
         symbols = "\n".join(
             f"  call ptr @trace.write(ptr %tracer, ptr {self._symbol(name)}, i32 ptrtoint (ptr @{name} to i32), i32 0)"
             for name in self._functions
         )
         return f"""
-define void @{self.name}_trace_describe(ptr %tracer) nounwind {{
+define void @{self.name}_trace_describe(ptr %tracer) nounwind section ".text.{self.name}_outline" {{
 start:
   %is.off = call i1 @trace.is.off(ptr %tracer)
   br i1 %is.off, label %done, label %piece
@@ -134,17 +136,19 @@ done:
 }}"""
 
     def _symbol(self, function: str) -> str:
-        return self._constant([self._script(builtin.SYMBOL, address=Live.FUNCTION, name=_shortened(function))])
+        symbol = self._script(builtin.SYMBOL, address=Live.FUNCTION, name=_shortened(function))
+        return self._constant([symbol], section="outline")
 
     def _script(self, event: Event, **fields: Any) -> bytes:
         made = script(self.format, event, **fields)
         self._longest = max(self._longest, made.longest)
         return made.code
 
-    def _constant(self, scripts: Sequence[bytes], name: str = "") -> str:
+    def _constant(self, scripts: Sequence[bytes], name: str = "", section: str = "events") -> str:
         name, content = name or f"@trace.script{len(self._constants)}", b"".join(scripts)
         spelt = "".join(f"\\{byte:02X}" for byte in content)
-        self._constants.append(f'{name} = private constant [{len(content)} x i8] c"{spelt}", align 1')
+        place = f'section ".rodata.{self.name}_{section}", align 1'
+        self._constants.append(f'{name} = private constant [{len(content)} x i8] c"{spelt}", {place}')
         return name
 
 
