@@ -2,8 +2,9 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Container, MutableMapping, Sequence
+from collections.abc import Callable, Container, MutableMapping, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 from opsmith.formats.cuts import listed
 from opsmith.formats.limits import plausible
@@ -12,13 +13,35 @@ from opsmith.formats.missing import MissingNode, MissingOperatorsError, starting
 from opsmith.ir import conditions, measures
 from opsmith.ir.conditions import Rule
 from opsmith.ir.errors import Error, UnsupportedError
-from opsmith.ir.graph import Earlier, Node, Origin, Value, ancestors, as_results, originating
-from opsmith.ir.registry import Translation
+from opsmith.ir.graph import Earlier, Node, Origin, Results, Value, ancestors, as_results, originating
+from opsmith.ir.registry import Translation, translates
 from opsmith.ir.source import SourceNode
 from opsmith.passes.constants import folded
 from opsmith.passes.rewriting import replacements
 
 _MOST_NODES_LISTED = 8
+
+F = TypeVar("F", bound=Callable[[Any], Results])
+Manner = TypeVar("Manner")
+
+
+class Manners(dict[Any, Manner]):
+    """How each of a format's own translations is to see tensors. A user's is not among them."""
+
+    def __init__(self, format: str) -> None:
+        self._format = format
+
+    def decorator(self, manner: Manner) -> Callable[..., Callable[[F], F]]:
+        """Like `translates`, for translations of this manner."""
+
+        def named(*names: str) -> Callable[[F], F]:
+            def register(translation: F) -> F:
+                self[translates(self._format, *names)(translation)] = manner
+                return translation
+
+            return register
+
+        return named
 
 
 def translate(

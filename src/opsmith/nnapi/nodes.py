@@ -12,17 +12,17 @@ channels-last. The fused activation is applied to its result, which is then roun
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from opsmith.formats.meanings import building
 from opsmith.formats.meanings.steps import stored
+from opsmith.formats.translating import Manners
 from opsmith.ir import conditions, dims
 from opsmith.ir.errors import Error
-from opsmith.ir.graph import Results, Value, as_results
+from opsmith.ir.graph import Value, as_results
 from opsmith.ir.quantization import Quantization
-from opsmith.ir.registry import Translation, translates
+from opsmith.ir.registry import Translation
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import is_float
 from opsmith.nnapi.forms import Slot
@@ -72,24 +72,8 @@ def _as_real(x: Value) -> Value:
     return building.widened(real(x))
 
 
-F = TypeVar("F", bound=Callable[[Source], Results])
-
-_SEEN_AS: dict[Any, Callable[[Value], Value]] = {}
-
-
-def _registering(seen_as: Callable[[Value], Value]) -> Callable[..., Callable[[F], F]]:
-    def named(*names: str) -> Callable[[F], F]:
-        def register(translation: F) -> F:
-            _SEEN_AS[translation] = seen_as
-            translates("nnapi", *names)(cast(Translation, translation))
-            return translation
-
-        return register
-
-    return named
-
-
-means, moves, computes = _registering(_as_real), _registering(stored), _registering(lambda x: x)
+_SEEN_AS = Manners[Callable[[Value], Value]]("nnapi")
+means, moves, computes = map(_SEEN_AS.decorator, (_as_real, stored, lambda x: x))
 
 
 def translated(translation: Translation, node: Source) -> list[Value]:

@@ -7,19 +7,20 @@
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import TypeAlias
 
 import numpy as np
 
 from opsmith.formats.armnn.tensors import Tensor
 from opsmith.formats.meanings import building
+from opsmith.formats.translating import Manners
 from opsmith.ir.errors import Error, UnsupportedError
-from opsmith.ir.graph import Results, Value, as_results
+from opsmith.ir.graph import Value, as_results
 from opsmith.ir.quantization import Quantization
-from opsmith.ir.registry import Translation, translates
+from opsmith.ir.registry import Translation
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import FLOAT32, is_float
 from opsmith.ops.quantized import Rounding, quantized, real, reinterpreted
@@ -86,24 +87,8 @@ class Source(SourceNode):
         return building.cast(real(x), self.input(0).dtype if is_float(self.input(0).dtype) else FLOAT32)
 
 
-F = TypeVar("F", bound=Callable[[Source], Results])
-
-_MANNERS: dict[Any, str] = {}
-
-
-def _registering(manner: str) -> Callable[..., Callable[[F], F]]:
-    def named(*names: str) -> Callable[[F], F]:
-        def register(translation: F) -> F:
-            _MANNERS[translation] = manner
-            translates("armnn", *names)(cast(Translation, translation))
-            return translation
-
-        return register
-
-    return named
-
-
-means, moves, copies = _registering("means"), _registering("moves"), _registering("copies")
+_MANNERS = Manners[str]("armnn")
+means, moves, copies = map(_MANNERS.decorator, ("means", "moves", "copies"))
 
 
 def translated(translation: Translation, node: Source) -> list[Value]:

@@ -11,18 +11,18 @@ Where the file wants a quantized output, a real result is quantized, and an inte
 import math
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from opsmith.formats.meanings import building, steps
 from opsmith.formats.tflite.tensors import Tensor
+from opsmith.formats.translating import Manners
 from opsmith.ir import conditions
 from opsmith.ir.errors import Error, UnsupportedError
-from opsmith.ir.graph import Results, Value, as_results, constant
+from opsmith.ir.graph import Value, as_results, constant
 from opsmith.ir.operator import Operator
 from opsmith.ir.quantization import Quantization
-from opsmith.ir.registry import Translation, translates
+from opsmith.ir.registry import Translation
 from opsmith.ir.source import SourceNode
 from opsmith.ir.types import FLOAT32, DType, float_limits, is_float
 from opsmith.ops.activations import Clip, Relu, Tanh
@@ -113,24 +113,8 @@ def _like(new: Value, old: Value, name: str) -> Value:
     return new if new.type == old.type else reinterpreted(building.reshaped(new, old.shape), old.type.quantization)
 
 
-F = TypeVar("F", bound=Callable[[Source], Results])
-
-_SEEN_AS: dict[Any, Callable[[Value], Value]] = {}
-
-
-def _registering(seen_as: Callable[[Value], Value]) -> Callable[..., Callable[[F], F]]:
-    def named(*names: str) -> Callable[[F], F]:
-        def register(translation: F) -> F:
-            _SEEN_AS[translation] = seen_as
-            translates("tflite", *names)(cast(Translation, translation))
-            return translation
-
-        return register
-
-    return named
-
-
-means, moves, computes = _registering(real), _registering(steps.stored), _registering(lambda x: x)
+_SEEN_AS = Manners[Callable[[Value], Value]]("tflite")
+means, moves, computes = map(_SEEN_AS.decorator, (real, steps.stored, lambda x: x))
 
 
 def prepare(node: Source, translation: "Translation | None") -> None:
