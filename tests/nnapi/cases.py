@@ -65,6 +65,9 @@ class Case:
         return 1e-5, 5 * 2**-23
 
     def _frequency_difference(self, classes: np.ndarray) -> str | None:
+        main = self.model.main
+        if classes.shape != (shape := main.operands[main.outputs[0]].dimensions):
+            return f"the draws have the shape {classes.shape}, not {shape}"
         weights = np.exp(self.inputs[0].astype(float))
         for draws, row in zip(classes, weights, strict=True):
             error = abs(np.bincount(draws, minlength=len(row)) / len(draws) - row / row.sum()).max()

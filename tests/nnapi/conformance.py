@@ -6,6 +6,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TextIO
 
 from opsmith.nnapi import Driver, DriverError
 from opsmith.nnapi.codes import OperationType, Version
@@ -44,7 +45,7 @@ def share_passed(counts: Counter) -> float:
     return counts["passed"] / max(counts.total(), 1)
 
 
-def run(chosen: Iterable[Case], backend: str = "cpu") -> Report:
+def run(chosen: Iterable[Case], backend: str = "cpu", progress: TextIO | None = None) -> Report:
     """Each case goes to a driver of its own directory's version."""
     report, drivers = Report(), {version: Driver(version, backends=[backend], threads=1) for version in Version}
     for case in chosen:
@@ -55,21 +56,25 @@ def run(chosen: Iterable[Case], backend: str = "cpu") -> Report:
             report.wrong[case.name] = reason
         elif verdict == "unsupported":
             report.unsupported[re.sub(r" 'operation \d+'", "", reason)].append(case.name)
+        if progress and (verdict == "wrong" or report.everything.total() % 500 == 0):
+            print(f"{report.everything.total()}: {case.name}: {verdict} {reason}", file=progress, flush=True)
     return report
 
 
 def judge(case: Case, driver: Driver) -> tuple[str, str]:
-    """A valid case that fails is wrong, unless the driver, when asked, names an operation that it does not support."""
+    """A case is unsupported only if the driver, when asked, names an operation. Any other error is wrong."""
     try:
         options = {"loop_timeout": _ENDLESS_TIMEOUT} if case.expect_failure else {}
         outputs = driver.prepare(case.model).run(case.inputs, **options)
     except DriverError as error:
-        if case.expect_failure:
+        if case.expect_failure and not error.is_unsupported:
             return "passed", ""
         refusals = (
             [it.reason for it in driver.supported_operations(case.model) if not it] if error.is_unsupported else []
         )
         return ("unsupported", refusals[0]) if refusals else ("wrong", str(error))
+    except Exception as error:  # a bug, which must not hide the other cases' results
+        return "wrong", repr(error)
     difference = "it must fail, but ran" if case.expect_failure else case.difference(outputs)
     return ("wrong", difference) if difference else ("passed", "")
 
@@ -84,9 +89,8 @@ def main() -> int:
     if unknown := set(options.operations) - set(OperationType.__members__):
         parser.error(f"there is no operation {min(unknown)}")
     named = cases(lambda name: bool(re.search(options.name, name)) and one_in(options.one_in)(name))
-    report = run(
-        (it for it in named if not options.operations or it.operations & {*options.operations}), options.backend
-    )
+    chosen = (it for it in named if not options.operations or it.operations & {*options.operations})
+    report = run(chosen, options.backend, sys.stderr)
     print(report)
     return 1 if report.wrong or not report.everything else 0
 
