@@ -45,8 +45,7 @@ def without_defaults(model):
     def shortened(operation):
         inputs, form = list(operation.inputs), signatures.form_of(operation, model.main, model)
         lengths = {len(it.inputs) for it in SIGNATURES[operation.type].forms}
-        rank = len(model.main.operands[inputs[0]].dimensions)
-        defaults = {"nchw": [0], "align_corners": [0], "half_pixel_centers": [0], "axis": [-1, rank - 1]}
+        defaults = {"nchw": [0], "align_corners": [0], "half_pixel_centers": [0], "axis": [-1]}
         defaults |= {"dilation_w": [1], "dilation_h": [1]}
         for count in range(len(inputs) - 1, 0, -1):
             slot, operand = form.inputs[count], model.main.operands[inputs[count]]
