@@ -23,12 +23,37 @@ def sample(count):
 
 
 def single(name, *inputs, outputs=(FLOATS,)):
-    """A model of one operation. Arrays and `Operand`s are its inputs, and numbers and lists are constants."""
+    """A model of one operation. Arrays and plain `Operand`s are its inputs, and numbers and lists are constants."""
     operands = [*map(_operand, inputs), *(replace(it, lifetime=Lifetime.SUBGRAPH_OUTPUT) for it in outputs)]
     fed = tuple(index for index, it in enumerate(operands) if it.lifetime == Lifetime.SUBGRAPH_INPUT)
     results = tuple(range(len(inputs), len(operands)))
     operation = Operation(OperationType[name], tuple(range(len(inputs))), results)
     return Model(Subgraph(tuple(operands), (operation,), fed, results))
+
+
+def joined(inputs, *steps, outputs=1):
+    """A subgraph that returns its last results. A step is a name, arguments, and the `Operand` of its result.
+
+    An int is the place of a value among the inputs and the results so far. What NumPy holds is a constant.
+    """
+    operands, operations = [*map(_operand, inputs)], []
+    values = [*range(len(inputs))]
+
+    def added(operand):
+        operands.append(operand)
+        return len(operands) - 1
+
+    def index_of(argument):
+        if isinstance(argument, int):
+            return values[argument]
+        return added(_operand(argument if isinstance(argument, Operand) else argument.tolist()))
+
+    for name, *arguments, result in steps:
+        indices = [*map(index_of, arguments)]
+        is_returned = len(operations) >= len(steps) - outputs
+        values.append(added(replace(result, lifetime=Lifetime.SUBGRAPH_OUTPUT) if is_returned else result))
+        operations.append(Operation(OperationType[name], tuple(indices), (values[-1],)))
+    return Subgraph(tuple(operands), tuple(operations), tuple(values[: len(inputs)]), tuple(values[-outputs:]))
 
 
 def computed(name, *inputs, outputs=(FLOATS,), backend="ref"):
@@ -44,7 +69,8 @@ def with_operands(model, changed):
 
 def _operand(given):
     if isinstance(given, Operand):
-        return replace(given, lifetime=Lifetime.SUBGRAPH_INPUT)
+        is_plain = given.lifetime == Lifetime.TEMPORARY_VARIABLE
+        return replace(given, lifetime=Lifetime.SUBGRAPH_INPUT) if is_plain else given
     if isinstance(given, np.ndarray):
         return Operand(_TENSORS[given.dtype.name], given.shape, lifetime=Lifetime.SUBGRAPH_INPUT)
     kind = OperandType.TENSOR_INT32 if isinstance(given, list) else _SCALARS[type(given)]

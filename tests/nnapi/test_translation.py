@@ -49,6 +49,18 @@ def test_a_users_operator_claims_an_operation(own_registry, monkeypatch):
     np.testing.assert_array_equal(computed("ELU", X, 0.5)[0], X + 0.5)
 
 
+def test_a_claim_sees_real_channels_last_images_and_no_activation(own_registry):
+    @opsmith.translates("nnapi", "MAX_POOL_2D")
+    def corner(node):
+        assert [node.attribute(name) for name in ("padding", "window_w", "window_h")] == [2, 1, 1]
+        return node.input(0)[:, :: node.attribute("stride_h"), :: node.attribute("stride_w")] - 1.0
+
+    image = Operand(OperandType.TENSOR_QUANT8_ASYMM, X.shape, 0.5, 12)
+    model = single("MAX_POOL_2D", image, 2, 3, 2, 1, 1, 1, True, outputs=[replace(image, dimensions=())])
+    (y,) = Driver(backends=["cpu"], threads=1).prepare(model).run([(X + 12).astype(np.uint8)])
+    np.testing.assert_array_equal(y, np.maximum(X[:, :, ::2, ::3] - 2, 0) + 12)
+
+
 def test_a_claim_makes_an_unsupported_operation_supported(own_registry):
     model = single("LSH_PROJECTION", X[0, 0], X[0, 0], X[0, 0, :, 0], 2, outputs=[INTEGERS])
     (answer,) = Driver(backends=["ref"]).supported_operations(model)
@@ -67,6 +79,10 @@ def test_a_claim_makes_an_unsupported_operation_supported(own_registry):
         (single("ADD", X, X, 4), "fused activation .* cannot be 4"),
         (single("MAX_POOL_2D", X, 3, 1, 1, 1, 1, 0), r"must be 1 \(SAME\) or 2 \(VALID\), not 3"),
         (single("MAX_POOL_2D", X, 1, 0, 1, 1, 1, 0), "stride_w must be at least 1, not 0"),
+        (single("MAX_POOL_2D", X, 0, 2, 0, 0, 1, 1, 2, 3, 0), "pad_right must be less than the window's 2, not 2"),
+        (single("AVERAGE_POOL_2D", X, 0, 0, 1, 0, 1, 1, 2, 1, 0), "pad_top must be less than the window's 1"),
+        (single("TRANSPOSE_CONV_2D", X, X, X[0, 0, 0, :1], [1, 40, 6, 1], 1, 2, 2, 0, False), "not make 40 from 2"),
+        (single("TRANSPOSE_CONV_2D", X, X, X[0, 0, 0, :1], [1, 4, 8, 1], 2, 2, 2, 0, False), "not make 8 from 3"),
         (single("SOFTMAX", X, float("nan")), "beta must be finite"),
         (single("RESIZE_BILINEAR", X, 0.1, 1.0, False), "cannot be scaled"),
         (single("SPLIT", X, 3, 2), "splits into 2 parts, but has 1 outputs"),

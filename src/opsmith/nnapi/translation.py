@@ -4,12 +4,12 @@ from collections.abc import Collection, Sequence
 
 from opsmith.formats import limits
 from opsmith.ir import dims
-from opsmith.ir.errors import Error
-from opsmith.ir.graph import Graph, Value
+from opsmith.ir.errors import Error, located
+from opsmith.ir.graph import Graph, Origin, Value
 from opsmith.ir.measures import measuring
 from opsmith.ir.types import Array, TensorType
 from opsmith.nnapi.forms import I32
-from opsmith.nnapi.model import Lifetime, Model, Operand, Subgraph
+from opsmith.nnapi.model import Lifetime, Model, Operand, Operation, Subgraph
 from opsmith.nnapi.nodes import quantization_of
 from opsmith.nnapi.scopes import Scope, fixed, translation_of
 from opsmith.nnapi.signatures import form_of
@@ -72,7 +72,7 @@ def survey(model: Model) -> list[Graph | str | None]:
 def _alone(model: Model, number: int, known: dict[int, Value | None]) -> Graph | None:
     """It adds the operation's outputs to `known`, cut loose from it."""
     operation, operands = model.main.operations[number], model.main.operands
-    translation_of(operation)
+    _require_translations(model, model.main, operation, set())
     computed = (Lifetime.TEMPORARY_VARIABLE, Lifetime.SUBGRAPH_INPUT, Lifetime.SUBGRAPH_OUTPUT)
     if any(index not in known and operands[index].lifetime in computed for index in operation.inputs):
         return None
@@ -87,6 +87,17 @@ def _alone(model: Model, number: int, known: dict[int, Value | None]) -> Graph |
         known[index] = y if y.data is not None else Value(y.type.with_shape(shape), f"operand {index}")
     named = {f"output{position}": y for position, y in enumerate(outputs.values())}
     return Graph(inputs, named, sizes=measures.sizes, rules=measures.rules)
+
+
+def _require_translations(model: Model, owner: Subgraph, operation: Operation, seen: set[int]) -> None:
+    """For it, and for all that its subgraphs hold. That much can be told without any shape."""
+    translation_of(operation)
+    for index in operation.inputs:
+        if (number := owner.operands[index].subgraph) is not None and number not in seen:
+            seen.add(number)
+            for position, inner in enumerate(model.referenced[number].operations):
+                with located(str(Origin(f"subgraph {number}, operation {position}", inner.type.name))):
+                    _require_translations(model, model.referenced[number], inner, seen)
 
 
 def _shaping(model: Model, subgraph: Subgraph, found: dict[int, set[int]], depth: int) -> set[int]:

@@ -92,8 +92,10 @@ def transpose_conv(node: Source) -> Value:
         if len(shape := shapes.integers(node.input(3), "the output's shape")) != 4:
             raise Error(f"the output's shape must have 4 sizes, not {shape}")
         space, is_same, pads = shape[2:] if node.is_nchw else shape[1:3], _scheme(node) == "SAME", []
-        for size, stride, reach in zip(space, strides, map(_fixed, taps), strict=True):
+        for own, size, stride, reach in zip(x.shape[1:3], space, strides, map(_fixed, taps), strict=True):
             total = (math.ceil(size / stride) - 1) * stride + reach - size if is_same else 0
+            complaint = f"the output's shape cannot be {shape}: its strides and padding do not make {size} from {own}"
+            conditions.require_equal((own - 1) * stride + reach - total, size, complaint)
             pads.append((max(total, 0) // 2, total - max(total, 0) // 2))
     cut, added = tuple((before, max(after, 0)) for before, after in pads), tuple(max(-after, 0) for _, after in pads)
     return ConvTranspose(strides=strides, pads=cut, output_padding=added)(x, weight, bias)
@@ -102,6 +104,9 @@ def transpose_conv(node: Source) -> Value:
 @means("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
 def pool(node: Source) -> Value:
     x, taps = node.input(0), _steps(node, "window")
+    for side, reach in zip(("top", "left", "bottom", "right"), taps * 2, strict=True):
+        if (pad := node.attribute(f"pad_{side}", 0)) >= reach:  # or a window would hold nothing
+            raise Error(f"pad_{side} must be less than the window's {reach}, not {pad}")
     op = (MaxPool if node.kind == "MAX_POOL_2D" else AveragePool)(window=taps, **_window(node, taps))
     return Sqrt()(op(x * x)) if node.kind == "L2_POOL_2D" else op(x)
 
