@@ -1,12 +1,13 @@
 """Keeps compiling away from the end of a C program, whose `exit` destroys LLVM's globals while its threads run on."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from opsmith.nnapi.status import DriverError, Status
 
 has_begun = False
+after_compiling: list[Callable[[], None]] = []
 _compilations = 0
 _changed = threading.Condition()
 
@@ -21,6 +22,8 @@ def held_off() -> Iterator[None]:
     try:
         yield
     finally:
+        for call in after_compiling:
+            call()
         with _changed:
             _compilations -= 1
             _changed.notify_all()

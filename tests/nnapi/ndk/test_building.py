@@ -45,7 +45,6 @@ def test_pytorch(folder):
 
 
 @needs_libpython
-@pytest.mark.sampled(1 / 2)
 @pytest.mark.parametrize("thread", ["main", "another"])
 def test_a_c_program_may_exit_with_work_in_flight(folder, tmp_path, thread):
     done = run([built("exiting", folder), thread], folder, OPSMITH_CACHE=str(tmp_path))
@@ -57,6 +56,12 @@ def test_a_c_program_may_exit_with_work_in_flight(folder, tmp_path, thread):
 def test_a_bad_setting_makes_the_device_unavailable(program, folder):
     done = run([program], folder, OPSMITH_NNAPI_THREADS="many")
     assert "gave 9" in done.stdout and "OPSMITH_NNAPI_THREADS must be a whole number, not 'many'" in done.stderr
+
+
+@needs_libpython
+def test_the_home_of_another_python_does_not_end_the_program(program, folder, tmp_path):
+    done = run([program], folder, PYTHONHOME=str(tmp_path))
+    assert "gave 9" in done.stdout and "unset PYTHONHOME" in done.stderr
 
 
 def test_without_a_shared_libpython(program, tmp_path, monkeypatch):

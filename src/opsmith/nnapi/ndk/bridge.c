@@ -2,7 +2,8 @@
  *
  * Python's functions are looked up at run time, and none of its structures is read. So this needs no Python headers,
  * and brings no second interpreter into a process that has one. The generated source defines PYTHON (the executable),
- * LIBPYTHON (its shared library, or "") and SET_UP (Python statements), and adds the API's functions.
+ * LIBPYTHON (its shared library, or ""), PYTHON_HOME (the variable as it was) and SET_UP (Python statements), and adds
+ * the API's functions.
  */
 #include <dlfcn.h>
 #include <locale.h>
@@ -65,7 +66,7 @@ static bool look_up(void* library) {
 static void before_exit(void) {
     if (host != getpid() || is_calling) return;
     int state = PyGILState_Ensure();
-    PyRun_SimpleString("begin_exit()");
+    PyRun_SimpleString("ndk.begin_exit()");
     PyGILState_Release(state);
 }
 
@@ -74,8 +75,10 @@ static void before_main_thread_exits(void* unused) {
     before_exit();
 }
 
-/* LLVM registers further destructors as it compiles, which would run before a plain exit handler. With glibc, those of
- * the exiting thread come before them all. */
+/* LLVM registers destructors as it compiles, and the latest run first. So the handler is registered again each time. */
+static void renew_exit_handler(void) { atexit(before_exit); }
+
+/* That misses those of a compilation under way. With glibc, the exiting thread's own destructors come before all. */
 extern int __cxa_thread_atexit_impl(void (*)(void*), void*, void*) __attribute__((weak));
 __attribute__((constructor)) static void watch_main_thread(void) {
     if (__cxa_thread_atexit_impl && syscall(SYS_gettid) == getpid()) {
@@ -86,21 +89,22 @@ __attribute__((constructor)) static void watch_main_thread(void) {
 /* The interpreter is never finalised, so what is compiled can still be run in destructors and exit handlers. */
 static bool start_python(void) {
     if (access(PYTHON, X_OK)) return complain("build it again, since the Python that built it is gone: ", PYTHON);
+    const char* home = getenv("PYTHONHOME"); /* with that of another Python, starting would end the process */
+    if (home && *home && strcmp(home, PYTHON_HOME)) return complain("unset PYTHONHOME, which is not that of ", PYTHON);
     /* The program's locale and Ctrl-C stay its own. Python takes the one as it starts, and the other in SET_UP. */
     char* locale = strdup(setlocale(LC_CTYPE, NULL));
     struct sigaction interrupt;
     sigaction(SIGINT, NULL, &interrupt);
     Py_SetProgramName(Py_DecodeLocale(PYTHON, NULL)); /* from which it finds its virtual environment */
     Py_InitializeEx(0);
-    bool is_set_up = PyRun_SimpleString(SET_UP) == 0;
+    char hook[64];
+    snprintf(hook, sizeof hook, "ndk.call_after_compiling(%ju)", (uintmax_t)(uintptr_t)renew_exit_handler);
+    bool is_set_up = PyRun_SimpleString(SET_UP) == 0 && PyRun_SimpleString(hook) == 0;
     sigaction(SIGINT, &interrupt, NULL);
     setlocale(LC_CTYPE, locale);
     free(locale);
     PyEval_SaveThread();
-    if (is_set_up) {
-        host = getpid();
-        atexit(before_exit);
-    }
+    if (is_set_up) host = getpid();
     return is_set_up;
 }
 

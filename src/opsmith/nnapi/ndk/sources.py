@@ -81,9 +81,9 @@ def library(python: str, libpython: str, package_folder: Path) -> str:
         "import os, signal, sys\n"
         f"folder = os.fsdecode({os.fsencode(package_folder)!r})\n"
         "if folder not in sys.path: sys.path.insert(0, folder)\n"
-        "from opsmith.nnapi.ndk import begin_exit\n"
+        "from opsmith.nnapi import ndk\n"
     )
-    texts = {"PYTHON": python, "LIBPYTHON": libpython, "SET_UP": set_up}
+    texts = {"PYTHON": python, "LIBPYTHON": libpython, "PYTHON_HOME": os.getenv("PYTHONHOME", ""), "SET_UP": set_up}
     parts = [
         f'#define _GNU_SOURCE\n#include "{HEADER}"',
         *(f"#define {name} {_string(text)}" for name, text in texts.items()),
