@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from opsmith.api.compiling import DEFAULT_BACKENDS, choose_backends, choose_threads
 from opsmith.backends.interface import Backend
-from opsmith.ir.errors import Error, UnsupportedError, located
+from opsmith.ir.errors import Error, located
 from opsmith.nnapi import caching, support
 from opsmith.nnapi.buffers import Buffer, Role
 from opsmith.nnapi.codes import Version
@@ -126,9 +126,7 @@ class Driver:
         with failing_as(Status.INVALID_ARGUMENT):
             programs = Programs(model, Options(self._backends, threads, self._float16, digest))
             if not programs.compile_ahead():
-                for number, answer in enumerate(support.answers(model, self._backends)):
-                    if not answer.supported:
-                        raise UnsupportedError(f"operation {number}: {answer.reason}")
+                support.check_known_operations(model, self._backends)
         check_deadline(end, "when compiling ended")
         return PreparedModel(programs, self.version)
 

@@ -10,7 +10,7 @@ from opsmith.backends.interface import Backend
 from opsmith.ir import dims
 from opsmith.ir.builder import GraphBuilder
 from opsmith.ir.control import If, Loop
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Graph, Node
 from opsmith.ir.types import TensorType
 from opsmith.nnapi import translation
@@ -54,6 +54,15 @@ def answers(model: Model, backends: Sequence[Backend]) -> list[Support]:
     return [_answer(found, backends) for found in translation.survey(model)]
 
 
+def check_known_operations(model: Model, backends: Sequence[Backend]) -> None:
+    """Raises what compiling would, for each operation that need not wait for a request."""
+    for found in translation.survey(model):
+        if isinstance(found, Graph):
+            placement.assign(found, backends)
+        elif found is not None:
+            raise found if isinstance(found, Error) else UnsupportedError(found)
+
+
 def capabilities(version: Version, backends: Sequence[Backend]) -> Capabilities:
     if version < Version.V1_2:
         types = [OperandType.TENSOR_FLOAT32, OperandType.TENSOR_QUANT8_ASYMM]
@@ -66,11 +75,11 @@ def capabilities(version: Version, backends: Sequence[Backend]) -> Capabilities:
     return Capabilities(operands, relaxed, *(_performance(node, backends) for node in _control_samples()))
 
 
-def _answer(found: Graph | str | None, backends: Sequence[Backend]) -> Support:
+def _answer(found: Graph | Error | str | None, backends: Sequence[Backend]) -> Support:
     if found is None:
         return Support(True, "its shapes or parameters come with a request, and the backends are asked then")
-    if isinstance(found, str):
-        return Support(False, found)
+    if isinstance(found, Error | str):
+        return Support(False, str(found))
     try:
         assignments = placement.assign(found, backends).values()
     except Error as error:
