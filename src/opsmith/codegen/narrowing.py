@@ -86,6 +86,9 @@ class _Narrowing:
             return self._copy(it, *lows)
         if it.op == "convert" and args[0].dtype == INT64 and self._all_fit(*args):
             return self.low[args[0]] if it.dtype == INT32 else self._copy(it, self.low[args[0]])
+        if it.op == "convert" and args[0].op == "constant" and it.dtype == INT32 and np.can_cast(args[0].dtype, INT32):
+            # Converted outside the loops, a zero point would take a register and not be an immediate.
+            return self._make(it, "constant", INT32, detail=int(args[0].detail))
         copy = self._copy(it)
         if it.body is not None:
             copy.body = self._block(it.body)

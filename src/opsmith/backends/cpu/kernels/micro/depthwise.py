@@ -55,15 +55,13 @@ def _convolve(
 
     shape = (-(-count // lanes), *window, lanes)
     packed = lang.packed((weight, weight_zero), shape, fill, np.int8 if is_centred else weight.dtype)
-    origin: Traced
 
     def start(channels: Span) -> Traced:
-        nonlocal origin
-        origin = x_zero[()].astype(INT32)  # here, it is outside the loop over the taps
         return bias[channels] if bias else lang.constant(0, y.dtype, channels.lanes)
 
     def tap(taps: Sequence[Position], channels: Span) -> Accumulate:
-        factor = packed[channels.start // lanes, *taps, Span(0, channels.lanes)].astype(INT32)
+        origin, first = x_zero[()].astype(INT32), lang.index(channels.start)
+        factor = packed[first // lanes, *taps, Span(first % lanes, channels.lanes)].astype(INT32)
         factor = factor if is_centred else factor - zeros[channels].astype(INT32)
         return lambda total, cell: total + (cell.astype(INT32) - origin).astype(y.dtype) * factor.astype(y.dtype)
 
