@@ -12,6 +12,7 @@ from opsmith.backends.traces import Traces
 from opsmith.codegen import llvm, llvm_ir
 from opsmith.ops.conv import Conv
 from opsmith.ops.integer_products import IntegerConv, IntegerMatMul
+from opsmith.ops.lookup import Lookup
 from opsmith.ops.quantized.windows import IntegerAveragePool
 from opsmith.ops.requantize import Requantize, factors
 from tests.backends.cpu.test_integer_kernels import conv_case, convolved, values
@@ -114,6 +115,28 @@ def test_an_average_rounds_ties_away_from_zero(core):
     x = np.int8([[1, -1, 127, -128, 0], [2, -2, 126, -127, -1], [4, -4, 9, -9, 0]])[None]
     actual = run(core, IntegerAveragePool(window=(2,), strides=(2,), pads=((0, 1),)), x)
     assert actual.tolist() == [[[2, -2, 127, -128, -1], [4, -4, 9, -9, 0]]]
+
+
+EVERY_INT16 = np.arange(-(2**15), 2**15).astype(np.int16)
+
+
+def noisy_tanh(rng, noise):
+    return (np.tanh(EVERY_INT16 / 4096) * 30000 + rng.uniform(-noise, noise, 2**16)).round().astype(np.int16)
+
+
+@pytest.mark.parametrize(("noise", "most_kib"), [(0, 21), (2, 37), (40, 69), (999, 128)])
+@pytest.mark.parametrize("core", CORES)
+def test_a_table_of_int16_takes_the_less_flash_the_smoother_it_is(rng, core, noise, most_kib):
+    table = noisy_tanh(rng, noise)
+    graph = graph_of(lambda x: Lookup()(x, table), EVERY_INT16)
+    assert CpuBackend(core).lower(graph).plan.weight_bytes <= most_kib * 1024
+    np.testing.assert_array_equal(run(core, lambda x: Lookup()(x, table), EVERY_INT16), table, strict=True)
+
+
+@pytest.mark.parametrize("table", [EVERY_INT16, ~EVERY_INT16])
+def test_a_table_may_reach_both_ends_of_int16(table):
+    assert kernel_kinds(graph_of(lambda x: Lookup()(x, table), EVERY_INT16), CORES[0]) == ["smooth_lookup"]
+    np.testing.assert_array_equal(run(CORES[0], lambda x: Lookup()(x, table), EVERY_INT16), table)
 
 
 @pytest.mark.parametrize("core", CORES)

@@ -6,9 +6,10 @@ import pytest
 import opsmith
 from opsmith.export import export
 from opsmith.ops.integer_products import IntegerConv, IntegerMatMul
+from opsmith.ops.lookup import Lookup
 from opsmith.ops.requantize import Requantize, factors
 from tests.backends.cpu.test_integer_kernels import values
-from tests.backends.cpu.test_micro_kernels import CASES, with_constants
+from tests.backends.cpu.test_micro_kernels import CASES, EVERY_INT16, noisy_tanh, with_constants
 from tests.on_board import boards, needs_boards, run_exported
 from tests.support import graph_of, kernel_kinds, pick
 
@@ -74,3 +75,11 @@ def test_rows_may_start_at_any_byte(rng, target, tmp_path):
     graph = graph_of(lambda x: IntegerConv()(x[..., 1:33], *constants), x)
     assert kernel_kinds(graph, target) == ["byte_conv"]
     assert_as_reference(target, tmp_path, [(graph, [x])])
+
+
+@pytest.mark.sampled(0.5)
+@pytest.mark.parametrize("target", boards.BOARDS)
+def test_a_smooth_table_gives_every_entry(rng, target, tmp_path):
+    graph = graph_of(lambda x: Lookup()(x, noisy_tanh(rng, 0)), EVERY_INT16[1:])
+    assert kernel_kinds(graph, target) == ["smooth_lookup"]
+    assert_as_reference(target, tmp_path, [(graph, [EVERY_INT16[1:]])])

@@ -3,6 +3,7 @@
 The sums that enter a gate have 12 bits after the point, and a gate has 15.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from opsmith.formats.meanings.building import cast
 from opsmith.formats.meanings.lstm import CANDIDATE, FORGET, INPUT, OUTPUT, Layer, gates, joined, scanned
 from opsmith.ir import dims
 from opsmith.ir.errors import Error
-from opsmith.ir.graph import Value
+from opsmith.ir.graph import Value, constant
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, INT32, INT64
 from opsmith.ops.arithmetic import Maximum, Minimum
@@ -56,6 +57,7 @@ class _Cell:
             intermediate(max(gate, layer.is_coupled)).scale if layer.norms else 2**_GATE_BITS for gate in range(4)
         )
         self.sum_scales = np.fromiter(scales, FLOAT32)
+        self.table = functools.cache(self._table)  # the gates share theirs, which are large
 
     def weighted(self, x: Value, weights: Value, *bias: Value, dtype: Any) -> Value:
         scales = np.array(steps.quantization(weights).scales, FLOAT32)
@@ -88,11 +90,12 @@ class _Cell:
         return self._squashed(total, _GATE_BITS, is_tanh=number == CANDIDATE)
 
     def _squashed(self, x: Value, bits: int, *, is_tanh: bool) -> Value:
+        return cast(Lookup()(x, self.table(bits, is_tanh)), INT32)
+
+    def _table(self, bits: int, is_tanh: bool) -> Value:
         if self.is_micro:
-            table = squashed_int16(np.arange(-_ONE - 1, _ONE + 1), 2.0**bits, is_tanh=is_tanh).astype(_INT16)
-        else:
-            table = fixed_point.tanh(15 + bits) if is_tanh else fixed_point.sigmoid()
-        return cast(Lookup()(x, table), INT32)
+            return constant(squashed_int16(np.arange(-_ONE - 1, _ONE + 1), 2.0**bits, is_tanh=is_tanh).astype(_INT16))
+        return constant(fixed_point.tanh(15 + bits) if is_tanh else fixed_point.sigmoid())
 
     def _halved(self, x: Value, times: int) -> Value:
         if self.is_micro:

@@ -1,5 +1,5 @@
 """Integer kernels for microcontrollers. Weights stay as narrow as they came, and scratch is a row or two."""
 
-from opsmith.backends.cpu.kernels.micro import byte_layers, depthwise
+from opsmith.backends.cpu.kernels.micro import byte_layers, depthwise, smooth_lookup
 
-__all__ = ["byte_layers", "depthwise"]
+__all__ = ["byte_layers", "depthwise", "smooth_lookup"]
