@@ -190,7 +190,7 @@ def test_loops_branches_and_sizes_from_data(target, tmp_path):
     graph = parsed(
         tmp_path,
         """(float[4] x, int64 n, bool flip) => (float[4] last, float[?, 4] all, int64[1, ?] where) {
-            last, all = Loop(n, , x) <body = step (int64 i, bool go, float[4] v) => (bool on, float[4] w, float[4] row) {
+            last, all = Loop(n, , x) <body = f (int64 i, bool go, float[4] v) => (bool on, float[4] w, float[4] row) {
                 on = Identity(go)
                 w = If(flip) <then_branch = a () => (float[4] p) { p = Neg(v) },
                               else_branch = b () => (float[4] q) { q = Add(v, x) }>
@@ -224,12 +224,34 @@ def test_the_arena_has_room_for_a_loop_of_constant_length(tmp_path):
     graph = parsed(
         tmp_path,
         """(float[40] x) => (float[?, 40] all) <int64 n = {50}> {
-            last, all = Loop(n, , x) <body = step (int64 i, bool go, float[40] v) => (bool on, float[40] w, float[40] r) {
+            last, all = Loop(n, , x) <body = f (int64 i, bool go, float[40] v) => (bool on, float[40] w, float[40] r) {
                 on = Identity(go)  w = Add(v, x)  r = Neg(w)
             }>
         }""",
     )
-    export(graph, "cortex-m4", tmp_path, self_test=True)
+    assert not export(graph, "cortex-m4", tmp_path, self_test=True).arena_may_grow
+    run("cortex-m4", tmp_path, f"{START} OK(net_self_test(&c)); EXPECT(intact(c.arena, NET_ARENA_BYTES));")
+
+
+@SOME
+@pytest.mark.parametrize(
+    ("node", "count"),
+    [("NonZero(x)", 160 * 3), ("Unique(x)", 160), ("NonMaxSuppression(x, scores, most, overlap)", 2 * 7 * 3)],
+)
+def test_the_arena_has_room_for_the_greatest_count(node, count, tmp_path, rng):
+    graph = parsed(
+        tmp_path,
+        f"""(float[1, 40, 4] x, float[1, 2, 40] scores) => (float[?] y)
+            <int64[1] most = {{7}}, float overlap = {{1}}> {{
+            found = {node}
+            whole = Cast <to = 1> (found)
+            flat = Constant <value_ints = [-1]> ()
+            y = Reshape(whole, flat)
+        }}""",
+    )
+    inputs = {"x": normal(rng, 1, 40, 4), "scores": normal(rng, 1, 2, 40)}
+    assert len(reference(graph).run(inputs)["y"]) == count
+    assert not export(graph, "cortex-m4", tmp_path, self_test=inputs).arena_may_grow
     run("cortex-m4", tmp_path, f"{START} OK(net_self_test(&c)); EXPECT(intact(c.arena, NET_ARENA_BYTES));")
 
 
@@ -250,7 +272,7 @@ def test_random_numbers_follow_the_seed(tmp_path):
 @pytest.mark.parametrize("target", ["host", "cortex-m55"])
 def test_a_streaming_model_carries_its_state(target, tmp_path, rng):
     path = shared("tflite/dtln_noise_suppression_int8.tflite")
-    graph = opsmith.load(path, inputs={name: (1, 1, 257) for name in opsmith.load(path).inputs}, rounding="micro")
+    graph = opsmith.load(path, inputs=dict.fromkeys(opsmith.load(path).inputs, (1, 1, 257)), rounding="micro")
     frames = rng.integers(-128, 128, (4, 1, 1, 257), np.int8)
     export(graph, target, tmp_path, name="net")
     body = f"""{START}
@@ -270,10 +292,10 @@ def test_a_streaming_model_carries_its_state(target, tmp_path, rng):
 
 def test_state_grows_on_a_microcontroller_whose_inputs_lie_in_the_arena(tmp_path, rng):
     builder = opsmith.GraphBuilder(capacity=9)
-    x, late = builder.input("x", "float32", (1, 32)), builder.input("late", "float32", (1, 32))
-    wide = ops.tanh(builder.append("history", x) @ normal(rng, 32, 48))
-    builder.output("y", ops.mean(wide, (0,), keepdims=True) @ normal(rng, 48, 32) + late)
-    graph, frames = builder.build(), normal(rng, 9, 2, 1, 32)
+    x, late = builder.input("x", "float32", (1, 64)), builder.input("late", "float32", (1, 64))
+    wide = ops.tanh(builder.append("history", x) @ normal(rng, 64, 16))
+    builder.output("y", ops.mean(wide, (0,), keepdims=True) @ normal(rng, 16, 64) + late)
+    graph, frames = builder.build(), normal(rng, 9, 2, 1, 64)
     export(graph, "cortex-m4", tmp_path, name="net")
     body = f"""{START} c.state = dirty(NET_STATE_BYTES);
         #define AT(port) (float *)((char *)c.arena + NET_##port##_OFFSET)
@@ -321,7 +343,8 @@ def test_a_language_model_chooses_the_desktops_tokens(target, options, llama, tm
         while (c.length < NET_CAPACITY) {{
             OK(net_run(&c, &token, logits));
             uses[token] += 4, token = 0; /* or it would repeat itself */
-            for (int i = 1; i < NET_OUTPUT0_COUNT; i++) if (logits[i] - uses[i] > logits[token] - uses[token]) token = i;
+            for (int i = 1; i < NET_OUTPUT0_COUNT; i++)
+                if (logits[i] - uses[i] > logits[token] - uses[token]) token = i;
             PUT(&token, 4);
         }}"""
     session, tokens = opsmith.compile(graph, backends=["cpu"], threads=1).session(), [104]

@@ -40,8 +40,8 @@ def test_it_notices_a_changed_weight(target, dtype, changed, verdict, tmp_path):
 
 
 def test_it_says_how_large_an_arena_the_data_needs(tmp_path):
-    graph = parsed(tmp_path, "(float[99] x) => (float[99] y, int64[1, ?] where) { y = Neg(x)  where = NonZero(x) }")
-    export(graph, "host", tmp_path, self_test=True)
+    graph = parsed(tmp_path, "(int64[1] n) => (int64[1] y, float[?] zeros) { y = Neg(n)  zeros = ConstantOfShape(n) }")
+    export(graph, "host", tmp_path, self_test={"n": [99]})
     body = """net_context c = {0};
         int status;
         while ((status = net_self_test(&c)) == NET_ARENA_TOO_SMALL) {

@@ -4,8 +4,9 @@ New state waits there until the run has succeeded. On a microcontroller, inputs 
 which other tensors use before and after them. Blocks whose sizes depend on data lie above all the rest.
 """
 
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,7 +19,8 @@ from opsmith.ir.graph import listed
 from opsmith.lang.storage import WORKERS
 from opsmith.passes.memory import Block, Slot, aligned, locate, plan_arena
 
-_MOST_FORESEEN = 64 << 20  # bytes; a loop whose limit asks for more probably ends long before that
+_MOST_FORESEEN = 64 << 20  # bytes; a loop or a count whose bound asks for more probably stays far below it
+_MOST_SYMBOLS = 6  # in a size whose extremes are tried
 
 
 class Peak(NamedTuple):
@@ -27,7 +29,8 @@ class Peak(NamedTuple):
 
 
 class Arena:
-    def __init__(self, source: Plan, interface: Interface) -> None:
+    def __init__(self, source: Plan, interface: Interface, counts: Mapping[str, int]) -> None:
+        """`counts` has the most that some run-time sizes can be."""
         self.source, self.interface = source, interface
         positions, lifetimes = json.loads(source.notes.usage)
         self.blocks = {it.block: Block(it.nbytes, *lifetimes[it.block]) for it in source.slots}
@@ -52,7 +55,7 @@ class Arena:
         # Blocks move as the state grows, but the header gives each input and output one offset for good.
         pinned = [self.homes[port.base] for port in housed if interface.growth]
         self.slots = self._planned(pinned) if self.homes else list(source.slots)
-        self.capacities = self._foreseen()
+        self.capacities, self.may_grow = self._foreseen(counts)
 
     def located(self, sizes: dict[str, int]) -> tuple[dict[int, int], int]:
         """The offset of each base that lies in the arena, and the bytes that a run needs at its start."""
@@ -115,17 +118,30 @@ class Arena:
             elif isinstance(step, plan.Jump) and step.label in labels:
                 yield labels[step.label], at
 
-    def _foreseen(self) -> list[int]:
-        """What each heap starts with: enough for loops that run to a constant limit. It grows if that is too little."""
+    def _foreseen(self, counts: Mapping[str, int]) -> tuple[list[int], bool]:
+        """What each heap starts with, and whether one may have to grow: some counts and loops have no known bound."""
         steps, heaps = self.source.steps, dict(self.source.heaps)
         limits = {str(it.left): it.right for it in steps if isinstance(it, plan.Jump) and isinstance(it.right, int)}
-        capacities = [0] * len(set(heaps.values()))
+        # The worst may be at either end, as for the elements that a mask leaves out.
+        ends = {name: (0, most) for name, most in {**limits, **counts}.items()}
+        ends[str(WORKERS)] = 1, self.interface.threads
+        capacities, may_grow = [0] * len(set(heaps.values())), False
         for step in steps:
-            if isinstance(step, plan.Reserve) and dims.symbols(step.nbytes) <= {*limits, str(WORKERS)}:
-                nbytes = aligned(dims.evaluate(step.nbytes, {**limits, str(WORKERS): self.interface.threads}))
-                if capacities[heaps[step.block]] < nbytes <= _MOST_FORESEEN:
-                    capacities[heaps[step.block]] = nbytes
-        return capacities
+            if isinstance(step, plan.Reserve):
+                nbytes = _worst(step.nbytes, ends)
+                if nbytes is None or nbytes > _MOST_FORESEEN:
+                    may_grow = True
+                else:
+                    capacities[heaps[step.block]] = max(capacities[heaps[step.block]], aligned(nbytes))
+        return capacities, may_grow
+
+
+def _worst(size: Dim, ends: Mapping[str, tuple[int, int]]) -> int | None:
+    names = dims.symbols(size)
+    if len(names) > _MOST_SYMBOLS or not names <= ends.keys():
+        return None
+    corners = itertools.product(*(ends[name] for name in names))
+    return max(dims.evaluate(size, dict(zip(names, corner, strict=True))) for corner in corners)
 
 
 def _arguments(step: plan.Step) -> tuple[Argument, ...]:

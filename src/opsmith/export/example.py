@@ -5,10 +5,10 @@ from opsmith.export.interface import Interface, Port
 from opsmith.ir import dims
 
 
-def example(interface: Interface, sizes: dict[str, int], has_test: bool) -> str:
+def example(interface: Interface, sizes: dict[str, int], may_grow: bool, has_test: bool) -> str:
     """`sizes` are values of the free dimensions that the model accepts."""
     name, macro, is_hosted = interface.name, interface.name.upper(), not interface.target.microcontroller
-    statics, body = _hosted(interface, sizes, has_test) if is_hosted else _bare(interface)
+    statics, body = _hosted(interface, sizes, may_grow, has_test) if is_hosted else _bare(interface, may_grow)
     if has_test:
         body.append(f"CHECK({name}_self_test(&context));")
     if interface.state:
@@ -59,10 +59,10 @@ int main(void) {{
 """
 
 
-def _bare(interface: Interface) -> tuple[str, list[str]]:
+def _bare(interface: Interface, may_grow: bool) -> tuple[str, list[str]]:
     name, macro = interface.name, interface.name.upper()
     aligned = f"__attribute__((aligned({macro}_ALIGNMENT)))"
-    spare = " + 4096 /* for the sizes that depend on data */" if interface.has_heaps else ""
+    spare = " + 4096 /* for the sizes that depend on data */" if may_grow else ""
     statics = [f"static {name}_context context;", f"static unsigned char arena[{macro}_ARENA_BYTES{spare}] {aligned};"]
     body = ["context.arena = arena;", "context.arena_bytes = sizeof arena;"]
     if interface.state:
@@ -74,7 +74,7 @@ def _bare(interface: Interface) -> tuple[str, list[str]]:
     return "\n".join(statics), body
 
 
-def _hosted(interface: Interface, sizes: dict[str, int], has_test: bool) -> tuple[str, list[str]]:
+def _hosted(interface: Interface, sizes: dict[str, int], may_grow: bool, has_test: bool) -> tuple[str, list[str]]:
     name, macro = interface.name, interface.name.upper()
     statics = [f"static {name}_context context;"]
     body = [f'if (!{name}_is_supported()) {{ printf("this processor cannot run {name}\\n"); return 1; }}']
@@ -87,7 +87,7 @@ def _hosted(interface: Interface, sizes: dict[str, int], has_test: bool) -> tupl
     if has_test:
         test = f"{macro}_SELF_TEST_ARENA_BYTES"
         body.append(f"if (context.arena_bytes <= {test}) context.arena_bytes = {test};")
-    if interface.has_heaps:
+    if may_grow:
         body.append("context.arena_bytes += 64 << 20; /* for the sizes that depend on data */")
     body.append("context.arena = malloc(context.arena_bytes);")
     if interface.state:

@@ -19,6 +19,7 @@ from opsmith.export import c_text, compiling, elf, folder, stack, targets
 from opsmith.export.arena import Arena
 from opsmith.export.builds import build_files
 from opsmith.export.code import joined
+from opsmith.export.counts import greatest_counts
 from opsmith.export.data import Data
 from opsmith.export.entries import Entries
 from opsmith.export.example import example
@@ -90,7 +91,7 @@ def export(
         prefix = c_text.prefix(Path(graph.name).stem if name is None else name)
         marks = Tracing(trace, prefix, chosen, source.plan, count) if trace else Marks()
         interface = Interface(prefix, chosen, signature, source.plan, count, marks.fields)
-        report, contents = _build(source, interface, vector, marks, roundings(graph), Path(directory))
+        report, contents = _build(graph, source, interface, vector, marks, Path(directory))
         check_limits(report, ram, flash)
     folder.write(Path(directory), contents)
     return report
@@ -129,16 +130,11 @@ def _check_ends(signature: Signature, target: Target) -> None:
 
 
 def _build(
-    source: Lowered,
-    interface: Interface,
-    vector: Vector | None,
-    marks: Marks,
-    rounding: tuple[str, ...],
-    directory: Path,
+    graph: Graph, source: Lowered, interface: Interface, vector: Vector | None, marks: Marks, directory: Path
 ) -> tuple[Report, dict[str, Iterable[bytes | memoryview]]]:
     """The report, and the content of each file."""
     name, target, plan = interface.name, interface.target, source.plan
-    arena, data = Arena(plan, interface), Data(name, target.alignment)
+    arena, data = Arena(plan, interface, greatest_counts(graph)), Data(name, target.alignment)
     sizes = vector.sizes if vector else plausible_sizes(interface.signature)
     if interface.growth:  # The arena is largest when the state is nearly full.
         added = dims.evaluate(interface.growth.after, sizes)
@@ -162,8 +158,10 @@ def _build(
     fixed_bytes = None if interface.free else arena_bytes
     test_bytes = test.arena_bytes if test else None
     texts = {
-        f"{name}.h": header(interface, fixed_bytes, offsets, test_bytes, entries.steps.complaints, marks),
-        "main.c": example(interface, sizes, test is not None),
+        f"{name}.h": header(
+            interface, fixed_bytes, arena.may_grow, offsets, test_bytes, entries.steps.complaints, marks
+        ),
+        "main.c": example(interface, sizes, arena.may_grow, test is not None),
         **build_files(interface),
     }
     kept = folder.kept(directory, texts)
@@ -182,11 +180,11 @@ def _build(
         state_bytes=interface.state_bytes,
         stack_bytes=stack.deepest(llvm.assembly(text, target), f"{name}_run") if target.microcontroller else None,
         sizes=fullest,
-        arena_may_grow=interface.has_heaps,
+        arena_may_grow=arena.may_grow,
         peak_node=peak.step,
         peak_tensors=peak.tensors,
         largest_weights=_weights_by_node(source),
-        rounding=rounding,
+        rounding=roundings(graph),
         needs=tuple(sorted(image.undefined())),
     )
     texts[f"{name}_report.txt"] = f"{report}\n"

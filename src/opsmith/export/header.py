@@ -26,6 +26,7 @@ _STATUSES = {
 def header(
     interface: Interface,
     arena_bytes: int | None,
+    may_grow: bool,
     offsets: dict[int, int],
     test_bytes: int | None,
     complaints: Sequence[str],
@@ -39,7 +40,7 @@ def header(
         f"{features.includes(interface.target)}#include <stddef.h>\n#include <stdint.h>",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
         _types(interface),
-        _memory(interface, arena_bytes, test_bytes),
+        _memory(interface, arena_bytes, may_grow, test_bytes),
         *(_port(interface, port, offsets.get(port.base)) for port in interface.ports),
         "/* Functions return one of these. Greater numbers are the complaints of nodes, such as a bad index. */\n"
         + "\n".join(f"#define {macro}_{status.name} {status.value}" for status in _STATUSES),
@@ -67,9 +68,9 @@ def _type_name(dtype: str) -> str:
     return f"OPSMITH_{dtype.upper()}"
 
 
-def _memory(interface: Interface, arena_bytes: int | None, test_bytes: int | None) -> str:
+def _memory(interface: Interface, arena_bytes: int | None, may_grow: bool, test_bytes: int | None) -> str:
     advice = "" if interface.target.microcontroller else "; 64 is faster"
-    least = " /* at least: some sizes depend on data */" if interface.has_heaps else ""
+    least = " /* at least: some sizes depend on data */" if may_grow else ""
     values = {
         "ALIGNMENT": f"{ALIGNMENT} /* of the arena and the state{advice} */",
         "ARENA_BYTES": None if arena_bytes is None else f"{arena_bytes}{least}",

@@ -23,7 +23,7 @@ class Report:
     state_bytes: int
     stack_bytes: int | None  # known only for a microcontroller
     sizes: dict[str, int]
-    arena_may_grow: bool  # some sizes depend on data
+    arena_may_grow: bool  # some sizes depend on data, and have no known bound
     peak_node: str  # where the most of the arena is in use
     peak_tensors: tuple[tuple[str, int], ...]  # what is in it then
     largest_weights: tuple[tuple[str, int], ...]  # by the node that reads them
