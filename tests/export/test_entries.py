@@ -1,5 +1,8 @@
 """Exported models, called from C."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -387,6 +390,25 @@ def test_a_language_models_step_keeps_its_cache(target, quantize, llama, tmp_pat
     session.truncate(10)
     assert_all_close(run(target, tmp_path / "out", body, ids), [*expected, session(ids[10:12])], 1e-3)
     assert run_file(target, tmp_path / "out" / "main.c").startswith(b"logits: ")
+
+
+def test_the_code_in_the_docs(llama, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "export.md").read_text(encoding="utf-8")
+    helpers = "".join(re.findall(r"^```c\n(.*?)^```$", page, re.MULTILINE | re.DOTALL))
+    builder = opsmith.GraphBuilder()
+    builder.output("scores", -builder.input("features", "int8", (4,)))
+    export(builder.build(), "host", tmp_path / "out", name="kws")
+    graph = decoder_graph(llama, context=8)
+    export(graph, "host", tmp_path / "out", name="chat")
+    body = """int8_t features[] = {3, 1, -5, 0};
+        EXPECT(classify(features) == 2);
+        chat_context c = {.state = dirty(CHAT_STATE_BYTES)};
+        int32_t ids[] = {7, 8, 9};
+        float logits[CHAT_OUTPUT0_COUNT];
+        OK(chat_reset(&c)); OK(step(&c, ids, 1, logits)); OK(step(&c, ids + 1, 2, logits));
+        PUT(logits, sizeof logits);"""
+    expected = opsmith.compile(graph, backends=["cpu"], threads=1)(np.int32([7, 8, 9]))
+    assert_all_close(run("host", tmp_path / "out", body, helpers=helpers), [expected], 1e-3)
 
 
 class Cube(opsmith.Elementwise, register=False):
