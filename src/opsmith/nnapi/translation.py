@@ -49,9 +49,9 @@ def translate(model: Model, arrays: Sequence[Array | None] | None = None) -> Gra
     return Graph(inputs, outputs, sizes=measures.sizes, rules=measures.rules)
 
 
-def survey(model: Model) -> list[Graph | str | None]:
-    """For each operation: a graph of it alone, the reason why there is none, or None if only a request can tell."""
-    main, shaping, answers = model.main, _shaping(model, model.main, {}, 0), list[Graph | str | None]()
+def survey(model: Model) -> list[Graph | Error | None]:
+    """For each operation: a graph of it alone, the error that prevents one, or None if only a request can tell."""
+    main, shaping, answers = model.main, _shaping(model, model.main, {}, 0), list[Graph | Error | None]()
     known: dict[int, Value | None] = {}
 
     def assume_as_declared(indices: Sequence[int]) -> None:
@@ -65,7 +65,7 @@ def survey(model: Model) -> list[Graph | str | None]:
             assume_as_declared(operation.outputs)
             answers.append(_alone(model, number, known))
         except Error as error:
-            answers.append(str(error))
+            answers.append(error)
     return answers
 
 
