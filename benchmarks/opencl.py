@@ -2,7 +2,8 @@
 
 The products are those of ResNet-18, MobileNetV2 and MiniLM, with a convolution counted as the product that im2col
 would give. Our time is a whole call of a model, from arrays to an array. CLBlast's buffers are on the device already,
-its scratch is made beforehand, and it is given whichever layout of the right operand it is faster with.
+its scratch is made beforehand, and it is given whichever layout of the right operand it is faster with. Neither side
+is tuned for the device, unless OPSMITH_OPENCL_TUNING is set.
 """
 
 import ctypes
@@ -110,16 +111,15 @@ def compare_product(sizes: Sizes, backend: OpenCLBackend, peer: CLBlast, rounds:
     packed, unpacked = (opsmith.compile(graph, backends=[backend]) for graph in graphs)
     calls = {"constant": partial(packed, a), "variable": partial(unpacked, a, b)}
     results = {name: call() for name, call in calls.items()}
-    for name, transposed in ("clblast", False), ("clblast transposed", True):
-        calls[name], fetch = peer.product(a, b, transposed)
-        calls[name]()
-        results[name] = fetch()
+    layouts = [peer.product(a, b, transposed) for transposed in (False, True)]
+    calls["clblast"], fetch = min(layouts, key=lambda layout: measure(layout[0], TURN_SECONDS).median)
+    results["clblast"] = fetch()
+    expected = {"y": (a.astype(np.float64) @ b).astype(np.float32)}
     for name, result in results.items():
-        check(name, {"y": result}, {"y": (a.astype(np.float64) @ b).astype(np.float32)}, cases.TOLERANCE)
+        check(name, {"y": result}, expected, cases.TOLERANCE)
 
     turns = [{name: measure(call, TURN_SECONDS).median for name, call in calls.items()} for _ in range(rounds)]
     seconds = {name: median(turn[name] for turn in turns) for name in calls}
-    seconds["clblast"] = min(seconds["clblast"], seconds.pop("clblast transposed"))
     return {"sizes": sizes, "gflops": {name: 2e-9 * math.prod(sizes) / time for name, time in seconds.items()}}
 
 
@@ -135,7 +135,7 @@ def compare_model(case: cases.Case, backend: OpenCLBackend, rounds: int) -> dict
 @click.option("--section", "sections", type=click.Choice(["models", "products"]), multiple=True)
 @click.option("--model", "names", type=click.Choice(cases.available()), multiple=True, default=MODELS)
 @click.option("--device", help="As in OPSMITH_OPENCL_DEVICE.")
-@click.option("--rounds", type=click.IntRange(1), default=5, show_default=True)
+@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 def main(sections: tuple, names: tuple, device: str | None, rounds: int, as_json: bool) -> None:
     """Time whole models on `opencl` and `cpu`, and their float32 products on `opencl` and CLBlast."""
@@ -147,13 +147,19 @@ def main(sections: tuple, names: tuple, device: str | None, rounds: int, as_json
         say(f"\n{case.name}")
         if "models" in sections or not sections:
             times = results["models"][case.name] = compare_model(case, backend, rounds)
-            say(f"opencl {times['opencl']:.1f} ms, cpu {times['cpu']:.1f} ms: {times['opencl'] / times['cpu']:.2f} times")
+            ratio = times["opencl"] / times["cpu"]
+            say(f"opencl {times['opencl']:.1f} ms, cpu {times['cpu']:.1f} ms: {ratio:.2f} times")
         if "products" in sections or not sections:
             say(f"{'count x rows x columns x depth':32}{'GFLOPS: constant':>18}{'variable':>10}{'CLBlast':>10}")
             for sizes in products(case):
                 row = compare_product(sizes, backend, CLBlast(backend.device.queue()), rounds)
                 results["products"].append({"model": case.name} | row)
                 say("{:32}{:18.1f}{:10.1f}{:10.1f}".format(" x ".join(map(str, sizes)), *row["gflops"].values()))
+    if rates := [row["gflops"] for row in results["products"]]:
+        say(f"\nOver CLBlast's speed, in {len(rates)} products:")
+        for name in "constant", "variable":
+            ratios = [rate[name] / rate["clblast"] for rate in rates]
+            say(f"{name}: least {min(ratios):.2f}, median {median(ratios):.2f} times")
     if as_json:
         click.echo(json.dumps(results, indent=1))
 

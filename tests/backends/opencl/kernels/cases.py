@@ -1,11 +1,10 @@
 """Small graphs that between them meet every schedule and every edge of one, and a way to run them against `ref`.
 
-As a program, it runs the cases that its arguments name, which is how Oclgrind is given them.
+As a program, it checks the cases that its arguments name, which is how Oclgrind is given them.
 """
 
 import sys
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from tests.support import assert_close, graph_of
 DEVICES = {
     "processor": Device(True, 8, 2, 4096, 0, doubles=True),
     "discrete": Device(False, 1, 1, 256, 32768, doubles=True),
-    "mobile": Device(False, 4, 4, 64, 0, exact_division=False),  # as Mali: no local memory and no doubles
+    "mobile": Device(False, 4, 4, 64, 0),  # as Mali: no local memory, no doubles and no exact division
 }
 
 
@@ -121,6 +120,9 @@ CASES = {
     "softmax": Case(ops.softmax, [floats(3, 200) + 100]),
     "softmax of a free size": Case(lambda x: ops.log_softmax(x, axis=0), [floats(45, 2)], {(0, 0): "n"}),
     "norm": Case(lambda x: ops.rms_norm(x + 1, floats(132)) * 2, [floats(3, 132)]),
+    "layer norm of halves": Case(
+        lambda x: ops.standardize(x, axes=(1,)) * halves(70), [halves(2, 70)], {(0, 0): "n"}, _HALF_ROUNDING
+    ),
     "mean of an image": Case(lambda x: ops.relu(ops.mean(x, axes=(1, 2))), [floats(1, 7, 7, 6)]),
     "sum of a long row": Case(ops.sum, [integers("i1", 4100).astype("i4")[:4099]]),
     "argmax": Case(lambda x: ops.argmax(x, axis=1), [floats(2, 75).round()]),
@@ -134,6 +136,10 @@ CASES = {
     "attention of halves": Case(
         ops.attention, [halves(2, 1, 68), halves(1, 19, 68), -halves(1, 19, 68)], tolerance=_HALF_ROUNDING
     ),
+    "attention of long values": Case(ops.attention, [floats(1, 2, 5), floats(1, 33, 5), floats(1, 33, 131)]),
+    "attention of no keys": Case(
+        ops.attention, [floats(1, 2, 5), floats(1, 0, 5), floats(1, 0, 3)], {(1, 1): "n", (2, 1): "n", (2, 2): "v"}
+    ),
     "attention spelt out": Case(
         lambda q, k, v: ops.softmax(q @ k.transpose(0, 2, 1) * 0.3 + floats(9, 18)) @ v,
         [floats(2, 9, 8), floats(2, 18, 8), floats(2, 18, 4)],
@@ -141,7 +147,7 @@ CASES = {
 }
 
 
-class Survey(Tuning):
+class _Survey(Tuning):
     def __init__(self):
         super().__init__()
         self.offers = []
@@ -155,30 +161,33 @@ def graph(name):
     return graph_of(case.function, *case.inputs, free=case.free)
 
 
-def tunings(name, facts):
-    """The defaults, and then each other option by itself."""
-    OpenCLBackend(facts=facts, tuning=(survey := Survey())).lower(graph(name))
-    others = ({kernel: {choice: option}} for kernel, choice, options in survey.offers for option in options[1:])
-    return [Tuning(), *map(Tuning, others)]
+def tunings(whole, facts):
+    """Each option of a graph's kernels by itself, under its name. The default comes first."""
+    OpenCLBackend(facts=facts, tuning=(survey := _Survey())).lower(whole)
+    offers = ((kernel, choice, option) for kernel, choice, options in survey.offers for option in options)
+    return {str(option): Tuning({kernel: {choice: option}}) for kernel, choice, option in offers} or {"": Tuning()}
 
 
-def check(name, backend, tolerance=None):
+def tuned(whole, facts, option="", **options):
+    """A backend that takes the graph's first option whose name starts so."""
+    tuning = next(tuning for each, tuning in tunings(whole, facts).items() if each.startswith(option))
+    return OpenCLBackend(facts=facts, tuning=tuning, **options)
+
+
+def check(name, backend):
     case, whole = CASES[name], graph(name)
     expected = opsmith.compile(whole, backends=["ref"])(*case.inputs)
-    assert_close(opsmith.compile(whole, backends=[backend])(*case.inputs), expected, tolerance or case.tolerance)
+    assert_close(opsmith.compile(whole, backends=[backend])(*case.inputs), expected, case.tolerance)
 
 
 def main(*runs):
-    """Each run is `device/case`, or `device/case/option`, where the option `*` stands for all."""
+    """Each run is `device/case/option`, where the option is as for `tuned`, or `*` for all."""
     for run in runs:
-        device, name, *options = run.split("/")
-        facts = DEVICES.get(device) or replace(DEVICES["discrete"], halves=True, half_arithmetic=True)
-        for tuning in tunings(name, facts):
-            chosen = [str(option) for settings in tuning.kernels.values() for option in settings.values()]
-            if options in (["*"], chosen):
-                print(device, name, *chosen, sep="/", flush=True)
-                # A sum of 16 products in float16 is rounded 16 times.
-                check(name, OpenCLBackend(facts=facts, tuning=tuning), 2**-8 if facts.half_arithmetic else None)
+        device, name, option = run.split("/")
+        for each in tunings(graph(name), DEVICES[device]) if option == "*" else [option]:
+            backend = tuned(graph(name), DEVICES[device], each, checked=False)
+            print(f"{device}/{name}/{each} on {backend.device.platform}", flush=True)
+            check(name, backend)
 
 
 if __name__ == "__main__":
