@@ -57,6 +57,11 @@ CASES = {
     "product": Case(lambda a: ops.relu(a @ floats(24, 67) + floats(67)), [floats(70, 24)]),
     "product of whole tiles": Case(lambda a, b: a @ b, [floats(32, 16), floats(16, 32)]),
     "product of one row": Case(lambda a: a @ floats(70, 21), [floats(70)]),
+    "product of ragged rows in place": Case(lambda a, b: a @ b, [floats(2, 33), floats(33, 131)]),
+    "product of bytes in place": Case(
+        lambda a, b, zeros: ops.integer_matmul(a, b, np.int8(3), zeros),
+        [integers("i1", 32, 32), integers("i1", 32, 35), integers("i1", 35)],
+    ),
     "product of one column": Case(lambda a, b: a @ b, [floats(2, 5, 37), floats(37)]),
     "product of batches": Case(lambda a, b: a @ b.transpose(0, 2, 1), [floats(2, 1, 9, 7), floats(3, 10, 7)]),
     "product of constant batches": Case(lambda a: a @ floats(3, 1, 7, 5), [floats(2, 6, 7)]),

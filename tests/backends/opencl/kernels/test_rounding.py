@@ -1,14 +1,12 @@
 """8-bit layers equal `cpu`'s bit for bit under each rounding rule, on a device without doubles or exact division."""
 
-import typing
-
 import numpy as np
 import pytest
 
 import opsmith
 from opsmith import Quantization, ops
 from opsmith.backends.opencl import OpenCLBackend
-from opsmith.ops.quantized.conversion import Rounding
+from opsmith.ops.quantized.operations import FullyConnected
 from tests.backends.opencl.kernels.cases import DEVICES, integers
 
 pytestmark = pytest.mark.usefixtures("opencl")
@@ -29,13 +27,13 @@ def layers(rounding, dtype):
     x = layer("input", builder.input("x", "float32", (1, 6, 7, 5)), 0.03)
     x = layer("convolution", ops.conv(x, weight(0, 9, 3, 3, 5), pads=[(1, 1), (1, 1)]), 0.03)
     x = layer("depthwise", ops.conv(x, weight(0, 9, 1, 3, 1), groups=9, pads=[(0, 0), (1, 1)]), 0.005)
-    layer("product", x.reshape(42, 9) @ weight(1, 9, 11), 0.002)
+    layer("product", FullyConnected()(x.reshape(42, 9), weight(0, 11, 9)), 0.002)
     return builder.build()
 
 
 @pytest.mark.sampled(0.2)
 @pytest.mark.parametrize(
-    ("rounding", "dtype"), zip(typing.get_args(Rounding), ["int8", "int8", "uint8", "uint8"], strict=True)
+    ("rounding", "dtype"), [("litert", "int8"), ("micro", "int8"), ("onnx", "uint8"), ("armnn", "uint8")]
 )
 def test_quantized_layers(rng, rounding, dtype):
     graph = layers(rounding, dtype)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from opsmith.ir.types import FLOAT32, Array, DType, working_type
 from opsmith.lang import Buffer, Index, Span, Traced
 from opsmith.lang.indices import Position
 
-Panels = Callable[[Sequence[Index], Index, Position], Traced]  # (batch, panel, step) to one row of that panel
+
+class Panels(NamedTuple):
+    row: Callable[[Sequence[Index], Index, Position], Traced]  # for a position in the batch, a panel and a step
+    start: Callable[[Index], Index]  # a panel's first column
 
 
 def takes_floats(_: object, x: Value, *__: Value) -> bool:
@@ -33,7 +36,7 @@ def centred(value: Traced, zero: Traced | None, dtype: DType) -> Traced:
 
 
 def padded_load(line: Buffer, span: Span) -> Traced:
-    """`line[span]`, for a span that starts at a multiple of its length. Lanes past the end repeat the last element."""
+    """`line[span]`, for one panel's span. Lanes past the end repeat the last element."""
     if line.stride(0) == 0:
         return line[0].spread(span.lanes)
     if line.shape[0] % span.lanes == 0:
@@ -51,8 +54,9 @@ class Matrices:
     arrange: Callable[[Array], Array]  # the contents of a constant `source`, in that shape
 
     def panels(self, width: int, interleaved: bool, in_place: bool) -> Panels:
-        """Cut into panels of `width` columns, the last one padded. With `in_place`, a copy is made only if need be.
+        """Cut into panels of `width` columns. With `in_place`, a copy is made only if need be.
 
+        In a copy the last panel is padded. In place it starts earlier, and overlaps the one before.
         Where neighbouring work-items read neighbouring panels at once, `interleaved` makes their loads coalesce.
         """
         *batch, depth, columns = self.shape
@@ -72,16 +76,21 @@ class Matrices:
                 part = matrices[..., number * width : (number + 1) * width]
                 panels[..., number, : part.shape[-1]] = part
 
-        def read(position: Sequence[Position], panel: Index, step: Position) -> Traced:
-            return padded_load(self.matrix(position).at(step), Span(panel * width, width))
+        def start_in_place(panel: Index) -> Index:
+            return panel * width if columns % width == 0 else (panel * width).min(columns - width)
 
+        def read_in_place(position: Sequence[Index], panel: Index, step: Position) -> Traced:
+            return self.matrix(own(position))[step, Span(start_in_place(panel), width)]
+
+        has_whole_panels = columns % width == 0 or (isinstance(columns, int) and columns > width)
         if self.source.is_constant and 0 not in shape:
             copy = lang.packed(self.source, shape, fill)
-        elif in_place and columns % width == 0 and self.matrix([0] * len(batch)).stride(1) == 1:
-            return lambda position, panel, step: read(own(position), panel, step)
+        elif in_place and has_whole_panels and self.matrix([0] * len(batch)).stride(1) == 1:
+            return Panels(read_in_place, start_in_place)
         else:
             copy, length = lang.scratch(shape, self.source.dtype), 1 if lang.target().is_gpu else 64
             for *position, piece, panel in lang.grid(*batch, dims.ceil_divide(depth, length), count):
                 for step in lang.loop(piece * length, (piece * length + length).min(depth)):
-                    copy[place(position, panel, step)] = read(position, panel, step)
-        return lambda position, panel, step: copy[place(own(position), panel, step)]
+                    line = self.matrix(position).at(step)
+                    copy[place(position, panel, step)] = padded_load(line, Span(panel * width, width))
+        return Panels(lambda at, panel, step: copy[place(own(at), panel, step)], lambda panel: panel * width)

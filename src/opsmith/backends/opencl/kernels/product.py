@@ -189,8 +189,8 @@ class _Work:
     def _right(self, batch: Batch, panel: Index) -> Callable[[Position], Traced]:
         width, zeros = self.schedule.width, self.product.right_zero(batch)
         panel = panel.min(self.panel_count - 1) if self.schedule.kind == "staged" else panel
-        zero = None if zeros is None else padded_load(zeros, Span(panel * width, width))
-        return lambda step: centred(self.panels(batch, panel, step), zero, factor_type(self.product.dtype))
+        zero = None if zeros is None else padded_load(zeros, Span(self.panels.start(panel), width))
+        return lambda step: centred(self.panels.row(batch, panel, step), zero, factor_type(self.product.dtype))
 
     def _store(self, sums: Sequence[Traced], batch: Batch, band: Index, panel: Index) -> None:
         """The sums pass through an array, so that a processor compiles the epilogue once, and not for each register."""
@@ -199,7 +199,7 @@ class _Work:
         for number, total in enumerate(sums):
             held[number, Span(0, width)] = total
         for span in lang.spans(product.columns, math.gcd(width, lang.target().lanes), (panel, width)):
-            own = Span(span.start - panel * width, span.lanes)
+            own = Span(span.start - self.panels.start(panel), span.lanes)
             store, term = y.storing(span), None if bias is None else bias[span]
             for row in range(height) if self.is_gpu else lang.loop(height):
                 position = band * height + row
