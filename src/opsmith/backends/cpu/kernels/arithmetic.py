@@ -54,7 +54,7 @@ class Arithmetic:
 
     def held(self, vectors: int) -> int:
         """The vectors of weights that are in registers at once, while multiplying by lane."""
-        return vectors * self.run if lang.target().bunched_loads and vectors <= 2 else max(vectors, 2)
+        return vectors * self.run if lang.target().bunched_loads and vectors <= 2 else min(max(vectors, 2), 3)
 
     def registers(self, height: int, vectors: int) -> int:
         if self.run:

@@ -37,7 +37,7 @@ class Halves(Arithmetic):
 
     right: DType = FLOAT16
     sums: DType = FLOAT16
-    conversions: float = 1 / 2
+    conversions: float = 1 / 4
 
     @property
     def lanes(self) -> int:

@@ -93,18 +93,16 @@ class Tile:
         """Add `left(row)`, a vector, times `right`, a matrix. `meanwhile` is told of each run of steps."""
         lefts = [left(lang.index(self.rows.start) + row) for row in range(self.rows.lanes)]
         depth = right.shape[0]
-        unrolled = depth if isinstance(depth, int) and 0 < depth <= 4 else self._run(lefts) or 2
-        if lang.target().bunched_loads:  # counting the loop interrupts the multiplies as a load does
-            unrolled *= 2
+        # With one run in a turn, counting the loop would take a tenth of what a narrow core can issue.
+        unrolled = depth if isinstance(depth, int) and 0 < depth <= 4 else 2 * (self._run(lefts) or 1)
         for steps in lang.spans(depth, unrolled):
             meanwhile(steps)
             self.advance(lefts, right, steps)
 
     def advance(self, lefts: Sequence[Buffer], right: Buffer, steps: Span) -> None:
         """Take a run of steps along the depth. `lefts` has a vector for each row."""
-        if run := self._run(lefts):
-            for first in range(0, steps.lanes, run):
-                self._advance_by_lane(lefts, right, Span(first, min(run, steps.lanes - first)) + steps.start)
+        if self._run(lefts):
+            self._advance_by_lane(lefts, right, steps)
             return
         for step in range(steps.lanes):
             if step:
@@ -117,20 +115,32 @@ class Tile:
                     total.value = self.arithmetic.add(factor, weight, total.value)
 
     def _advance_by_lane(self, lefts: Sequence[Buffer], right: Buffer, steps: Span) -> None:
-        """Weights are loaded as soon as there is a register for them, so that an in-order core seldom waits."""
-        arithmetic, count = self.arithmetic, len(self.vectors)
+        """Each register is loaded again as soon as it is done with, so that an in-order core seldom waits.
+
+        With `bunched_loads`, that is put off until all of them are done with.
+        """
+        arithmetic, count, run = self.arithmetic, len(self.vectors), self.arithmetic.run
+        held, is_bunched = arithmetic.held(count), lang.target().bunched_loads
         order = list(itertools.product(range(steps.lanes), range(count)))
         coming = (arithmetic.weights(right, lang.index(steps.start) + step, self.vectors[n]) for step, n in order)
+
+        def run_of(row: Buffer, first: int) -> Traced:
+            return arithmetic.factors(row, Span(first, min(run, steps.lanes - first)) + steps.start)
+
         weights = deque(itertools.islice(coming, 1))
-        factors = [arithmetic.factors(row, steps) for row in lefts]
-        weights.extend(itertools.islice(coming, arithmetic.held(count) - 1))
+        factors = [run_of(row, 0) for row in lefts]
         for step, number in order:
-            weight = weights.popleft()
-            for factor, sums in zip(factors, self.sums, strict=True):
-                sums[number].value = arithmetic.add(arithmetic.picked(factor, step), weight, sums[number].value)
+            if not (is_bunched and len(weights) > (step + number == 0)):
+                weights.extend(itertools.islice(coming, held - len(weights)))
+            weight, ends_run = weights.popleft(), number == count - 1 and (step + 1) % run == 0 < steps.lanes - step - 1
+            for row, sums in enumerate(self.sums):
+                factor = arithmetic.picked(factors[row], step % run)
+                sums[number].value = arithmetic.add(factor, weight, sums[number].value)
+                if ends_run and not is_bunched:
+                    factors[row] = run_of(lefts[row], step + 1)
             keep_order()
-            if not (weights and lang.target().bunched_loads):
-                weights.extend(itertools.islice(coming, arithmetic.held(count) - len(weights)))
+            if ends_run and is_bunched:
+                factors = [run_of(row, step + 1) for row in lefts]
 
     def _run(self, lefts: Sequence[Buffer]) -> int:
         return self.arithmetic.run if lefts[0].stride(0) == self.arithmetic.group else 0
