@@ -55,7 +55,9 @@ def host_targets() -> tuple[Target, ...]:
     except RuntimeError:
         features = {}
     native = (target for target in TARGETS.values() if target.architecture in (host_architecture(), "any"))
-    return tuple(target for target in native if all(features.get(feature) for feature in target.features))
+    runnable = (target for target in native if all(features.get(feature) for feature in target.features))
+    # A Cortex-A53 has the instructions of `neon`, but its own target orders them better.
+    return tuple(sorted(runnable, key=lambda target: target.name != llvm.get_host_cpu_name()))
 
 
 def runs_here(target: Target) -> bool:

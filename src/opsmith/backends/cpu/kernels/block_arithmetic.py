@@ -48,6 +48,10 @@ class Floats:
         """The steps of a record that are loaded together, to be multiplied by lane."""
         return lang.target().lanes if lang.target().lane_multiply else 1
 
+    def loaded(self, words: Traced) -> Traced:
+        """A run, in the type that `add` multiplies: LLVM multiplies by a lane only if that is picked in this type."""
+        return words.view(FLOAT32) if words.lanes > 1 else words
+
     def tallest(self, vectors: int) -> int:
         """The most rows in a tile. Beside the sums and the weights, it holds its runs, or a broadcast and a product."""
         registers = lang.target().registers
@@ -101,6 +105,9 @@ class Quads(Floats):
                 record[self.steps + 1] = (halves.fold(Traced.__add__).astype(FLOAT32) * scale).view(INT32)
             if self.packing.middle:
                 record[self.words - 1] = self._first_sum(halves * -self.packing.middle)
+
+    def loaded(self, words: Traced) -> Traced:
+        return words
 
     def start(self, record: Buffer, lanes: int) -> Traced | None:
         return record[self.words - 1].spread(lanes) if self.packing.middle else None

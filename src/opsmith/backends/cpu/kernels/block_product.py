@@ -186,7 +186,7 @@ class BlockProduct:
             for row, record in enumerate(records):
                 starts = earlier[row] if step else [self.arithmetic.start(record, lanes)] * len(groups)
                 if step % run == 0:
-                    runs[row] = record[Span(step, run)]
+                    runs[row] = self.arithmetic.loaded(record[Span(step, run)])
                 left = runs[row].lane(step % run).spread(lanes)
                 sums.append([self.arithmetic.add(left, *pair) for pair in zip(weights, starts, strict=True)])
             keep_order()
