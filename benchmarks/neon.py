@@ -8,7 +8,6 @@ import functools
 import re
 import shutil
 import subprocess
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,28 +23,22 @@ from tests.support import graph_of
 # Older releases have a model of few cores, and use the Cortex-A57's for all the big ones.
 MCA = shutil.which("llvm-mca-22") or shutil.which("llvm-mca")
 MULTIPLY = r"^(fmla|smlal2?|sdot|smmla)\s"
-ITERATIONS = 200
+ITERATIONS = 100
 
-# A target, and a core that runs its code.
-CORES = (
-    ("cortex-a53", "cortex-a53"),
-    ("neon", "cortex-a57"),
-    ("cortex-a76", "neoverse-n1"),
-    ("cortex-a76", "cortex-a55"),
-    ("cortex-a76+fp16", "neoverse-n1"),
-    ("cortex-a710", "cortex-a710"),
-    ("cortex-a710", "neoverse-v2"),
-    ("cortex-a710", "cortex-a510"),
-)
+# Each target, and cores that run its code: one for each model of Arm's own designs, then some of other makers.
+CORES = {
+    "cortex-a53": ("cortex-a53",),
+    "neon": ("cortex-a57", "kryo", "thunderx2t99"),
+    "cortex-a76": ("cortex-a55", "neoverse-n1", "apple-m1", "exynos-m5", "tsv110"),
+    "cortex-a76+fp16": ("neoverse-n1",),
+    "cortex-a710": (
+        *("cortex-a320", "cortex-a510", "cortex-a710", "neoverse-n3", "neoverse-v1", "neoverse-v2", "neoverse-v3"),
+        "ampere1",
+    ),
+}
 # Side, input channels, output channels, window and stride.
 LAYERS = {"1x1, 56x56x64 to 256": (56, 64, 256, 1, 1), "1x1, 14x14x384 to 96": (14, 384, 96, 1, 1)}
 LAYERS["3x3 stride 2, 56x56x64 to 128"] = (56, 64, 128, 3, 2)
-
-
-class Estimate(NamedTuple):
-    model: str
-    instruction: str
-    share: float  # of the peak
 
 
 def layer(dtype, side, inputs, outputs, window, stride):
@@ -69,21 +62,22 @@ def inner_loop(target, dtype, *sizes):
     return [line for line in loop.lines if not line.startswith("//")]
 
 
-def modelled(lines, core):
-    """The name of the model that llvm-mca uses for a core, and the cycles of one iteration in it."""
-    command = [MCA, "-mtriple=aarch64", f"-mcpu={core}", f"-iterations={ITERATIONS}", "-instruction-info=false"]
+@functools.cache
+def cycles(core, *lines):
+    """Of one iteration."""
+    views = "-instruction-info=false", "-resource-pressure=false"
+    command = [MCA, "-mtriple=aarch64", f"-mcpu={core}", f"-iterations={ITERATIONS}", *views]
     report = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True, check=True).stdout
-    return re.search(r" - (\w+?)Unit", report)[1], int(re.search(r"Total Cycles:\s+(\d+)", report)[1]) / ITERATIONS
+    return int(re.search(r"Total Cycles:\s+(\d+)", report)[1]) / ITERATIONS
 
 
-def estimate(lines, core):
+def share_of_peak(lines, core):
     """The peak is a loop of the multiply instruction alone, on enough registers that none waits for another."""
     multiplies = [line for line in lines if re.search(MULTIPLY, line)]
     instruction, operands = multiplies[0].split(maxsplit=1)
     alone = re.sub(r"v\d+", "v0", operands)
-    _, peak = modelled([f"{instruction} v{1 + n % 24}{alone[2:]}" for n in range(96)], core)
-    model, cycles = modelled(lines, core)
-    return Estimate(model, instruction.rstrip("2"), peak / 96 * len(multiplies) / cycles)
+    fewest = cycles(core, *(f"{instruction} v{1 + n % 31}{alone[2:]}" for n in range(93))) / 93
+    return fewest * len(multiplies) / cycles(core, *lines)
 
 
 def main():
@@ -93,16 +87,16 @@ def main():
     if not MCA:
         raise SystemExit("llvm-mca is missing; Debian's llvm-22 provides it")
     print(subprocess.check_output([MCA, "--version"], text=True).strip().splitlines()[0], end="\n\n")
-    print("| Target | Core | Model | Type | Instruction |", " | ".join(LAYERS), "|")
-    print("|---" * (5 + len(LAYERS)) + "|")
-    for target, core in CORES:
-        for dtype in ("float32",) if target.endswith("+fp16") else ("float32", "int8"):
-            loops = [inner_loop(target, dtype, *sizes) for sizes in LAYERS.values()]
-            found = [estimate(loop, core) for loop in loops]
-            cells = f"`{target}`", core, found[0].model, dtype, f"`{found[0].instruction}`"
-            print("|", " | ".join([*cells, *(f"{it.share:.0%}" for it in found)]), "|")
-            if options.loops:
-                print(*(line for loop in loops for line in loop), sep="\n")
+    print("Layers:", "; ".join(LAYERS), end="\n\n")
+    print("| Target | Core | Float | Int8 |\n|---|---|---|---|")
+    for target, cores in CORES.items():
+        dtypes = ("float32",) if target.endswith("+fp16") else ("float32", "int8")
+        loops = [[inner_loop(target, dtype, *sizes) for sizes in LAYERS.values()] for dtype in dtypes]
+        for core in cores:
+            cells = [", ".join(f"{share_of_peak(loop, core):.0%}" for loop in own) for own in loops]
+            print(f"| `{target}` | {core} |", " | ".join([*cells, ""][:2]), "|", flush=True)
+        if options.loops:
+            print(*(line for own in loops for loop in own for line in loop), sep="\n")
 
 
 if __name__ == "__main__":

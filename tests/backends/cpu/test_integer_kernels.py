@@ -1,6 +1,7 @@
 """The integer kernels, against sums taken one by one in int64."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
@@ -31,16 +32,19 @@ def run(seed, monkeypatch):
         monkeypatch.setitem(targets.TARGETS, target.name, target)
         monkeypatch.setattr(llvm, "host_targets", lambda: (target, *real))
 
-    def run(function, arrays, inputs, free=None):
-        def build(*values):
-            given = dict(zip(inputs, values, strict=True))
-            return function(*(given.get(number, array) for number, array in enumerate(arrays)))
+    def compiled(graph):
+        return opsmith.compile(graph, backends=[CpuBackend(target.name, checked=True)], threads=2)
 
-        graph = graph_of(build, *(arrays[number] for number in inputs), free=free)
-        model = opsmith.compile(graph, backends=[CpuBackend(target.name, checked=True)], threads=2)
-        return model(*(arrays[number] for number in inputs))
+    return functools.partial(run_with, compiled)
 
-    return run
+
+def run_with(compiled, function, arrays, inputs, free=None):
+    def build(*values):
+        given = dict(zip(inputs, values, strict=True))
+        return function(*(given.get(number, array) for number, array in enumerate(arrays)))
+
+    graph = graph_of(build, *(arrays[number] for number in inputs), free=free)
+    return compiled(graph)(*(arrays[number] for number in inputs))
 
 
 def values(rng, dtype, *shape):

@@ -6,17 +6,19 @@ import subprocess
 import numpy as np
 import pytest
 
+import opsmith
 from opsmith.export import c_text, export
 from opsmith.ir.dims import Expr
 
 # An instruction that the emulated processor lacks ends the program, so these also show that none is used.
 _ARM = "aarch64-linux-gnu-gcc", "qemu-aarch64"
+CORES = ("cortex-a53", "neon", "cortex-a76", "cortex-a710")
 MACHINES = {
     "cortex-a53": (*_ARM, "cortex-a53"),
     "neon": (*_ARM, "cortex-a72"),
     "cortex-a76": (*_ARM, "cortex-a76"),
     "cortex-a76+fp16": (*_ARM, "cortex-a76"),
-    "cortex-a710": (*_ARM, "max,sve=off"),
+    "cortex-a710": (*_ARM, "max,sve=off,pauth=off"),
     "x86-64": ("x86_64-linux-gnu-gcc", "qemu-x86_64", "qemu64"),
 }
 
@@ -90,4 +92,26 @@ class Batch:
             for like in likes:
                 results[-1].append(np.frombuffer(done.stdout, like.dtype, like.size, offset).reshape(like.shape))
                 offset += like.nbytes
+        assert offset == len(done.stdout)
         return results
+
+    def disassembly(self):
+        command = [self.compiler.replace("gcc", "objdump"), "-d", *(f"{name}.o" for name in self.names)]
+        return subprocess.check_output(command, cwd=self.folder, text=True)
+
+
+class Emulated:
+    """Stands in for a compiled model, so that a test written for the host can run on another processor."""
+
+    def __init__(self, graph, target, folder):
+        self.graph, self.target, self.folder = graph, target, folder
+
+    def __call__(self, *arrays):
+        results = list(self.run(dict(zip(self.graph.inputs, arrays, strict=True))).values())
+        return results if len(results) > 1 else results[0]
+
+    def run(self, inputs):
+        likes = opsmith.compile(self.graph, backends=["ref"]).run(inputs)
+        batch = Batch(self.target, self.folder)
+        batch.add(self.graph, ([np.asarray(inputs[name]) for name in self.graph.inputs], list(likes.values())))
+        return dict(zip(likes, batch.run()[0], strict=True))

@@ -1,6 +1,6 @@
 """The tuned AArch64 paths under QEMU, at the edges of their tiles, against NumPy and the `gguf` package."""
 
-from pathlib import Path
+import re
 
 import numpy as np
 import pytest
@@ -17,12 +17,28 @@ from tests.backends.cpu.test_integer_kernels import convolved, values
 from tests.ops.blocks.test_products import assert_product, decoded, on_levels, weight_of
 from tests.support import assert_close, graph_of, normal
 
-CORES = ("cortex-a53", "cortex-a76", "cortex-a710")
 ROWS = {(0, 0): "rows"}
-MOBILENET = Path(__file__).resolve().parents[5] / "shared/models/tflite/mobilenet_v2_100_224_int8.tflite"
+BY_LANE = r"\s+v\d+\.4s, v\d+\.\w+, v\d+\.\w+\[\d\]"
+BYTE_PRODUCTS = {
+    "cortex-a53": "smlal" + BY_LANE,
+    "cortex-a76": "sdot" + BY_LANE,
+    "cortex-a710": "smmla",
+}
+# Of multiplying blocks: with sums of 16 bits and of 32, by `sdot`, and by `smmla`.
+EVERY_WAY = [("cortex-a53", "q4_0"), ("cortex-a53", "q8_0"), ("cortex-a76", "q4_k"), ("cortex-a710", "q4_0")]
 
 
-@pytest.mark.parametrize("target", CORES)
+@pytest.mark.parametrize("target", ["cortex-a53", "neon"])
+def test_float_products_multiply_by_lane(target, rng, tmp_path):
+    """The depth leaves a whole run and a part of one after the unrolled turns. The dot products change nothing here."""
+    a, b, batch = normal(rng, 19, 31), normal(rng, 31, 27), Batch(target, tmp_path)
+    expected = np.float32(np.float64(a) @ b)
+    batch.add(graph_of(lambda a: a @ b, a), ([a], [expected]))
+    assert_close(batch.run()[0][0], expected)
+    assert re.search("fmla" + BY_LANE, batch.disassembly())
+
+
+@pytest.mark.parametrize("target", BYTE_PRODUCTS)
 def test_integer_products_are_exact(target, rng, tmp_path):
     batch, wanted = Batch(target, tmp_path), []
 
@@ -57,11 +73,17 @@ def test_integer_products_are_exact(target, rng, tmp_path):
     layer("uint8", 11, 11, 11)
     for (actual,), expected in zip(batch.run(), wanted, strict=True):
         np.testing.assert_array_equal(actual, expected)
+    assert re.search(BYTE_PRODUCTS[target], batch.disassembly())
 
 
-@pytest.mark.sampled(0.2)
-@pytest.mark.parametrize("name", ["q4_0", "q5_0", "q8_0", "q4_k", "q6_k"])
-@pytest.mark.parametrize("target", CORES)
+@pytest.mark.parametrize(
+    ("target", "name"),
+    [
+        pytest.param(target, name, marks=[] if (target, name) in EVERY_WAY else pytest.mark.sampled(0.01))
+        for target in BYTE_PRODUCTS
+        for name in ("f16", "q4_0", "q5_0", "q8_0", "q4_k", "q5_k", "q6_k")
+    ],
+)
 def test_block_products(target, name, rng, tmp_path):
     raw, x, indices = weight_of(name, rng, 37, 2304), on_levels(rng, 11, 2304), np.array([0, 36, 17])
     batch, weight, stored = Batch(target, tmp_path), decoded(name, raw), constant(raw)
@@ -75,6 +97,8 @@ def test_block_products(target, name, rng, tmp_path):
     assert_product(whole, x, weight)
     np.testing.assert_array_equal(alone, whole[:1])
     np.testing.assert_allclose(rows, weight[indices], rtol=0, atol=3e-7 * np.abs(weight).max())
+    wanted = "fmla" + BY_LANE if name == "f16" else "smlal|sadalp" if target == "cortex-a53" else BYTE_PRODUCTS[target]
+    assert re.search(wanted, batch.disassembly())
 
 
 def test_float16_arithmetic_is_used_only_on_request(rng, tmp_path):
@@ -97,17 +121,3 @@ def test_float16_arithmetic_is_used_only_on_request(rng, tmp_path):
 def test_a_core_without_float16_arithmetic_refuses_it():
     with pytest.raises(opsmith.Error, match="cortex-a53 has no float16 arithmetic; these targets have: cortex-a710"):
         targets.named("cortex-a53+fp16")
-
-
-@pytest.mark.sampled(0.1)
-@pytest.mark.skipif(not MOBILENET.exists(), reason="the model is in ../shared, which is not here")
-@pytest.mark.parametrize("target", CORES)
-def test_mobilenet_v2_in_int8_equals_the_host(target, rng, tmp_path):
-    (name,) = opsmith.load(MOBILENET).inputs
-    graph = opsmith.load(MOBILENET, inputs={name: (1, 224, 224, 3)})
-    (value,) = graph.inputs.values()
-    x = values(rng, value.dtype, 1, 14, 14, 3).repeat(16, 1).repeat(16, 2)
-    batch, expected = Batch(target, tmp_path), opsmith.compile(graph, backends=["cpu"])(x)
-    batch.add(graph, ([x], [expected]))
-    assert len(np.unique(expected)) > 2
-    np.testing.assert_array_equal(batch.run()[0][0], expected)

@@ -2,21 +2,28 @@
 
 import contextlib
 
+import numpy as np
 import pytest
 
 from opsmith.ir import registry
 from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Graph
+from opsmith.ops.arithmetic import Mod
+from opsmith.ops.fourier import Dft
 from opsmith.tools.checker import wiring
 from opsmith.tools.checker.cases import VALUES
 from opsmith.tools.checker.comparing import compare, expected
 from opsmith.tools.checker.subject import subject_of
 from opsmith.tools.checker.trials import Declined
-from tests.backends.cpu.emulated.batches import Batch
+from tests.backends.cpu.emulated.batches import MACHINES, Batch
 
 SHARES = 24
-TARGETS = ("cortex-a53", "cortex-a710", "x86-64")
+OPERATORS = [operator for _, operator in sorted(registry.built_in.items())]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about the mean of nothing and the like
+
+
+def some_shares(test):
+    return pytest.mark.sampled(1 / SHARES)(pytest.mark.parametrize("share", range(SHARES))(test))
 
 
 def groups(operator, turn):
@@ -41,21 +48,40 @@ def answered(cases, node):
                 yield case, expected(case)
 
 
-@pytest.mark.sampled(0.04)
-@pytest.mark.parametrize("share", range(SHARES))
-@pytest.mark.parametrize("target", TARGETS)
-def test_a_share_of_the_operators(target, share, tmp_path):
-    batch, checks, names = Batch(target, tmp_path), [], sorted(registry.built_in)[share::SHARES]
-    for cases in (cases for name in names for cases in groups(registry.built_in[name], TARGETS.index(target))):
+def check(operators, target, folder):
+    batch, checks = Batch(target, folder), []
+    for cases in (cases for operator in operators for cases in groups(operator, list(MACHINES).index(target))):
         node = cases[0].node()
         pairs = list(answered(cases, node))
         outputs = {f"y{number}": y for number, y in enumerate(wiring.alone(node))}
         graph = Graph({x.name: x for x in node.inputs if x.data is None}, outputs)
         runs = [([x for n, x in enumerate(case.arrays) if n not in case.constants], wanted) for case, wanted in pairs]
-        # Export refuses what has no kernel, or would call the C maths library.
-        with contextlib.suppress(UnsupportedError):
+        try:
             batch.add(graph, *runs)
             checks += pairs
-    assert len({type(case.op) for case, _ in checks}) > len(names) / 2
+        except UnsupportedError as error:
+            has_doubles = any(x.dtype == "float64" for x in (*node.inputs, *node.outputs))
+            if not ("would call the C library" in str(error) and (has_doubles or isinstance(node.op, (Mod, Dft)))):
+                raise
+    assert {type(case.op) for case, _ in checks} == set(operators)
     for (case, wanted), results in zip(checks, batch.run(), strict=True):
         compare(case, results, wanted, f"{case} on {target}", type(case.op))
+
+
+@some_shares
+def test_aarch64_without_dot_products(share, tmp_path):
+    check(OPERATORS[share::SHARES], "cortex-a53", tmp_path)
+
+
+@some_shares
+def test_aarch64_with_dot_products(share, tmp_path):
+    """The cores take turns, except at the operators for which they have different kernels."""
+    operators, first, second = OPERATORS[share::SHARES], *np.roll(["cortex-a76", "cortex-a710"], share).tolist()
+    check(operators, first, tmp_path)
+    if differing := [operator for operator in operators if operator.__name__.startswith("Integer")]:
+        check(differing, second, tmp_path)
+
+
+@some_shares
+def test_baseline_x86_64(share, tmp_path):
+    check(OPERATORS[share::SHARES], "x86-64", tmp_path)
