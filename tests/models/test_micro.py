@@ -17,7 +17,6 @@ def test_multiply_adds_are_counted_from_the_layers_shapes():
 
 
 @needs_boards
-@pytest.mark.sampled(0.5)
 @pytest.mark.parametrize("target", micro.CORES)
 @pytest.mark.parametrize("model", micro.MOST_RAM)
 def test_a_model_keeps_to_its_ram_code_and_instructions(model, target):
