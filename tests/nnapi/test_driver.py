@@ -105,6 +105,18 @@ def test_support_is_asked_of_the_backends():
     assert answers == [(True, "it runs on ref (unwilling: it is on strike)")]
 
 
+def test_prepare_refuses_what_it_can_tell_although_other_shapes_are_unknown(driver):
+    def beside_an_unknown(activation):
+        operands = fed((0,)), returned((0,)), fed((2,)), constant(activation), returned((2,))
+        operations = nnapi.Operation(Op.RELU, (0,), (1,)), nnapi.Operation(Op.ADD, (2, 2, 3), (4,))
+        return nnapi.Model(nnapi.Subgraph(operands, operations, (0, 2), (1, 4)))
+
+    with fails(Status.INVALID_ARGUMENT, "cannot be 9"):
+        driver.prepare(beside_an_unknown(9))
+    with fails(Status.GENERAL_FAILURE, "on strike"):
+        Driver(backends=[unwilling()]).prepare(beside_an_unknown(0))
+
+
 @pytest.mark.parametrize("options", [{"version": "2.0"}, {"version": 3}, {"threads": 0}])
 def test_bad_options_of_a_driver(options):
     with fails(Status.INVALID_ARGUMENT):

@@ -4,11 +4,12 @@ import hashlib
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from opsmith.api.compiling import compile_source
 from opsmith.backends.interface import Backend
 from opsmith.ir.graph import Graph
-from opsmith.ir.types import Array
+from opsmith.ir.types import Array, DType
 from opsmith.nnapi import exiting, translation
 from opsmith.nnapi.model import Model
 from opsmith.nnapi.relaxing import relax
@@ -30,7 +31,7 @@ class Program:
     def __init__(self, compiled: Compiled) -> None:
         self.sessions = compiled._sessions
         self.positions = [int(name.removeprefix("input")) for name in compiled.inputs]  # of the inputs that it reads
-        self.outputs = [(type.shape, type.dtype) for type in compiled.outputs.values()]
+        self.outputs: list[tuple[Any, DType]] = [(type.shape, type.dtype) for type in compiled.outputs.values()]
         self.knows_shapes = all(isinstance(size, int) for shape, _ in self.outputs for size in shape)
 
 

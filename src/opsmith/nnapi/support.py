@@ -10,7 +10,7 @@ from opsmith.backends.interface import Backend
 from opsmith.ir import dims
 from opsmith.ir.builder import GraphBuilder
 from opsmith.ir.control import If, Loop
-from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph, Node
 from opsmith.ir.types import TensorType
 from opsmith.nnapi import translation
@@ -60,7 +60,7 @@ def check_known_operations(model: Model, backends: Sequence[Backend]) -> None:
         if isinstance(found, Graph):
             placement.assign(found, backends)
         elif found is not None:
-            raise found if isinstance(found, Error) else UnsupportedError(found)
+            raise found
 
 
 def capabilities(version: Version, backends: Sequence[Backend]) -> Capabilities:
@@ -75,10 +75,10 @@ def capabilities(version: Version, backends: Sequence[Backend]) -> Capabilities:
     return Capabilities(operands, relaxed, *(_performance(node, backends) for node in _control_samples()))
 
 
-def _answer(found: Graph | Error | str | None, backends: Sequence[Backend]) -> Support:
+def _answer(found: Graph | Error | None, backends: Sequence[Backend]) -> Support:
     if found is None:
         return Support(True, "its shapes or parameters come with a request, and the backends are asked then")
-    if isinstance(found, Error | str):
+    if isinstance(found, Error):
         return Support(False, str(found))
     try:
         assignments = placement.assign(found, backends).values()

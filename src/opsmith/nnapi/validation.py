@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from opsmith.ir.errors import Error, located
 from opsmith.nnapi import signatures
@@ -135,7 +135,7 @@ def is_whole(number: object, low: int, high: int) -> bool:
 
 
 def _is_scale(number: object) -> bool:
-    return isinstance(number, float | Real) and number >= _SCALES[0] and number <= _SCALES[1]
+    return isinstance(number, float | Real) and _SCALES[0] <= cast(float, number) <= _SCALES[1]
 
 
 def _check_structure(subgraph: Subgraph, model: Model, version: Version) -> None:

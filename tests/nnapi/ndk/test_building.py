@@ -52,6 +52,27 @@ def test_a_c_program_may_exit_with_work_in_flight(folder, tmp_path, thread):
     assert "nothing can be compiled while the program exits" in done.stderr
 
 
+FAULTY_PLUGIN = """
+import opsmith
+
+class Faulty(opsmith.Operator):
+    source_names = {"nnapi": "EXP"}
+
+    def infer(self, x):
+        return x
+
+    def reference(self, x):
+        raise LookupError("out of ideas")
+"""
+
+
+@needs_libpython
+def test_an_exception_in_a_plugin_is_a_failed_operation(folder, tmp_path):
+    (plugin := tmp_path / "faulty.py").write_text(FAULTY_PLUGIN)
+    done = run([built("exiting", folder), "main"], folder, OPSMITH_NNAPI_PLUGINS=str(plugin))
+    assert "Execution_compute(execution_for(1)) gave 5" in done.stdout and "out of ideas" in done.stderr
+
+
 @needs_libpython
 def test_a_bad_setting_makes_the_device_unavailable(program, folder):
     done = run([program], folder, OPSMITH_NNAPI_THREADS="many")
