@@ -27,6 +27,8 @@ _SWITCHES = {
 _USUAL_ON_ARM = ("disable-lsr",)
 # Both would undo a tile's spacing of loads among multiplies.
 _AARCH64_TUNING = ("-use-postra-scheduler", "disable-ldp")
+# Early Cortex-A53s can get a 64-bit multiply-add wrong straight after a load or store. This puts a `nop` between them.
+_A53_ERRATUM = "fix-cortex-a53-835769"
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -118,7 +120,9 @@ class Library:
 
 @functools.cache
 def _machine(target: Target) -> Any:
-    tuning = _AARCH64_TUNING if target.architecture == "aarch64" else ()
+    tuning: list[str] = []
+    if target.architecture == "aarch64":
+        tuning = [*_AARCH64_TUNING, *([] if "dotprod" in target.features else [_A53_ERRATUM])]
     features = ",".join(feature if feature[0] == "-" else f"+{feature}" for feature in (*target.features, *tuning))
     cpu = "" if target.architecture == "any" else target.cpu
     relocation = "static" if target.microcontroller else "pic"

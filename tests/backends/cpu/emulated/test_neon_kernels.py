@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import opsmith
+from opsmith.codegen import llvm
 from opsmith.ir.graph import constant
 from opsmith.lang import targets
 from opsmith.ops.blocks.products import EncodedLinear, EncodedRows
@@ -73,7 +74,8 @@ def test_integer_products_are_exact(target, rng, tmp_path):
     layer("uint8", 11, 11, 11)
     for (actual,), expected in zip(batch.run(), wanted, strict=True):
         np.testing.assert_array_equal(actual, expected)
-    assert re.search(BYTE_PRODUCTS[target], batch.disassembly())
+    for instruction in BYTE_PRODUCTS[target], "sqdmulh":  # the second requantizes
+        assert re.search(instruction, batch.disassembly())
 
 
 @pytest.mark.parametrize(
@@ -121,3 +123,14 @@ def test_float16_arithmetic_is_used_only_on_request(rng, tmp_path):
 def test_a_core_without_float16_arithmetic_refuses_it():
     with pytest.raises(opsmith.Error, match="cortex-a53 has no float16 arithmetic; these targets have: cortex-a710"):
         targets.named("cortex-a53+fp16")
+
+
+@pytest.mark.parametrize(("target", "runs_on_a53"), [("cortex-a53", True), ("neon", True), ("cortex-a76", False)])
+def test_code_that_a_cortex_a53_may_run_avoids_its_erratum(target, runs_on_a53):
+    text = """define i64 @f(ptr %p, i64 %a, i64 %b) {
+      %c = load i64, ptr %p
+      %product = mul i64 %a, %b
+      %sum = add i64 %product, %c
+      ret i64 %sum
+    }"""
+    assert ("nop" in llvm.assembly(text, targets.named(target))) == runs_on_a53
