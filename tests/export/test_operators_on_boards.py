@@ -2,9 +2,9 @@
 
 import pytest
 
-import opsmith
 from opsmith.export import export
 from opsmith.ir import registry
+from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Graph
 from opsmith.tools.checker.comparing import compare, expected
 from opsmith.tools.checker.subject import subject_of
@@ -32,7 +32,7 @@ def test_operators(group, target, tmp_path):
         graph = Graph({x.name: x for x in node.inputs}, {f"y{n}": y for n, y in enumerate(node.outputs)})
         try:
             report = export(graph, target, tmp_path, name=name)
-        except opsmith.UnsupportedError as error:
+        except UnsupportedError as error:
             assert operator.__name__ in REFUSED, error
             assert node.label in str(error)
             continue
