@@ -19,7 +19,8 @@ pytestmark = [
     pytest.mark.usefixtures("opencl"),
     pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),  # PyTorch's exporters
 ]
-INT8 = Path(__file__).resolve().parents[3] / "shared/models/tflite/mobilenet_v2_100_224_int8.tflite"
+SHARED = Path(__file__).resolve().parents[3] / "shared/models"
+INT8, FLOAT16 = SHARED / "tflite/mobilenet_v2_100_224_int8.tflite", SHARED / "onnx/squeezenet_fp16.onnx"
 SLOW = pytest.mark.sampled(0)  # to compile, so only with --whole
 OWN, AS_A_GPU = pytest.param(None, id="own"), pytest.param(GPU, id="as a GPU", marks=SLOW)
 
@@ -49,6 +50,16 @@ def test_mobilenet_v2_in_int8_is_exact(facts):
     assert len(np.unique(scores)) > 5
     np.testing.assert_array_equal(scores, reference(photo))
     np.testing.assert_array_equal(scores, opsmith.compile(graph, backends=["cpu"])(photo))
+
+
+@SLOW
+@pytest.mark.skipif(not FLOAT16.exists(), reason="the model is in ../shared, which is not here")
+def test_squeezenet_in_float16_as_a_gpu(rng):
+    """Noise spreads the scores over many classes. On a photograph most are 0, and errors in them would not show."""
+    model, reference = both(opsmith.load(FLOAT16), GPU)
+    noise = rng.normal(size=(1, 3, 224, 224)).astype(np.float16)
+    # `ref` rounds every tensor to 11 bits, and the softmax magnifies that.
+    np.testing.assert_allclose(model(noise), reference(noise), rtol=0.02, atol=1e-6)
 
 
 @pytest.mark.parametrize("facts", [OWN, AS_A_GPU])

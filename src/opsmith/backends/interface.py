@@ -112,6 +112,10 @@ class Backend(ABC):
     def refusal(self, node: Node) -> str | None:
         """Why this backend cannot run `node`, or None if it can."""
 
+    def _lack_of_room(self, node: Node) -> str | None:
+        """A refusal for the node's size alone. Nobody expects one, so it deserves a warning."""
+        return None
+
     def _least_work(self, crossing_bytes: int) -> int:
         """The operations that a part between other backends must have, to be worth moving so many bytes in and out."""
         return 0

@@ -37,7 +37,7 @@ class Model:
         assignments: dict[Node, placement.Assignment] = {}
         while True:  # A device's compiler may turn down what its backend had taken.
             earlier, assignments = assignments, placement.assign(graph, backends, vetoes)
-            placement.warn_of_vetoes(latest)
+            placement.warn_of_vetoes(latest or placement.lacks_of_room(backends, assignments))
             placement.warn_of_fallbacks({node: it for node, it in assignments.items() if earlier.get(node) != it})
             stages: Sequence[pipeline.Stage]
             if before is None and after is None:

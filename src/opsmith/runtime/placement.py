@@ -57,6 +57,16 @@ def vetoes_of(refused: Refused, assignments: Mapping[Node, Assignment]) -> Vetoe
     return found or dict.fromkeys(held, str(refused))
 
 
+def lacks_of_room(backends: Sequence[Backend], assignments: Mapping[Node, Assignment]) -> Vetoes:
+    """The nodes that passed a device by, because they are too large for it."""
+    return {
+        (backend, node): reason
+        for node, assignment in assignments.items()
+        for backend in backends[: len(assignment.refusals)]
+        if (reason := backend._lack_of_room(node))
+    }
+
+
 def spare_backends(graph: Graph, backends: Sequence[Backend], assignments: Mapping[Node, Assignment]) -> list[Backend]:
     """Those for a run that outgrows the first device in use. There are none if no run can."""
     used = {it.backend for it in assignments.values()}

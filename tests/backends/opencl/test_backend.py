@@ -58,7 +58,8 @@ def test_weights_and_an_arena_larger_than_one_buffer_are_cut_up(rng):
 
 def test_a_tensor_past_the_largest_buffer_goes_to_the_next_backend(rng):
     small = backend(buffer_bytes=2000)
-    model = opsmith.compile(layers(32), backends=[small, "cpu"])
+    with pytest.warns(opsmith.FallbackWarning, match="go to the next backend: Matmul 'first'.* buffer of 2,048 bytes"):
+        model = opsmith.compile(layers(32), backends=[small, "cpu"])
     assert set(homes(model).values()) == {"cpu"}
     assert_layers(model, normal(rng, 32, 16))
     with pytest.raises(opsmith.Error, match=r"'first'.*\(opencl: it needs a buffer of 2,048 bytes, .* has 2,000\)"):

@@ -59,7 +59,7 @@ def test_facts_come_from_the_device(several):
     ("name", "reason"),
     [
         ("opencl:1", "Old GPU .* cannot be used: it has OpenCL 1.1 old, and 1.2 is needed"),
-        ("opencl:radeon", "no OpenCL device matches 'radeon'; there are 0: Some CPU"),
+        ("opencl:radeon", "no OpenCL device matches 'radeon'; there are opencl:0, Some CPU"),
         ("opencl:7", "no OpenCL device matches '7'"),
     ],
 )

@@ -65,12 +65,13 @@ class OpenCLBackend(GeneratingBackend):
         return str(self.device)
 
     def refusal(self, node: Node) -> str | None:
-        for value in (*node.inputs, *node.outputs):
-            if value.dtype == FLOAT64 and not self.facts.doubles:
-                return "the device has no float64"
-            if value.dtype != object and (reason := memory.too_large(_nbytes(value), self.limits)):
-                return reason
-        return super().refusal(node)
+        if not self.facts.doubles and any(value.dtype == FLOAT64 for value in (*node.inputs, *node.outputs)):
+            return "the device has no float64"
+        return self._lack_of_room(node) or super().refusal(node)
+
+    def _lack_of_room(self, node: Node) -> str | None:
+        sizes = (_nbytes(value) for value in (*node.inputs, *node.outputs) if value.dtype != object)
+        return next(filter(None, (memory.too_large(nbytes, self.limits) for nbytes in sizes)), None)
 
     @property
     def _transfers(self) -> type[Transfers]:

@@ -103,7 +103,7 @@ def choose(wanted: int | str | None) -> Device:
         matching = [device for device in found if _matches(device, text.lower())]
         if not matching:
             asked = f"{VARIABLE}={text}" if wanted is None else repr(wanted)
-            listing = "; ".join(f"{device.number}: {device}" for device in found)
+            listing = "; ".join(f"opencl:{device.number}, {device}" for device in found)
             raise Error(f"no OpenCL device matches {asked}; there {'is' if len(found) == 1 else 'are'} {listing}")
         best = min(matching, key=lambda device: (bool(device.flaw), (*_KINDS, "custom").index(device.kind)))
         if best.flaw:
