@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import opsmith
+from examples.firmware import boards
 from opsmith import ops
 from opsmith.codegen import llvm
 from opsmith.export import c_text, export
@@ -125,10 +126,15 @@ def test_an_applications_own_files_are_left_alone(tmp_path):
 
 @pytest.mark.sampled(0.3)
 @pytest.mark.parametrize("abi", ["hard", "softfp", "soft"])
-def test_each_float_abi_links_with_its_own(abi, graph, tmp_path):
-    export(graph, "cortex-m4", tmp_path, name="net", float_abi=abi)
-    flags = "-mcpu=cortex-m4", f"-mfloat-abi={abi}", "--specs=nosys.specs", "-Wl,-z,noexecstack"
-    tool("arm-none-eabi-gcc", *STRICT, *flags, tmp_path / "main.c", tmp_path / "net.o", "-o", tmp_path / "firmware")
+def test_each_float_abi_runs_in_a_firmware_of_its_own(abi, graph, tmp_path):
+    need(boards.COMPILER, boards.EMULATOR)
+    export(graph, "cortex-m4", tmp_path, name="net", float_abi=abi, self_test=True)
+    flags = [f"-mfloat-abi={abi}", "-Werror"]
+    for library in "libc.a", "libgcc.a":  # Given this ABI after the board's own, GCC would take those of neither.
+        found = tool(boards.COMPILER, "-mcpu=cortex-m4", *flags, f"-print-file-name={library}")
+        flags.append(f"-L{os.path.dirname(found.decode())}")
+    firmware = boards.build("cortex-m4", [tmp_path / "main.c", tmp_path / "net.o"], tmp_path / "firmware", flags)
+    assert boards.run("cortex-m4", firmware, timeout=20).startswith(b"y: 0 0")
     code = tool("arm-none-eabi-objdump", "-d", tmp_path / "net.o")
     assert (b".f32" in code) == (abi != "soft")
     assert f"-mfloat-abi={abi}." in (tmp_path / "zephyr" / "Kconfig").read_text()

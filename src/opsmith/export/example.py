@@ -110,6 +110,6 @@ def _nbytes(interface: Interface, port: Port, sizes: dict[str, int]) -> str:
     if port in interface.outputs:
         factors = [f"context.{port.label}_shape[{axis}]" for axis in range(port.type.rank)]
     else:
-        fields = {dims.symbol(key): f"context.{field}" for key, field in interface.free.items()}
+        fields: dict[dims.Dim, str] = {dims.symbol(key): f"context.{field}" for key, field in interface.free.items()}
         factors = [fields.get(size) or str(dims.evaluate(size, sizes)) for size in port.type.shape]
     return " * ".join([f"sizeof *{port.parameter}", *factors])

@@ -73,8 +73,8 @@ def _memory(interface: Interface, arena_bytes: int | None, may_grow: bool, test_
     least = " /* at least: some sizes depend on data */" if may_grow else ""
     values = {
         "ALIGNMENT": f"{ALIGNMENT} /* of the arena and the state{advice} */",
-        "ARENA_BYTES": None if arena_bytes is None else f"{arena_bytes}{least}",
-        "SELF_TEST_ARENA_BYTES": None if test_bytes is None else f"{test_bytes}{least}",
+        "ARENA_BYTES": None if arena_bytes is None else f"{max(arena_bytes, 1)}{least}",  # C has no empty array
+        "SELF_TEST_ARENA_BYTES": None if test_bytes is None else f"{max(test_bytes, 1)}{least}",
         "STATE_BYTES": interface.state_bytes if interface.state else None,
         "CAPACITY": interface.growth and f"{interface.growth.capacity} /* the greatest length of the state */",
         "INPUTS": len(interface.inputs),
@@ -131,7 +131,7 @@ int {name}_pool_stop({name}_pool *pool);"""
 
 def _context(interface: Interface) -> str:
     members = [
-        f"    {it.type}{it.name}{f'[{it.count}]' if it.count else ''}; /* {c_text.comment(it.remark)} */"
+        f"    {it.type}{it.name}{f'[{it.length}]' if it.length else ''}; /* {c_text.comment(it.remark)} */"
         for it in interface.fields
     ]
     start = "/* All that a run changes. Start from zeros. Threads may run at once, each with a context of its own. */"

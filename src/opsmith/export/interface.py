@@ -35,7 +35,7 @@ class Field(NamedTuple):
     type: str
     name: str
     remark: str
-    count: int = 0  # for an array
+    length: int = 0  # for an array
 
 
 @dataclass(frozen=True)
@@ -104,11 +104,11 @@ class Interface:
     def position(self, field: str) -> int:
         """In words from the start of the context."""
         count = [it.name for it in self.fields].index(field)
-        return sum(it.count or 1 for it in self.fields[:count])
+        return sum(it.length or 1 for it in self.fields[:count])
 
     @property
     def context_words(self) -> int:
-        return sum(it.count or 1 for it in self.fields)
+        return sum(it.length or 1 for it in self.fields)
 
     def _room(self, kept: Kept) -> int:
         if not (kept.block and self.growth):

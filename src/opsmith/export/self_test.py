@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opsmith.api import compile
@@ -18,7 +17,7 @@ from opsmith.export.data import Data
 from opsmith.export.interface import ALIGNMENT, Interface, Port, Status, plausible_sizes
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph
-from opsmith.ir.types import Array, is_float
+from opsmith.ir.types import Array, float_limits, is_float
 from opsmith.passes.memory import aligned
 from opsmith.runtime.signature import Signature
 
@@ -164,7 +163,7 @@ def _around(y: Array, tolerance: float) -> tuple[Array, Array]:
     if np.isnan(wide).any():
         raise Error("the self-test's input gives NaN, which would prove nothing; give it another")
     # The last place of a 16-bit float is coarser than the usual tolerance.
-    share = max(tolerance, 2 * float(ml_dtypes.finfo(y.dtype).eps))
+    share = max(tolerance, 2 * float(float_limits(y.dtype).eps))
     margin = share * np.abs(wide[np.isfinite(wide)]).max(initial=0)
     with np.errstate(over="ignore"):
         return (-(margin - wide)).astype(y.dtype), (wide + margin).astype(y.dtype)  # so that -0 <= 0 <= +0
