@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -132,7 +133,7 @@ def test_each_float_abi_runs_in_a_firmware_of_its_own(abi, graph, tmp_path):
     flags = [f"-mfloat-abi={abi}", "-Werror"]
     for library in "libc.a", "libgcc.a":  # Given this ABI after the board's own, GCC would take those of neither.
         found = tool(boards.COMPILER, "-mcpu=cortex-m4", *flags, f"-print-file-name={library}")
-        flags.append(f"-L{os.path.dirname(found.decode())}")
+        flags.append(f"-L{Path(found.decode()).parent}")
     firmware = boards.build("cortex-m4", [tmp_path / "main.c", tmp_path / "net.o"], tmp_path / "firmware", flags)
     assert boards.run("cortex-m4", firmware, timeout=20).startswith(b"y: 0 0")
     code = tool("arm-none-eabi-objdump", "-d", tmp_path / "net.o")
