@@ -120,7 +120,7 @@ class _Weights(NamedTuple):
             result[...] = starts.reshape(result.shape).astype(INT32)
 
         def fill_zeros(zero: Array, result: Array) -> None:
-            result.flat = _as_signed(zero)
+            result[...] = np.resize(_as_signed(zero), result.shape)
 
         return cls(
             lang.packed((weight, weight_zero), (groups, panels, length * width), fill_panels, INT8),
