@@ -18,6 +18,7 @@ pytestmark = [pytest.mark.skipif(not CLANG, reason="clang is missing"), pytest.m
 
 def complaints(source, extensions="-all"):
     options = ["-x", "cl", "-cl-std=CL1.2", "--target=spir64", "-Xclang", f"-cl-ext={extensions}", "-pedantic"]
+    options.append("-Wno-tautological-compare")  # a traced index may be compared with itself
     ended = subprocess.run([CLANG, *options, "-fsyntax-only", "-"], input=source, capture_output=True, text=True)
     return ended.stderr or ended.returncode or ""
 
