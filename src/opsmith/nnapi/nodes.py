@@ -111,7 +111,7 @@ def _prepared(node: Source, position: int, x: Value, seen_as: Callable[[Value], 
     slot = node.slots[position]
     slot.check_rank(x.rank)
     if slot.kind == "bias" and not is_float(x.dtype):
-        x = reinterpreted(x, _bias_quantization(*node.operands[:2], node.operands[position]))
+        x = reinterpreted(x, _bias_quantization(node.operands[0], node.operands[1], node.operands[position]))
     x = seen_as(x)
     return building.channels_last(x) if node.is_nchw and slot.kind == "T" and x.rank == 4 else x
 
