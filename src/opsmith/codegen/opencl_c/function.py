@@ -49,6 +49,9 @@ class Function:
     def body(self) -> str:
         for instruction in self.stage.body:
             self._print(instruction)
+        if any(it.op == "barrier" for it in _walk(self.stage.body)):
+            # Without this, PoCL 3.1 takes a branch after a loop with barriers the first member's way for all members.
+            self.lines.append("barrier(CLK_LOCAL_MEM_FENCE);")
         return "\n".join(f"  {line}" for line in self.entry + self.lines)
 
     def _print(self, it: Instruction) -> None:

@@ -1,4 +1,4 @@
-"""The schedules on the real device, with every load and store tested against its bounds."""
+"""The schedules on the real device. A `checked` backend tests every load and store against its bounds."""
 
 import re
 from dataclasses import replace
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import opsmith
+from opsmith import ops
 from opsmith.backends.opencl import OpenCLBackend
 from opsmith.codegen import opencl_c
 from tests.backends.opencl.kernels.cases import CASES, DEVICES, check, floats, graph, tuned, tunings
@@ -24,7 +25,8 @@ def test_the_devices_own_schedules(name):
     check(name, OpenCLBackend(checked=True))
 
 
-@pytest.mark.sampled(0.1)
+@pytest.mark.sampled(0.05)
+@pytest.mark.parametrize("checked", [False, True], ids=["plain", "checked"])
 @pytest.mark.parametrize(
     ("device", "name", "option"),
     [
@@ -38,8 +40,8 @@ def test_the_devices_own_schedules(name):
         ("mobile", "attention in a window", "16"),
     ],
 )
-def test_a_gpus_schedules(device, name, option):
-    check(name, tuned(graph(name), DEVICES[device], option, checked=True))
+def test_a_gpus_schedules(device, name, option, checked):
+    check(name, tuned(graph(name), DEVICES[device], option, checked=checked))
 
 
 def test_free_sizes_that_cross_every_edge_of_a_tile():
@@ -47,6 +49,14 @@ def test_free_sizes_that_cross_every_edge_of_a_tile():
     for rows, depth, columns in (0, 3, 2), (2, 0, 3), (3, 2, 0), (1, 1, 1), (4, 4, 4), (5, 3, 9), (67, 18, 7):
         a, b = floats(rows, depth), floats(depth, columns)
         assert_close(model(a, b), (a.astype(np.float64) @ b).astype(np.float32))
+
+
+def test_members_past_the_last_column_of_a_staged_product_store_nothing():
+    """PoCL 3.1 lets them follow the first member, unless a barrier ends the kernel. Bounds checks would hide that."""
+    a, b = floats(69, 32), floats(32, 104)
+    whole = graph_of(lambda a: ops.relu(a @ b), a)
+    model = opsmith.compile(whole, backends=[tuned(whole, DISCRETE, "staged 4x4 by 16x16", checked=False)])
+    assert_close(model(a), np.maximum(a.astype(np.float64) @ b, 0).astype(np.float32))
 
 
 def with_imitated_halves(source):
