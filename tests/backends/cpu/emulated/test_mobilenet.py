@@ -1,5 +1,7 @@
 """MobileNetV2, exported and run under QEMU, gives what the host gives."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import opsmith
 from benchmarks import networks
 from tests.backends.cpu.emulated.batches import Batch
 from tests.export.programs import shared
-from tests.support import assert_close
+from tests.support import assert_close, normal
 
 
 def emulated(graph, target, folder, x, like):
@@ -31,7 +33,8 @@ def test_int8_is_exact(target, tmp_path):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")  # PyTorch's exporter
 def test_float(rng, tmp_path):
     for module in "torch", "filelock", "onnxscript", "sklearn":
-        pytest.importorskip(module, reason=f"exporting the network needs {module}")
-    graph, x = opsmith.load(networks.export("mobilenetv2")), networks.photos(1)
+        if not find_spec(module):  # importing them takes seconds, and the file may be there already
+            pytest.skip(f"exporting the network needs {module}")
+    graph, x = opsmith.load(networks.export("mobilenetv2")), normal(rng, 1, 3, networks.SIZE, networks.SIZE)
     expected = opsmith.compile(graph, backends=["cpu"])(x)
     assert_close(emulated(graph, "cortex-a76", tmp_path, x, expected), expected, 1e-4)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opsmith.ir import registry
-from opsmith.ir.errors import UnsupportedError
+from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Graph
 from opsmith.ops.arithmetic import Mod
 from opsmith.ops.fourier import Dft
@@ -26,6 +26,15 @@ def some_shares(test):
     return pytest.mark.sampled(1 / SHARES)(pytest.mark.parametrize("share", range(SHARES))(test))
 
 
+def takes_free_sizes(case):
+    """An operator may insist on knowing some, such as those of a convolution's weight."""
+    try:
+        case.but(free=True).node()
+    except Error:
+        return False
+    return True
+
+
 def groups(operator, turn):
     """Cases that share their code: each example at odd sizes, one with free sizes, and one in another type."""
     subject = subject_of(operator, seed=0, quick=True)
@@ -34,7 +43,7 @@ def groups(operator, turn):
             yield [odd.but(constants=tuple(range(1, len(odd.types))))]
         else:
             yield [odd.but(values=values) for values in VALUES]
-        if odd.sizes and number == turn % len(subject.main):
+        if odd.sizes and number == turn % len(subject.main) and takes_free_sizes(odd):
             free = [case.but(free=True) for case in (odd, *others)]
             yield [case for case in free if case.fixed_sizes == free[0].fixed_sizes]
     if families := [families[0] for families in subject.others.values()]:
