@@ -26,7 +26,10 @@ for it in bt2.TraceCollectionMessageIterator(sys.argv[1]):
         fields = {name: plain(value) for name, value in it.event.payload_field.items()}
         print(json.dumps([it.event.name, it.default_clock_snapshot.value, fields]))
 """
-needs_babeltrace = pytest.mark.skipif(not shutil.which("babeltrace2"), reason="needs babeltrace2 and python3-bt2")
+needs_babeltrace = pytest.mark.skipif(
+    not (shutil.which("babeltrace2") and Path("/usr/lib/python3/dist-packages/bt2").is_dir()),
+    reason="needs Debian's babeltrace2 and python3-bt2",
+)
 
 
 def assert_babeltrace_agrees(folder, records):
