@@ -24,7 +24,7 @@ def test_a_language_model(command, tmp_path):
     from tests.llm.chatting import write_tiny_llama
 
     write_tiny_llama(tmp_path)
-    command(f"export {tmp_path} -t cortex-m55 -o out --name tiny --context 48")
+    command(f"export {tmp_path} -t cortex-m55 -o out --name tiny --context 48 --self-test")
     assert "#define TINY_CAPACITY 48 " in Path("out/tiny.h").read_text()
 
 

@@ -11,6 +11,9 @@ from opsmith.cli.loading import Reading, reading_options, wants_language_model
 from opsmith.cli.output import print_json, print_line, status
 from opsmith.data.inputs import read_inputs
 
+# Activations are rounded to 8 bits, so a float's last bit grows into 3% of the logits between any two processors.
+_LANGUAGE_TOLERANCE = 0.1
+
 
 def _byte_count(text: str) -> int:
     if not (match := re.fullmatch(r"([0-9]{1,15}) ?(?:([KMG])(?:i?B)?|B)?", text.strip(), re.IGNORECASE | re.ASCII)):
@@ -35,7 +38,7 @@ def _byte_count(text: str) -> int:
     metavar="SHARE",
     type=options.number,
     help="How far the self-test lets a float differ, as a share of the output's largest magnitude.  "
-    "[default: 0.001, or 0.03 with --fp16]",
+    "[default: 0.001; 0.03 with --fp16; 0.1 for a language model]",
 )
 @click.option("--trace", type=click.Choice(["ctf", "text"]), help="Build trace events in, in this format.")
 @reading_options
@@ -80,6 +83,7 @@ def export(
 
             checkpoint, tokens = open_checkpoint(str(path)), 1 if chosen.microcontroller else None
             graph = decoder_graph(checkpoint, context=context, cache=cache or "f16", quantize=quantize, tokens=tokens)
+            tolerance = _LANGUAGE_TOLERANCE if tolerance is None else tolerance
         else:
             graph = rounding.load_for(chosen, path, **reading)
     inputs = read_inputs(sources, {key: x.type for key, x in graph.inputs.items()}) if sources else self_test
