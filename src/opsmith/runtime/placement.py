@@ -99,7 +99,7 @@ def _first_to_take(node: Node, backends: Sequence[Backend], vetoes: Vetoes) -> t
     return None, refusals
 
 
-def _by_reason(refused: dict[Node, tuple[str, ...]]) -> list[str]:
+def _by_reason(refused: Mapping[Node, tuple[str, ...]]) -> list[str]:
     origins: defaultdict[tuple[str, ...], dict[Origin, None]] = defaultdict(dict)
     for node, refusals in refused.items():
         origins[refusals] |= dict.fromkeys(node.origins)
