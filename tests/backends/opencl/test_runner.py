@@ -2,6 +2,7 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -58,14 +59,15 @@ def test_free_dimensions_need_no_new_code(compile, rng):
 
 
 @pytest.mark.parametrize(
-    ("facts", "shares", "expected"),
+    ("is_processor", "shares", "expected"),
     [
-        (None, True, "kernel kernel kernel map wait"),
-        (GPU, True, "kernel kernel kernel map map wait"),  # the output, and the next run's input
-        (GPU, False, "copy kernel kernel kernel copy wait"),
+        (True, True, "kernel kernel kernel map wait"),
+        (False, True, "kernel kernel kernel map map wait"),  # the output, and the next run's input
+        (False, False, "copy kernel kernel kernel copy wait"),
     ],
 )
-def test_a_run_moves_only_its_ends_and_waits_once(rng, commands, facts, shares, expected):
+def test_a_run_moves_only_its_ends_and_waits_once(rng, commands, is_processor, shares, expected):
+    facts = replace(backend().facts, is_processor=True) if is_processor else GPU
     model = opsmith.compile(layers(), backends=[backend(checked=False, facts=facts, shares_memory=shares)])
     model(x := normal(rng, 5, 16))
     commands.clear()
