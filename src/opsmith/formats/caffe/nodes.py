@@ -31,7 +31,7 @@ class Source(SourceNode):
             raise Error(f"the field {name!r} lies outside the block that it belongs to")
         return super().attribute(name, *default)
 
-    def ranked(self, position: int, least: int, most: int = 64) -> Value:
+    def with_axes(self, position: int, least: int, most: int = 64) -> Value:
         x = self.input(position)
         if not least <= x.rank <= most:
             raise Error(f"input {position} must have {least} axes{'' if least == most else ' or more'}, not {x.type}")

@@ -43,12 +43,6 @@ class Source(SourceNode):
     def shape(self, name: str) -> tensors.PartialShape:
         return tensors.partial_shape(self.attribute(name, None))
 
-    def ranked(self, position: int, *ranks: int) -> Value:
-        value = self.input(position)
-        if value.rank not in ranks:
-            raise Error(f"input {position} must have {' or '.join(map(str, ranks))} dimensions, but is {value.type}")
-        return value
-
     @property
     def is_channels_first(self) -> bool:
         layout = self.setting("data_format", str, "NHWC")

@@ -34,7 +34,7 @@ def relu(node: Source) -> Value:
 
 @means("PReLU")
 def prelu(node: Source) -> Value:
-    x = node.ranked(0, 2)
+    x = node.with_axes(0, 2)
     slope = node.weight(0, 1 if node.attribute("channel_shared", False) else x.shape[1])
     return PRelu()(x, slope.reshape(-1, *[1] * (x.rank - 2)))
 

@@ -74,7 +74,7 @@ def argmax(node: Source) -> Value:
     if "axis" in node.attributes:
         values, positions = _largest(x, node.axis(x, 0), count)
         return values if wants_values else positions
-    values, positions = _largest(reshaped(node.ranked(0, 1), (x.shape[0], 1, dims.product(x.shape[1:]))), 2, count)
+    values, positions = _largest(reshaped(node.with_axes(0, 1), (x.shape[0], 1, dims.product(x.shape[1:]))), 2, count)
     y = Concat(axis=1)(positions, values) if wants_values else positions
     return reshaped(y, (*y.shape, *[1] * (x.rank - 3)))
 

@@ -32,7 +32,7 @@ _SAME_RATIO = 1e-6
 @means("PriorBox", inputs=2)
 def prior_box(node: Source) -> Value:
     """A row of corners, as fractions of the image, and a row of variances. Only the inputs' shapes count."""
-    cells, image, extents = node.ranked(0, 4, 4).shape[2:], node.ranked(1, 4, 4).shape[2:], _extents(node)
+    cells, image, extents = node.with_axes(0, 4, 4).shape[2:], node.with_axes(1, 4, 4).shape[2:], _extents(node)
     shape = (*cells, len(extents), 4)
     limits.plausible(TensorType(FLOAT32, shape))
     offset, sides = node.number("offset", 0.5), []
@@ -90,7 +90,7 @@ def detection_output(node: Source) -> Value:
 def _candidates(node: Source) -> tuple[Array, Value, Value]:
     """The labels to detect; and their `top_k` scores, (batch, labels, count), each with its box."""
     classes, top_k = node.count("num_classes"), node.attribute("top_k", -1)
-    batch, count = node.ranked(0, 1).shape[0], node.ranked(2, 3).shape[2] // 4
+    batch, count = node.with_axes(0, 1).shape[0], node.with_axes(2, 3).shape[2] // 4
     scores = reshaped(node.input(1), (batch, count, classes)).swapaxes(1, 2)
     labels = np.arange(min(classes, _MOST_DETECTIONS), dtype=INT64)
     labels = labels[labels != node.attribute("background_label_id", 0)]

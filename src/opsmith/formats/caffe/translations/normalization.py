@@ -17,7 +17,7 @@ from opsmith.ops.softmax import Softmax
 @means("BatchNorm")
 def batch_norm(node: Source) -> Value:
     """The statistics are sums, and the third blob their count; but NVIDIA's fork has means, a scale and a bias."""
-    given, epsilon = node.ranked(0, 1), node.number("eps", 1e-5)
+    given, epsilon = node.with_axes(0, 1), node.number("eps", 1e-5)
     x = given if given.rank > 1 else given[:, None]
     channels, has_scale = x.shape[1], node.attribute("scale_bias", False)
     node.check_weight_count(5 if has_scale else 3)
@@ -37,7 +37,7 @@ def batch_norm(node: Source) -> Value:
 
 @means("LRN")
 def local_response_normalization(node: Source) -> Value:
-    x, size = channels_last(node.ranked(0, 4, 4)), node.count("local_size", 5)
+    x, size = channels_last(node.with_axes(0, 4, 4)), node.count("local_size", 5)
     region, offset = node.attribute("norm_region", "ACROSS_CHANNELS"), node.number("k", 1)
     if size % 2 == 0:
         raise Error(f"local_size must be odd, not {size}")
@@ -54,7 +54,7 @@ def local_response_normalization(node: Source) -> Value:
 
 @means("MVN")
 def mean_variance_normalization(node: Source) -> Value:
-    x, epsilon = node.ranked(0, 2), node.number("eps", 1e-9)
+    x, epsilon = node.with_axes(0, 2), node.number("eps", 1e-9)
     mean = Mean(axes=tuple(range(1 if node.attribute("across_channels", False) else 2, x.rank)), keepdims=True)
     centred = x - mean(x)
     if not node.attribute("normalize_variance", True):
@@ -64,7 +64,7 @@ def mean_variance_normalization(node: Source) -> Value:
 
 @means("Normalize")
 def normalize(node: Source) -> Value:
-    x = node.ranked(0, 2)
+    x = node.with_axes(0, 2)
     total = Sum(axes=tuple(range(1, x.rank if node.attribute("across_spatial", True) else 2)), keepdims=True)
     scale = node.weight(0, 1 if node.attribute("channel_shared", True) else x.shape[1])
     return x * Rsqrt()(total(x * x) + node.number("eps", 1e-10)) * scale.reshape(-1, *[1] * (x.rank - 2))

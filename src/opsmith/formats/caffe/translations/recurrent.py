@@ -35,7 +35,7 @@ def rnn(node: Source) -> Results:
 
 def _unrolled(node: Source, cell: Callable[..., Sequence[Value]], gates: int, states: int) -> tuple[int, list[Value]]:
     """How many blobs of weights it took; and the hidden state at every step, then the last states if they show."""
-    x, units, exposed = node.ranked(0, 2), node.count("num_output"), states * node.attribute("expose_hidden", False)
+    x, units, exposed = node.with_axes(0, 2), node.count("num_output"), states * node.attribute("expose_hidden", False)
     (time, batch), width, statics = x.shape[:2], gates * units, len(node.inputs) - 2 - exposed
     if statics not in (0, 1):
         raise Error(f"it takes {2 + exposed} or {3 + exposed} bottoms, not {len(node.inputs)}")
@@ -45,7 +45,7 @@ def _unrolled(node: Source, cell: Callable[..., Sequence[Value]], gates: int, st
         return rows @ node.weight(position, width, rows.shape[-1]).T
 
     sums = projected(x, 2, 0) + node.weight(1, width)
-    sums = sums + projected(node.ranked(2, 1), 1, 2) if statics else sums
+    sums = sums + projected(node.with_axes(2, 1), 1, 2) if statics else sums
     weight = node.weight(2 + statics, width, units).T
 
     def step(now: Value, *before: Value) -> Sequence[Value]:

@@ -43,7 +43,7 @@ def slices(node: Source) -> Results:
 @means("Crop", inputs=2)
 def crop(node: Source) -> Value:
     x = node.input(0)
-    like, first, offsets = node.ranked(1, x.rank, x.rank), node.axis(x, 2), node.attribute("offset", (0,))
+    like, first, offsets = node.with_axes(1, x.rank, x.rank), node.axis(x, 2), node.attribute("offset", (0,))
     if len(offsets) not in (1, x.rank - first):
         raise Error(f"it needs one offset, or one for each axis from {first} on, but has {list(offsets)}")
     for axis, start in zip(range(first, x.rank), itertools.cycle(offsets)):
@@ -92,11 +92,11 @@ def tile(node: Source) -> Value:
 
 @means("ShuffleChannel")
 def shuffle_channel(node: Source) -> Value:
-    x, groups = node.ranked(0, 2), node.count("group", 1)
+    x, groups = node.with_axes(0, 2), node.count("group", 1)
     batch, channels, *space = x.shape
     return reshaped(reshaped(x, (batch, groups, channels // groups, *space)).swapaxes(1, 2), x.shape)
 
 
 @means("BatchReindex", inputs=2)
 def batch_reindex(node: Source) -> Value:
-    return Gather()(node.input(0), node.ranked(1, 1, 1).astype(INT64))
+    return Gather()(node.input(0), node.with_axes(1, 1, 1).astype(INT64))

@@ -44,7 +44,7 @@ def deconvolution(node: Source) -> Results:
 
 @means("Pooling")
 def pooling(node: Source) -> Results:
-    x, method = node.ranked(0, 3), _method(node)
+    x, method = node.with_axes(0, 3), _method(node)
     strides, pads = _per_axis(node, "stride", 1), _per_axis(node, "pad", 0)
     rounding, rounds_up = node.attribute("round_mode", "CEIL"), node.attribute("ceil_mode", True)
     if rounding not in ("CEIL", "FLOOR"):
@@ -64,7 +64,7 @@ def pooling(node: Source) -> Results:
 
 @means("SPP")
 def spatial_pyramid_pooling(node: Source) -> Value:
-    x, method, height = node.ranked(0, 4, 4), _method(node), node.count("pyramid_height")
+    x, method, height = node.with_axes(0, 4, 4), _method(node), node.count("pyramid_height")
     if height == 1:
         return _pooled_whole(x, method)
     if height > _MOST_LEVELS:
@@ -83,14 +83,14 @@ def spatial_pyramid_pooling(node: Source) -> Value:
 
 @means("ROIPooling", inputs=2)
 def region_pooling(node: Source) -> Value:
-    x, given = node.ranked(0, 4, 4), node.ranked(1, 2)
+    x, given = node.with_axes(0, 4, 4), node.with_axes(1, 2)
     regions = reshaped(given, (given.shape[0], 5))
     pool = RoiMaxPool(shape=(node.count("pooled_h"), node.count("pooled_w")), scale=node.number("spatial_scale", 1))
     return channels_first(pool(channels_last(x), regions[:, 1:], regions[:, 0].astype(INT64)))
 
 
 def _convolution_sizes(node: Source) -> tuple[Value, int, int, tuple[int, ...]]:
-    x, outputs, groups = node.ranked(0, 3), node.count("num_output"), node.count("group", 1)
+    x, outputs, groups = node.with_axes(0, 3), node.count("num_output"), node.count("group", 1)
     if node.axis(x, 1) != 1:
         raise UnsupportedError("channels on another axis than 1")
     for channels in x.shape[1], outputs:
@@ -102,7 +102,7 @@ def _convolved(node: Source, op: Conv | ConvTranspose, weight: np.ndarray) -> li
     pads = tuple((pad, pad) for pad in _per_axis(node, "pad", 0))
     op = op.replace(strides=_per_axis(node, "stride", 1), dilations=_per_axis(node, "dilation", 1), pads=pads)
     operands = np.ascontiguousarray(weight), *node.bias(1, len(weight))
-    return [channels_first(op(channels_last(node.ranked(n, 3)), *operands)) for n in range(len(node.inputs))]
+    return [channels_first(op(channels_last(node.with_axes(n, 3)), *operands)) for n in range(len(node.inputs))]
 
 
 def _per_axis(node: Source, stem: str, default: int | None = None) -> tuple[int, ...]:
