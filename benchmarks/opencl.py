@@ -118,6 +118,7 @@ def compare_product(sizes: Sizes, backend: OpenCLBackend, peer: CLBlast, rounds:
     for name, result in results.items():
         check(name, {"y": result}, expected, cases.TOLERANCE)
 
+    latency.wait_until_idle()  # NumPy's threads spin for a while after the reference product
     turns = [{name: measure(call, TURN_SECONDS).median for name, call in calls.items()} for _ in range(rounds)]
     seconds = {name: median(turn[name] for turn in turns) for name in calls}
     return {"sizes": sizes, "gflops": {name: 2e-9 * math.prod(sizes) / time for name, time in seconds.items()}}

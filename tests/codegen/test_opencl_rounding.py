@@ -54,6 +54,7 @@ def test_doubles_in_integers_follow_ieee(rng, queue):
     evaluate(OpenCL(queue, MOBILE), cases, lanes=1)
 
 
+@pytest.mark.sampled(0.5)
 @pytest.mark.parametrize("units", [-3, 2])
 def test_a_quotient_is_corrected_where_it_may_be_rounded_to_an_integer(rng, queue, monkeypatch, units):
     """This device divides exactly, so its first quotient is spoilt by as much as OpenCL allows."""

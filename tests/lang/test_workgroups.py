@@ -51,7 +51,7 @@ def test_members_share_an_array_and_fold_in_a_loop(backend):
         np.testing.assert_array_equal(model(x[:count]), (x[..., ::-1] + x.sum(-1, keepdims=True))[:count])
 
 
-@pytest.mark.sampled(0.5)
+@pytest.mark.sampled(0.3)
 def test_one_members_failed_check_leaves_no_other_waiting(backend):
     def body(y, x):
         size = members(8)

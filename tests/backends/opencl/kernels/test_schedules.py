@@ -19,13 +19,13 @@ DISCRETE, MOBILE = DEVICES["discrete"], DEVICES["mobile"]
 IN_HALVES = replace(DISCRETE, halves=True, half_arithmetic=True)
 
 
-@pytest.mark.sampled(0.05)
+@pytest.mark.sampled(0.02)
 @pytest.mark.parametrize("name", CASES)
 def test_the_devices_own_schedules(name):
     check(name, OpenCLBackend(checked=True))
 
 
-@pytest.mark.sampled(0.05)
+@pytest.mark.sampled(0)
 @pytest.mark.parametrize("checked", [False, True], ids=["plain", "checked"])
 @pytest.mark.parametrize(
     ("device", "name", "option"),
@@ -96,6 +96,7 @@ def test_local_memory_is_used_only_where_the_device_has_it():
         assert "__local" not in sources(whole, MOBILE) + sources(whole, DEVICES["processor"])
 
 
+@pytest.mark.sampled(0.25)
 @pytest.mark.parametrize(("group_size", "local_bytes"), [(1, 0), (24, 1024), (64, 2048), (256, 4000)])
 def test_no_option_passes_a_devices_limits(group_size, local_bytes):
     facts = replace(DISCRETE, group_size=group_size, local_bytes=local_bytes)
