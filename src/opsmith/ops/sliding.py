@@ -67,8 +67,8 @@ def slide(
                                     total.value = steps[number](total.value, cell)
                 store = y.storing(channels)
                 for neighbour, total in enumerate(totals):
-                    position = (*outer, lang.index(first) + neighbour)
-                    with lang.when(position[-1] < y.shape[-2]) if guarded and neighbour else nullcontext():
+                    position = (*outer, column := lang.index(first) + neighbour)
+                    with lang.when(column.within(y.shape[-2])) if guarded and neighbour else nullcontext():
                         store((batch, *position), finish(total.value, position, channels))
 
 
