@@ -4,7 +4,6 @@ import ctypes
 import gc
 import os
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -15,7 +14,7 @@ from opsmith.backends.catalogue import Unavailable
 from opsmith.backends.guard import GuardedBackend
 from opsmith.backends.interface import ARM_NN_NAMES, Backend
 from opsmith.ir import registry
-from opsmith.ir.errors import Error, FallbackWarning, located
+from opsmith.ir.errors import Error, FallbackWarning, located, warn
 from opsmith.ir.fingerprint import file_digest
 from opsmith.ir.graph import Graph
 from opsmith.runtime.cores import usable_cores
@@ -96,7 +95,7 @@ def choose_backends(backends: Sequence[str | Backend]) -> list[Backend]:
         raise Error("\n  ".join(["no backend in the list is available:", *reasons]))
     if isinstance(first := chosen[0], Unavailable) and first.deserves_warning:
         message = f"the backend {first.name!r} is unavailable, so the next one is used: {first.reason}"
-        warnings.warn(message, FallbackWarning, stacklevel=3)
+        warn(message, FallbackWarning)
     return chosen
 
 

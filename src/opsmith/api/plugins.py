@@ -8,7 +8,6 @@ import os
 import re
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +18,7 @@ from opsmith.api.entry_points import BACKENDS, OPERATORS, RUNTIMES, entry_points
 from opsmith.backends import catalogue, interface, tuned
 from opsmith.ir import registry
 from opsmith.ir.blame import Line, at, line_of
-from opsmith.ir.errors import Error, located
+from opsmith.ir.errors import Error, located, warn
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -124,7 +123,7 @@ def _label(entry: EntryPoint) -> str:
 
 
 def _report(name: str) -> None:
-    warnings.warn(f"the plug-in {name!r} failed to load: {failures[name]}", RuntimeWarning, stacklevel=2)
+    warn(f"the plug-in {name!r} failed to load: {failures[name]}", RuntimeWarning)
 
 
 def _execute(source: bytes, file: Path) -> ModuleType:

@@ -3,7 +3,6 @@
 import csv
 import os
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 from opsmith.data.inputs import RAW_SUFFIXES, TEXT_SUFFIXES
 from opsmith.data.text import NUMBER
 from opsmith.files import decode_lines, reading
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, warn
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 PICTURE_SUFFIXES = (
@@ -39,7 +38,7 @@ def list_folder(folder: Path) -> list[Path]:
     if not found:
         raise Error(f"{folder}: holds no samples (pictures, .npy or .npz){f', only {named}' if strays else ''}")
     if strays:
-        warnings.warn(f"{folder}: passed over what is not a sample: {named}", stacklevel=2)
+        warn(f"{folder}: passed over what is not a sample: {named}")
     return found
 
 

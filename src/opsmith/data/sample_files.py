@@ -3,7 +3,6 @@
 import codecs
 import itertools
 import re
-import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,7 +17,7 @@ from opsmith.data.inputs import decode_inputs
 from opsmith.data.listings import ARRAY_SUFFIXES, PICTURE_SUFFIXES, list_folder, list_passes
 from opsmith.data.stacks import Stack, count_samples, open_npy, open_npz, unstack
 from opsmith.files import decode_lines, reading
-from opsmith.ir.errors import Error, located
+from opsmith.ir.errors import Error, located, warn
 from opsmith.ir.types import Array, TensorType, is_float
 
 Types: TypeAlias = Mapping[str, TensorType]
@@ -114,7 +113,7 @@ class SampleFiles:
                 with located(str(path)):
                     groups.append((str(path), {name: open_npz(archive, members.pop(name)) for name in names}))
                 if members and note_strays:
-                    warnings.warn(f"{path}: passed over what is not an input: {list(members)[:10]}", stacklevel=2)
+                    warn(f"{path}: passed over what is not an input: {list(members)[:10]}")
             elif len(names) == 1:
                 for key, member in members.items():
                     with located(place := f"{path}, array {key!r}"):

@@ -1,5 +1,7 @@
 """What opsmith raises and warns about."""
 
+import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -33,3 +35,11 @@ def located(place: str) -> Iterator[None]:
         yield
     except (Error, MemoryError) as error:
         raise locate(error, place) from None
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """The warning names the line that called into opsmith, however deep this call is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("opsmith", "contextlib"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any, TypeAlias, TypedDict, Unpack
 
-from opsmith.ir.errors import Error, located
+from opsmith.ir.errors import Error, located, warn
 from opsmith.llm.checkpoints import Checkpoint, open_checkpoint
 from opsmith.llm.generation import Engine, Stream
 from opsmith.llm.quantizing import target_encoding
@@ -137,5 +136,5 @@ class LanguageModel:
     def _whole(self, stream: Stream) -> str:
         text = "".join(stream)
         if stream.progress.finish == "context":
-            warnings.warn(f"the reply was cut short, as the context of {self.context} tokens is full", stacklevel=3)
+            warn(f"the reply was cut short, as the context of {self.context} tokens is full")
         return text

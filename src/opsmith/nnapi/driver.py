@@ -1,13 +1,12 @@
 """The device, as the HAL defines one."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from enum import IntEnum
 
 from opsmith.api.compiling import DEFAULT_BACKENDS, choose_backends, choose_threads
 from opsmith.backends.interface import Backend
-from opsmith.ir.errors import Error, located
+from opsmith.ir.errors import Error, located, warn
 from opsmith.nnapi import caching, support
 from opsmith.nnapi.buffers import Buffer, Role
 from opsmith.nnapi.codes import Version
@@ -92,7 +91,7 @@ class Driver:
         try:
             caching.write(path, content)
         except Error as error:
-            warnings.warn(f"the prepared model is not cached: {error}", stacklevel=2)
+            warn(f"the prepared model is not cached: {error}")
         return prepared
 
     def prepare_from_cache(

@@ -1,10 +1,9 @@
 """Moves a graph from the integer arithmetic of one of TFLite's two runtimes to that of the other."""
 
-import warnings
-
 import numpy as np
 
 from opsmith.ir.control import Control
+from opsmith.ir.errors import warn
 from opsmith.ir.graph import Graph, Node, Results
 from opsmith.ops.quantized.movement import kept, may_keep
 from opsmith.ops.quantized.node import Quantized
@@ -45,7 +44,7 @@ def rounded_as(graph: Graph, runtime: str) -> Graph:
         return graph
     if lstm := next(filter(_is_integer_lstm, nodes), None):
         advice = f"read the TFLite file with rounding {runtime!r} to change that"
-        warnings.warn(f"{lstm.label} keeps the arithmetic that it was read with; {advice}", stacklevel=2)
+        warn(f"{lstm.label} keeps the arithmetic that it was read with; {advice}")
     return changed(graph)
 
 

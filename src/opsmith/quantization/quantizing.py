@@ -1,7 +1,6 @@
 """`opsmith.quantize`."""
 
 import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from opsmith.api.compiling import DEFAULT_BACKENDS
 from opsmith.api.loading import load
 from opsmith.backends.interface import Backend
 from opsmith.data.samples import Samples, SampleSource
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, warn
 from opsmith.ir.graph import Graph, Node
 from opsmith.ir.types import FLOAT64, is_float
 from opsmith.ops.arithmetic import Cast
@@ -74,7 +73,7 @@ def quantize(
     if report:
         report(found)
     for complaint in (*_complaints(found, options), *_float_ends(result, options)):
-        warnings.warn(complaint, QuantizationWarning, stacklevel=2)
+        warn(complaint, QuantizationWarning)
     return result
 
 

@@ -1,12 +1,11 @@
 """Gives each node to the first backend that takes it, and keeps the reasons of those that do not."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from opsmith.backends.interface import Backend, Refused
-from opsmith.ir.errors import FallbackWarning, UnsupportedError
+from opsmith.ir.errors import FallbackWarning, UnsupportedError, warn
 from opsmith.ir.graph import Graph, Node, Origin, listed
 from opsmith.runtime.islands import tiny_islands
 
@@ -81,13 +80,13 @@ def spare_backends(graph: Graph, backends: Sequence[Backend], assignments: Mappi
 def warn_of_vetoes(vetoes: Vetoes) -> None:
     if refused := {node: (f"{backend.name}: {reason}",) for (backend, node), reason in vetoes.items()}:
         message = f"these nodes go to the next backend: {'; '.join(_by_reason(refused))}"
-        warnings.warn(message, FallbackWarning, stacklevel=4)
+        warn(message, FallbackWarning)
 
 
 def warn_of_fallbacks(assignments: dict[Node, Assignment]) -> None:
     if slow := {node: it.refusals for node, it in assignments.items() if it.backend.is_slow and it.refusals}:
         message = f"these nodes run on the slow reference backend: {'; '.join(_by_reason(slow))}"
-        warnings.warn(message, FallbackWarning, stacklevel=4)
+        warn(message, FallbackWarning)
 
 
 def _first_to_take(node: Node, backends: Sequence[Backend], vetoes: Vetoes) -> tuple[Backend | None, tuple[str, ...]]:

@@ -1,12 +1,11 @@
 """Sends a run whose sizes do not fit a device to the backends that come after it."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from opsmith.backends.interface import OutOfRoom, Program
-from opsmith.ir.errors import FallbackWarning, UnsupportedError
+from opsmith.ir.errors import FallbackWarning, UnsupportedError, warn
 from opsmith.ir.types import Array
 from opsmith.runtime.sessions import Result, Sessions
 from opsmith.runtime.signature import Signature
@@ -29,7 +28,7 @@ class SessionsWithSpare(Sessions):
                 spare = compiled()
             except UnsupportedError:
                 raise error from None
-            warnings.warn(f"this run goes to the next backend: {error}", FallbackWarning, stacklevel=5)
+            warn(f"this run goes to the next backend: {error}", FallbackWarning)
         return spare._lending(work, *arguments)
 
     def repeat(self, named: dict[str, Any]) -> dict[str, Array] | None:

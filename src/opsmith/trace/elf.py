@@ -5,13 +5,12 @@ import ctypes
 import functools
 import io
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from opsmith import files
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, warn
 
 _WRITABLE, _ALLOCATED = 1, 2
 _ADDRESS_MASK = 0xFFFFFFFF  # events hold 32 bits of an address
@@ -123,7 +122,7 @@ def _demangler() -> Callable[[str], str | None] | None:
             continue
         function.restype, function.argtypes, free.argtypes = ctypes.c_void_p, [ctypes.c_void_p] * 4, [ctypes.c_void_p]
         return functools.partial(_demangle, function, free)
-    warnings.warn("C++ names stay mangled, since neither libstdc++ nor libc++ is installed", stacklevel=2)
+    warn("C++ names stay mangled, since neither libstdc++ nor libc++ is installed")
     return None
 
 

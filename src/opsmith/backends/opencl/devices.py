@@ -5,12 +5,11 @@ import os
 import re
 import sys
 import threading
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 from opsmith.backends.opencl import driver
-from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.errors import Error, UnsupportedError, warn
 from opsmith.lang.devices import Device as Facts
 
 VARIABLE = "OPSMITH_OPENCL_DEVICE"
@@ -138,7 +137,7 @@ def _found() -> list[Device]:
         names = ", ".join(platform.name for platform in platforms)
         raise UnsupportedError("; ".join([f"the OpenCL drivers found no device: {names}", *faults]))
     for fault in faults:
-        warnings.warn(f"some OpenCL devices may be missing, since {fault}", stacklevel=2)
+        warn(f"some OpenCL devices may be missing, since {fault}")
     return found
 
 

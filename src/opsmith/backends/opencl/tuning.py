@@ -1,13 +1,12 @@
 """The tile and work-group sizes that were found best on each device, and the file that holds them."""
 
 import json
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from opsmith import files
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, warn
 
 Option = int | str
 Settings = dict[str, Option]  # of one kernel, by the name of the choice
@@ -29,7 +28,7 @@ class Tuning:
         found = read_devices(path)
         if device not in found:
             others = f", only for {', '.join(map(repr, found))}" if found else ""
-            warnings.warn(f"{path} has no tuning for {device!r}{others}; the defaults are used", stacklevel=3)
+            warn(f"{path} has no tuning for {device!r}{others}; the defaults are used")
         return cls(found.get(device))
 
     def offer(self, kernel: str, choices: Mapping[str, Sequence[Option]]) -> None:

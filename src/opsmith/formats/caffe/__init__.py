@@ -1,10 +1,10 @@
 """Caffe: a .prototxt with its .caffemodel, or the latter alone."""
 
-import warnings
 from pathlib import Path
 
 from opsmith.formats.caffe import kinds
 from opsmith.formats.cuts import Cuts, listed
+from opsmith.ir.errors import warn
 from opsmith.ir.graph import Graph
 
 NAME = "Caffe"
@@ -30,7 +30,7 @@ def read(path: Path, cuts: Cuts, weights: Path | None = None) -> Graph:
         graph = Reader(file, cuts).graph()
     finally:  # the wrong size may be why a later layer failed
         if file.doubtful_pools:
-            warnings.warn(f"{path}: {_DOUBT.format(listed(file.doubtful_pools))}", stacklevel=3)
+            warn(f"{path}: {_DOUBT.format(listed(file.doubtful_pools))}")
     # Text never is: weights may be put beside it at any time. And a warning must come at every start.
     graph.is_self_contained = not file.is_text and weights is None and not file.doubtful_pools
     return graph

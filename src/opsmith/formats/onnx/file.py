@@ -1,7 +1,6 @@
 """A parsed model file, with its parts indexed by name."""
 
 import mmap
-import warnings
 from pathlib import Path
 
 import onnx
@@ -10,7 +9,7 @@ from google.protobuf.message import DecodeError
 from opsmith.formats.onnx import names
 from opsmith.formats.onnx.bodies import Body
 from opsmith.formats.onnx.tensors import TensorReader
-from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.errors import Error, UnsupportedError, warn
 from opsmith.ir.graph import Value, constant
 
 NEWEST_OPSET = 29
@@ -22,10 +21,10 @@ class ModelFile:
         self.tensors = TensorReader(path)
         self.opsets = opsets_of(model)
         if self.opsets.get("", 0) > NEWEST_OPSET:
-            warnings.warn(f"{path}: opset {self.opsets['']} is read as {NEWEST_OPSET}, the newest known", stacklevel=4)
+            warn(f"{path}: opset {self.opsets['']} is read as {NEWEST_OPSET}, the newest known")
         elif model.ir_version > onnx.IR_VERSION:
             message = f"{path}: its IR version {model.ir_version} is read as {onnx.IR_VERSION}, the newest known"
-            warnings.warn(message, stacklevel=4)
+            warn(message)
         self.is_newer = self.opsets.get("", 0) > NEWEST_OPSET or model.ir_version > onnx.IR_VERSION
         self.body = Body.of_graph(model.graph)
         described = {"description": model.doc_string} if model.doc_string else {}

@@ -5,7 +5,6 @@ A tensor is called `node` if it is a node's first output, and otherwise `node:1`
 
 import functools
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from opsmith.formats.messages import Message
 from opsmith.formats.ordering import FileNode, WiringError, needed
 from opsmith.formats.tensorflow import tensors
 from opsmith.formats.tensorflow.schema import SCHEMA
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, warn
 from opsmith.ir.graph import Origin
 
 _NEWEST_CONSUMER = 12  # what TensorFlow asks of the reader of a graph with functions
@@ -115,7 +114,7 @@ class GraphFile:
         self.is_newer: bool = (asked := self._graph.versions.min_consumer) > _NEWEST_CONSUMER
         if self.is_newer:
             message = f"{path}: it asks for a reader of version {asked}, and {_NEWEST_CONSUMER} is the newest known"
-            warnings.warn(message, stacklevel=4)
+            warn(message)
         self._functions = {function.signature.name: function for function in self._graph.library.function}
         limits.check_nodes(len(self._graph.node))
 

@@ -1,7 +1,6 @@
 """The tokenizer that a GGUF file's keys describe. It gives the ids that llama.cpp does."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any, TypeVar
@@ -10,7 +9,7 @@ import numpy as np
 import tokenizers
 from tokenizers import AddedToken, decoders, models, normalizers
 
-from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.errors import Error, UnsupportedError, warn
 from opsmith.llm.tokenizer import ties
 from opsmith.llm.tokenizer.splitting import Rule, rule_named
 from opsmith.llm.tokenizer.tokenizer import BYTES, END_TOKENS, Tokenizer, library_errors
@@ -83,7 +82,7 @@ def sentencepiece_core(metadata: Mapping[str, Any]) -> tokenizers.Tokenizer:
 def _rule(metadata: Mapping[str, Any]) -> Rule:
     name = _value(metadata, PREFIX + "pre", str)
     if not name:
-        warnings.warn("the file names no pre-tokenizer, so text may not be split as in training", stacklevel=2)
+        warn("the file names no pre-tokenizer, so text may not be split as in training")
     return rule_named(name or "default")
 
 

@@ -7,11 +7,10 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-import warnings
 from pathlib import Path
 
 from opsmith import files
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, warn
 from opsmith.nnapi.ndk import sources
 
 LIBRARY = "libneuralnetworks.so"
@@ -39,10 +38,9 @@ def build(folder: Path) -> list[Path]:
     for path, content in contents.items():
         _write(path, content)
     if libpython is None:
-        warnings.warn(
+        warn(
             f"{sys.executable} has no shared libpython, so only Python programs can use the library. For others, "
             "install one (on Debian, libpython3-dev) or use a Python built with --enable-shared",
-            stacklevel=2,
         )
     return sorted(contents, reverse=True)
 

@@ -4,14 +4,13 @@ import keyword
 import os
 import re
 import sys
-import warnings
 from importlib import resources
 from pathlib import Path
 from string import Template
 
 from opsmith.files import writing
 from opsmith.ir import registry
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, warn
 from opsmith.tools.scaffold import from_model
 
 _LONGEST_NAME = 80
@@ -34,9 +33,9 @@ def start(name: str, kind: str, model: Path | None, folder: Path) -> Path:
     _create(path, text)
     if taken := registry.find(function) or registry.find(function.replace("_", "")):
         effect = f"yours takes the name ops.{function}" if taken.function_name == function else "see `opsmith op list`"
-        warnings.warn(f"there is already an operator {taken.__name__}; {effect}", stacklevel=2)
+        warn(f"there is already an operator {taken.__name__}; {effect}")
     if function in sys.stdlib_module_names or function in _IMPORTED:
-        warnings.warn(f"{path.name} hides Python's module {function} from scripts beside it; rename it", stacklevel=2)
+        warn(f"{path.name} hides Python's module {function} from scripts beside it; rename it")
     return path
 
 

@@ -2,10 +2,9 @@
 
 import re
 import time
-import warnings
 from collections.abc import Mapping
 
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, warn
 from opsmith.trace.capture.link import Link
 
 DUMP_START, DUMP_END = b"-*-#", b"-*-!"
@@ -25,7 +24,7 @@ def set_functions(link: Link, addresses: Mapping[str, int]) -> None:
     link.send("listsets")  # the commands themselves have no answer
     link.listen(min(_ANSWER_SECONDS, link.timeout), lambda: _SETTINGS.search(link.received, start))
     if not (answer := _SETTINGS.search(link.received, start)):
-        warnings.warn(f"{link.name}: the board did not confirm its {' and '.join(addresses)}", stacklevel=2)
+        warn(f"{link.name}: the board did not confirm its {' and '.join(addresses)}")
     else:
         for role, found in zip(("trigger", "stopper"), map(bytes.decode, answer.groups()), strict=True):
             if role in addresses and (found == "not set" or int(found, 16) != addresses[role]):
@@ -51,7 +50,7 @@ def dump_trace(link: Link) -> bytes:
         raise Error(f"{link.name}: the board did not answer dump_trace {when}; {heard}")
     trace = b"".join(content for content, _ in dumps)
     if not dumps[-1][1]:
-        warnings.warn(f"{link.name}: the dump was cut off after {len(trace):,} bytes", stacklevel=2)
+        warn(f"{link.name}: the dump was cut off after {len(trace):,} bytes")
     if not trace:
         raise Error(f"{link.name}: the board's buffer is empty; has its trigger function run since the last dump?")
     return trace

@@ -3,12 +3,11 @@
 import inspect
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
 
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, warn
 from opsmith.trace.recording.buffer import EXIT, FUNCTION
 from opsmith.trace.recording.hooks import function_address, recordings
 from opsmith.trace.recording.recorder import Recording
@@ -52,7 +51,7 @@ def instrumenting(
         sys.setprofile(None)
         threading.setprofile(None)
         if not recording._subjects.threads:
-            warnings.warn("the trigger was never called, so the trace is empty", RuntimeWarning, stacklevel=5)
+            warn("the trigger was never called, so the trace is empty", RuntimeWarning)
 
 
 class _Hook:

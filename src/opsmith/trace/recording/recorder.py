@@ -5,13 +5,12 @@ import itertools
 import operator
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from typing import Self
 
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, warn
 from opsmith.trace.ctf_writing import write_ctf
 from opsmith.trace.events import Record
 from opsmith.trace.outline import Outline
@@ -75,7 +74,7 @@ class Recording:
         self.flush()
         if not self._is_ring and (dropped := self.dropped):
             message = f"{dropped} trace events were dropped, since the buffer holds {self._capacity}; raise `buffer`"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            warn(message, RuntimeWarning)
 
     def flush(self) -> None:
         """Write out every thread's buffer now. A thread that is in an inference does so when that ends."""

@@ -4,7 +4,6 @@ A graph is rewritten until each node has a spelling (`lowering.py`, `spellings/`
 shapes and its subgraphs bodies (`scopes.py`), and the result is stored at the lowest opset that has it (`file.py`).
 """
 
-import warnings
 from pathlib import Path
 
 from opsmith.formats.onnx.writing import spellings  # noqa: F401  (they register)
@@ -12,7 +11,7 @@ from opsmith.formats.onnx.writing.file import write_model
 from opsmith.formats.onnx.writing.lowering import prepared, spelling
 from opsmith.formats.onnx.writing.scopes import main_body
 from opsmith.formats.spelling import spelt_nodes
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, warn
 from opsmith.ir.graph import Graph
 from opsmith.ir.names import Names
 
@@ -47,4 +46,4 @@ def _apart_from_inputs(graph: Graph) -> dict[str, str]:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=5)  # at the caller of `save`
+    warn(message)

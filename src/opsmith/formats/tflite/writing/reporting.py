@@ -1,13 +1,12 @@
 """Says where a file computes otherwise than its user may expect."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from opsmith.formats.cuts import listed
 from opsmith.formats.spelling import TargetNode
 from opsmith.formats.tflite.writing import kernels
-from opsmith.ir.errors import FallbackWarning
+from opsmith.ir.errors import FallbackWarning, warn
 from opsmith.ir.graph import Node
 from opsmith.ir.types import is_float
 
@@ -34,4 +33,4 @@ def _warn(message: str, nodes: Iterable[Node | TargetNode]) -> None:
         names[origin.kind][origin.name or origin.kind] = None
     if names:
         lines = (f"  {kind}: {listed(found, _MOST_LISTED)}" for kind, found in names.items())
-        warnings.warn("\n".join([f"{message}:", *lines]), FallbackWarning, stacklevel=6)
+        warn("\n".join([f"{message}:", *lines]), FallbackWarning)
