@@ -161,6 +161,8 @@ def test_the_object_suits_an_android_library(target, compiler, rng, tmp_path):
         ("cortex-a76", "cortex-a76", True),
         ("cortex-a710", "cortex-a76", False),
         ("cortex-a710", "max", True),
+        ("x86-64-v2", "Conroe", False),
+        ("x86-64-v2", "Nehalem", True),
         ("x86-64-v3", "Nehalem", False),
         ("x86-64-v3", "Haswell", True),
         ("x86-64-v4", "Haswell", False),

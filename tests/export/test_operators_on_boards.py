@@ -1,17 +1,15 @@
-"""Every operator either runs on each Cortex-M and agrees with its reference, or is refused by name."""
+"""Every operator runs on each Cortex-M and agrees with its reference."""
 
 import pytest
 
 from opsmith.export import export
 from opsmith.ir import registry
-from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Graph
 from opsmith.tools.checker.comparing import compare, expected
 from opsmith.tools.checker.subject import subject_of
 from tests.on_board import boards, needs_boards, run_exported
 
 GROUPS = 24
-REFUSED = {"Mod"}  # the remainder of floats is the C library's
 
 
 def operators():
@@ -30,12 +28,7 @@ def test_operators(group, target, tmp_path):
         case = families[list(boards.BOARDS).index(target) % len(families)][0]
         node, name = case.node(), f"op{number}"
         graph = Graph({x.name: x for x in node.inputs}, {f"y{n}": y for n, y in enumerate(node.outputs)})
-        try:
-            report = export(graph, target, tmp_path, name=name)
-        except UnsupportedError as error:
-            assert operator.__name__ in REFUSED, error
-            assert node.label in str(error)
-            continue
+        report = export(graph, target, tmp_path, name=name)
         assert all(symbol.startswith(("__aeabi_", "mem")) for symbol in report.needs), case
         if all(isinstance(size, int) for y in node.outputs for size in y.shape):
             cases[name], models[name] = case, (graph, [case.arrays])

@@ -9,7 +9,13 @@ from opsmith.lang import targets
 from opsmith.lang.targets import TARGETS, Target
 
 FLOAT_ABIS = ("hard", "softfp", "soft")  # as in GCC's -mfloat-abi
-_LEVELS = {"x86-64": "sse2", "x86-64-v2": "sse2", "x86-64-v3": "avx2", "x86-64-v4": "avx512"}
+_SSE4 = ("sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
+_LEVELS = {
+    "x86-64": TARGETS["sse2"],
+    "x86-64-v2": replace(TARGETS["sse2"], cpu="x86-64-v2", features=_SSE4, lacks_rounding=()),
+    "x86-64-v3": TARGETS["avx2"],
+    "x86-64-v4": TARGETS["avx512"],
+}
 
 
 def names() -> list[str]:
@@ -47,7 +53,7 @@ def _named(name: str) -> Target:
     if name.endswith("+fp16"):
         return targets.in_float16(_named(name.removesuffix("+fp16")))
     if name != "host":
-        return replace(targets.named(_LEVELS.get(name, name)), name=name)
+        return replace(_LEVELS.get(name) or TARGETS[name], name=name)
     if sys.platform != "linux":
         raise Error("objects are made for Linux, Android and microcontrollers, so name a target other than 'host'")
     return llvm.host_targets()[0]

@@ -6,7 +6,7 @@ from opsmith.lang.dots import dot, join, multiply_high, narrowed
 from opsmith.lang.indices import Index, Span, index, unravel
 from opsmith.lang.loops import Place, apply, copy, elements, lanewise, nested, rows, spans, vector_axis
 from opsmith.lang.maths import clip, cos, erf, exp, log, log1p, power, sigmoid, sin, tanh
-from opsmith.lang.rare_maths import acos, acosh, asin, asinh, atan, atanh, cosh, expm1, sinh, tan
+from opsmith.lang.rare_maths import acos, acosh, asin, asinh, atan, atanh, cosh, expm1, remainder, sinh, tan
 from opsmith.lang.storage import local, packed, scratch
 from opsmith.lang.tracer import choose, target
 from opsmith.lang.values import (
@@ -19,7 +19,6 @@ from opsmith.lang.values import (
     minimum,
     pack,
     quotient,
-    remainder,
     rint,
     sqrt,
     where,

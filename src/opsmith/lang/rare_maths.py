@@ -1,15 +1,31 @@
 """The rarer functions of floats. They call the C library for each lane, unless the target is `standalone`.
 
-There, float32 is computed from the functions in `maths`, within 10 units in the last place.
+There, float32 is computed from the functions in `maths`, within 10 units in the last place. A remainder is exact.
 """
 
 import math
 from collections.abc import Callable
 
-from opsmith.ir.types import FLOAT64
+import numpy as np
+
+from opsmith.ir.types import FLOAT64, is_float
+from opsmith.lang.control import loop, var
+from opsmith.lang.indices import index
 from opsmith.lang.maths import cos, exp, log, log1p, polynomial, sin
 from opsmith.lang.tracer import target
-from opsmith.lang.values import Traced, library, sqrt, where, widened, with_sign_of
+from opsmith.lang.values import (
+    Number,
+    Traced,
+    integer_remainder,
+    library,
+    maximum,
+    minimum,
+    sqrt,
+    unified,
+    where,
+    widened,
+    with_sign_of,
+)
 
 _EXPM1 = tuple(1 / math.factorial(n) for n in range(1, 12))
 _SINH = tuple(1 / math.factorial(n) for n in range(1, 12, 2))
@@ -79,6 +95,34 @@ def acosh(x: Traced) -> Traced:
 @_or_library
 def atanh(x: Traced) -> Traced:
     return with_sign_of(x, 0.5 * log1p(2 * abs(x) / (1 - abs(x))))
+
+
+def remainder(a: Number, b: Number) -> Traced:
+    """What is left of `a` after a whole number of `b`, with the sign of `a`. Integers give 0 for a zero divisor."""
+    x, y = unified(a, b)
+    if not is_float(x.dtype):
+        return integer_remainder(x, y)
+    return _long_division(x, y) if target().standalone else library("fmod", x, y)
+
+
+def _long_division(a: Traced, b: Traced) -> Traced:
+    """The remainder of the significands as integers, with a step for each power of two between the exponents."""
+    bits, limits = np.dtype(f"i{a.dtype.itemsize}"), np.finfo(a.dtype)
+    places, bias = int(limits.nmant), int(limits.maxexp) - 1
+    top, bottom = (x.view(bits) & np.iinfo(bits).max for x in (a, b))
+    high, low = (maximum(size >> places, 1) for size in (top, bottom))  # a subnormal has the exponent of 1
+    divisor, steps = bottom - (low - 1 << places), high - low
+    rest = var(integer_remainder(top - (high - 1 << places), divisor))
+    for step in loop(index(steps.fold(maximum))):
+        doubled = where(step.astype(bits) < steps, rest.value + rest.value, rest.value)
+        rest.value = where(doubled < divisor, doubled, doubled - divisor)
+    # The exponent is added as an integer, since a product of floats may flush a subnormal to zero.
+    normal = rest.value.astype(a.dtype).view(bits) + (low - bias - places << places)
+    is_normal = (rest.value != 0) & (normal >= 1 << places)
+    size = where(is_normal, normal, rest.value << minimum(low - 1, places)).view(a.dtype)
+    infinity = np.array(math.inf, a.dtype).view(bits)
+    is_defined = (top < infinity) & (bottom <= infinity) & (bottom != 0)
+    return where(is_defined, where(top < bottom, a, with_sign_of(a, size)), math.nan)
 
 
 def _half_exp(x: Traced) -> Traced:

@@ -184,6 +184,11 @@ def widened(x: Any) -> Any:
     return encodings.decoded(x)
 
 
+def unified(*operands: Number) -> list[Traced]:
+    """In one working type, and with as many lanes each."""
+    return [Traced(it) for it in _unify([widened(operand) for operand in operands])]
+
+
 def library(name: str, *operands: Number) -> Traced:
     """A function of the C maths library, called for each lane."""
     arguments = [Traced(argument) for argument in _checked(name, "f", operands)]
@@ -239,9 +244,8 @@ def quotient(a: Number, b: Number) -> Traced:
     return _apply("div", "fiu", (a, b))
 
 
-def remainder(a: Number, b: Number) -> Traced:
-    """What is left of `a` after a whole number of `b`, with the sign of `a`. Integers give 0 for a zero divisor."""
-    return library("fmod", a, b) if is_float(_unify((a, b))[0].dtype) else _apply("rem", "iu", (a, b))
+def integer_remainder(a: Number, b: Number) -> Traced:
+    return _apply("rem", "iu", (a, b))
 
 
 def sqrt(x: Traced) -> Traced:

@@ -8,7 +8,6 @@ import pytest
 from opsmith.ir import registry
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Graph
-from opsmith.ops.arithmetic import Mod
 from opsmith.ops.fourier import Dft
 from opsmith.tools.checker import wiring
 from opsmith.tools.checker.cases import VALUES
@@ -70,7 +69,7 @@ def check(operators, target, folder):
             checks += pairs
         except UnsupportedError as error:
             has_doubles = any(x.dtype == "float64" for x in (*node.inputs, *node.outputs))
-            if not ("would call the C library" in str(error) and (has_doubles or isinstance(node.op, (Mod, Dft)))):
+            if not ("would call the C library" in str(error) and (has_doubles or isinstance(node.op, Dft))):
                 raise
     assert {type(case.op) for case, _ in checks} == set(operators)
     for (case, wanted), results in zip(checks, batch.run(), strict=True):
