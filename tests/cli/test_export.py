@@ -19,13 +19,19 @@ def test_a_self_test_takes_its_sizes_from_the_input(command):
     assert "double_self_test" in Path("out/double.h").read_text()
 
 
-def test_a_language_model(command, tmp_path):
+@pytest.mark.sampled(0.34)
+@pytest.mark.parametrize(
+    ("target", "context", "sizes"),
+    [("cortex-m55", 48, {}), ("cortex-a53", 48, {"tokens": 8}), ("host", 3, {"tokens": 3})],
+)
+def test_a_language_model(target, context, sizes, command, tmp_path):
     pytest.importorskip("tokenizers")
     from tests.llm.chatting import write_tiny_llama
 
     write_tiny_llama(tmp_path)
-    command(f"export {tmp_path} -t cortex-m55 -o out --name tiny --context 48 --self-test")
-    assert "#define TINY_CAPACITY 48 " in Path("out/tiny.h").read_text()
+    output = command(f"export {tmp_path} -t {target} -o out --name tiny --context {context} --self-test --json").output
+    assert json.loads(output)["sizes"].items() >= sizes.items()
+    assert f"#define TINY_CAPACITY {context} " in Path("out/tiny.h").read_text()
 
 
 @pytest.mark.parametrize(

@@ -336,7 +336,7 @@ def llama(tmp_path):
 )
 def test_a_language_model_chooses_the_desktops_tokens(target, options, llama, tmp_path):
     graph = decoder_graph(llama, context=40, **options)
-    export(graph, target, tmp_path / "out", name="net", self_test=True)
+    export(graph, target, tmp_path / "out", name="net", self_test=True, tolerance=1e-3)
     body = f"""net_context c = {{0}};
         static float logits[NET_OUTPUT0_COUNT], uses[NET_OUTPUT0_COUNT];
         int32_t token = 104;

@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 
 import opsmith
-from opsmith.export import export
+from opsmith.export import export, targets
+from opsmith.export.self_test import usual_tolerance
+from opsmith.llm.checkpoints import open_checkpoint
+from opsmith.llm.decoder_graph import decoder_graph
 from tests.export.programs import parsed, run
 
 BODY = """net_context c = {0};
@@ -37,6 +40,20 @@ def test_it_notices_a_changed_weight(target, dtype, changed, verdict, tmp_path):
     assert weight.tobytes() in image
     (tmp_path / "net.o").write_bytes(image.replace(weight.tobytes(), damaged.tobytes(), 1))
     assert run(target, tmp_path, BODY) == verdict
+
+
+def test_only_coarse_arithmetic_widens_the_tolerance(tmp_path):
+    pytest.importorskip("tokenizers")
+    from tests.llm.chatting import write_tiny_llama
+
+    def tolerance(target="cortex-a76", **options):
+        return usual_tolerance(decoder_graph(open_checkpoint(str(tmp_path)), **options), targets.resolve(target))
+
+    write_tiny_llama(tmp_path)
+    assert tolerance(cache="f32") == 0.001
+    assert tolerance() == tolerance(quantize="f16") == 0.003
+    assert tolerance("cortex-a76+fp16") == tolerance(cache="q8") == 0.03
+    assert tolerance(quantize="q8_0") == 0.1
 
 
 def test_it_says_how_large_an_arena_the_data_needs(tmp_path):

@@ -5,20 +5,30 @@ from dataclasses import asdict
 from pathlib import Path
 
 import click
+import numpy as np
 
 from opsmith.cli import options
 from opsmith.cli.loading import Reading, reading_options, wants_language_model
 from opsmith.cli.output import print_json, print_line, status
 from opsmith.data.inputs import read_inputs
+from opsmith.ir import dims
+from opsmith.ir.graph import Graph
+from opsmith.ir.types import Array
 
-# Activations are rounded to 8 bits, so a float's last bit grows into 3% of the logits between any two processors.
-_LANGUAGE_TOLERANCE = 0.1
+_TEST_TOKENS = 8  # a single one would attend only to itself, at position 0
 
 
 def _byte_count(text: str) -> int:
     if not (match := re.fullmatch(r"([0-9]{1,15}) ?(?:([KMG])(?:i?B)?|B)?", text.strip(), re.IGNORECASE | re.ASCII)):
         raise click.BadParameter(f"{text!r} is not a number of bytes, such as 65536, 64K or 1M")
     return int(match[1]) << 10 * " KMG".index((match[2] or " ").upper())
+
+
+def _test_ids(graph: Graph, most: int) -> Array:
+    """From all over the vocabulary but its ends, where the special tokens lie, whose logits are much alike."""
+    assert graph.growth
+    count, vocabulary = min(most, graph.growth.capacity), dims.evaluate(graph.outputs["logits"].type.size, {})
+    return np.linspace(0, vocabulary, count + 2, dtype=np.int32)[1:-1]
 
 
 @click.command()
@@ -38,7 +48,7 @@ def _byte_count(text: str) -> int:
     metavar="SHARE",
     type=options.number,
     help="How far the self-test lets a float differ, as a share of the output's largest magnitude.  "
-    "[default: 0.001; 0.03 with --fp16; 0.1 for a language model]",
+    "[default: 0.001, or more where the arithmetic is coarser than float32]",
 )
 @click.option("--trace", type=click.Choice(["ctf", "text"]), help="Build trace events in, in this format.")
 @reading_options
@@ -76,6 +86,7 @@ def export(
     target += "+fp16" if fp16 and not target.endswith("+fp16") else ""
     chosen = targets.resolve(target, float_abi)  # before a long read
     given = {"quantize": quantize, "context": context, "cache": cache}
+    made_up: bool | dict[str, Array] = self_test
     with status(f"Reading {path.name}"):
         if wants_language_model(path, (), reading, {key: it for key, it in given.items() if it is not None}):
             from opsmith.llm.checkpoints import open_checkpoint
@@ -83,10 +94,10 @@ def export(
 
             checkpoint, tokens = open_checkpoint(str(path)), 1 if chosen.microcontroller else None
             graph = decoder_graph(checkpoint, context=context, cache=cache or "f16", quantize=quantize, tokens=tokens)
-            tolerance = _LANGUAGE_TOLERANCE if tolerance is None else tolerance
+            made_up = self_test and {"ids": _test_ids(graph, tokens or _TEST_TOKENS)}
         else:
             graph = rounding.load_for(chosen, path, **reading)
-    inputs = read_inputs(sources, {key: x.type for key, x in graph.inputs.items()}) if sources else self_test
+    inputs = read_inputs(sources, {key: x.type for key, x in graph.inputs.items()}) if sources else made_up
     with status(f"Compiling {path.name} for {target}"):
         report = exporting.export(
             graph,

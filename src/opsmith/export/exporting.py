@@ -28,7 +28,7 @@ from opsmith.export.interface import Interface, free_sizes, plausible_sizes
 from opsmith.export.marks import Marks
 from opsmith.export.report import Report, check_limits
 from opsmith.export.rounding import as_micro, load_for, roundings
-from opsmith.export.self_test import SelfTest, Vector, desktop_run
+from opsmith.export.self_test import SelfTest, Vector, desktop_run, usual_tolerance
 from opsmith.export.tracing import FORMATS, Tracing
 from opsmith.ir import dims, registry
 from opsmith.ir.containers import ContainerType
@@ -39,7 +39,6 @@ from opsmith.lang.values import DTYPES
 from opsmith.runtime.signature import Signature
 
 _MOST_BYTES = 2**31 - 2**26  # code reaches its data with 32-bit offsets, and the application has some of both
-_TOLERANCE, _FLOAT16_TOLERANCE = 1e-3, 3e-2  # of the self-test, whose desktop run always sums in float32
 
 
 def export(
@@ -61,15 +60,13 @@ def export(
 
     With `threads` above 1, the object has a pool of up to so many. A model that needs more than `ram` or `flash` bytes
     is refused. `self_test` is True or the inputs to store; a float output may then differ from this machine's by
-    `tolerance` times its largest magnitude: 0.001 by default, or 0.03 for a target in float16. After an error, nothing
-    has been written.
+    `tolerance` times its largest magnitude: by default 0.001, or more where the arithmetic is coarser than float32.
+    After an error, nothing has been written.
 
     `trace` is "ctf" or "text", to build trace events in. On a microcontroller, nodes that round as LiteRT does are made
     to round as TFLite Micro does, unless `keep_rounding` is set.
     """
     chosen, count = targets.resolve(target, float_abi), choose_threads(threads)
-    if tolerance is None:
-        tolerance = _FLOAT16_TOLERANCE if chosen.in_float16 else _TOLERANCE
     _check_options(directory, name, ram, flash, self_test, tolerance)
     if chosen.microcontroller and count > 1:
         raise Error(f"{chosen.name} has no threads; a pool is for Linux and Android")
@@ -87,6 +84,7 @@ def export(
         source = compiling.lowered(graph.stateless(), chosen)
         vector = None
         if self_test is not False:
+            tolerance = usual_tolerance(graph, chosen) if tolerance is None else tolerance
             vector = desktop_run(graph, signature, None if self_test is True else self_test, tolerance)
         prefix = c_text.prefix(Path(graph.name).stem if name is None else name)
         marks = Tracing(trace, prefix, chosen, source.plan, count) if trace else Marks()
@@ -107,7 +105,7 @@ def _check_options(directory: object, name: object, ram: object, flash: object, 
             raise Error(f"{option} must be a whole number of bytes, not {limit!r}")
     if not isinstance(test, bool | Mapping):
         raise Error(f"self_test must be True, False or a dict of inputs by name, not {type(test).__name__}")
-    if not isinstance(tolerance, Real) or not 0 <= float(tolerance) < 1:
+    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= float(tolerance) < 1):
         raise Error(f"tolerance must be a number from 0 to below 1, not {tolerance!r}")
 
 

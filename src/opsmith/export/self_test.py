@@ -17,7 +17,11 @@ from opsmith.export.data import Data
 from opsmith.export.interface import ALIGNMENT, Interface, Port, Status, plausible_sizes
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph
+from opsmith.ir.operator import Operator
 from opsmith.ir.types import Array, float_limits, is_float
+from opsmith.lang.targets import Target
+from opsmith.ops.blocks.products import EncodedExperts, EncodedLinear
+from opsmith.ops.kv_cache import AppendToCache
 from opsmith.passes.memory import aligned
 from opsmith.runtime.signature import Signature
 
@@ -54,6 +58,19 @@ class Vector:
     sizes: dict[str, int]
     inputs: list[Array]
     bounds: list[tuple[Array, Array]]  # for each output
+
+
+def usual_tolerance(graph: Graph, target: Target) -> float:
+    """A few times what sound processors differ by. The desktop always sums in float32."""
+    tolerances = (_tolerance(node.op) for part in graph.nested() for node in part.nodes)
+    return max([0.03 if target.in_float16 else 0.001, *tolerances])
+
+
+def _tolerance(op: Operator) -> float:
+    """Rounding may turn a difference in a float's last bit into a whole step, which later layers magnify."""
+    if isinstance(op, AppendToCache):
+        return {"float32": 0, "float16": 0.003, "int8": 0.03}[op.dtype]
+    return 0.1 if isinstance(op, EncodedLinear | EncodedExperts) and op.rounds_input else 0
 
 
 def desktop_run(graph: Graph, signature: Signature, given: Mapping[str, Any] | None, tolerance: float) -> Vector:

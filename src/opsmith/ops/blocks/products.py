@@ -57,8 +57,12 @@ class _Product(OnEncoded, register=False):
             raise Error(complaint)
         conditions.require_equal(x.shape[-1], width, complaint)
 
+    @property
+    def rounds_input(self) -> bool:
+        return bool(encoding_named(self.encoding).fields)
+
     def product(self, x: Array, weight: Array) -> Array:
-        return (rounded(x) if encoding_named(self.encoding).fields else x) @ self.decoded(weight).T
+        return (rounded(x) if self.rounds_input else x) @ self.decoded(weight).T
 
     def flops(self, inputs: Sequence[TensorType], outputs: Sequence[TensorType]) -> Dim:
         return 2 * outputs[0].size * inputs[0].shape[-1]
