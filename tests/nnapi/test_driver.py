@@ -13,6 +13,7 @@ import pytest
 from opsmith import nnapi
 from opsmith.backends import Backend
 from opsmith.backends.cpu import pages
+from opsmith.backends.interface import OutOfRoom
 from opsmith.nnapi import Argument, Driver, DriverError, Request, Role, Status, programs, translation
 from opsmith.nnapi import OperandType as Type
 from opsmith.nnapi import OperationType as Op
@@ -214,6 +215,28 @@ def test_running_out_of_memory_is_not_blamed_on_the_model(driver, monkeypatch):
         prepared.run([X, X])
     monkeypatch.undo()
     assert (prepared.run([X, X])[0] == 2 * X).all()
+
+
+def test_nor_is_a_device_that_has_no_room(adder, monkeypatch):
+    def full(*_):
+        raise OutOfRoom("the device is full")
+
+    monkeypatch.setattr(adder._programs.find([X, X]).sessions, "run_into", full)
+    with fails(Status.RESOURCE_EXHAUSTED_TRANSIENT, "the device is full"):
+        adder.run([X, X])
+
+
+def test_a_tensor_past_the_size_limit_is_unsupported_and_no_option_is_advised(driver):
+    def outer_sum(size):
+        return single(Op.ADD, [fed((size, 1)), fed((1, size)), constant(0)], returned(()))
+
+    x, complaint = np.zeros((2**16, 1), np.float32), rf"is too large: the limit is tensor_bytes={8 << 30}$"
+    ((supported, reason),) = driver.supported_operations(outer_sum(len(x)))
+    assert not supported and re.search(complaint, reason)
+    for call in lambda: driver.prepare(outer_sum(len(x))), lambda: driver.prepare(outer_sum(0)).run([x, x.T]):
+        with fails(Status.GENERAL_FAILURE, complaint) as caught:
+            call()
+        assert caught.value.is_unsupported
 
 
 def test_one_output_is_omitted_or_unaligned_and_the_others_are_not(driver):

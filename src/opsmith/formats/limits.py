@@ -8,7 +8,7 @@ from contextvars import ContextVar
 
 from opsmith.formats.ordering import WiringError
 from opsmith.ir import dims
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.types import TensorType
 
 # Past these, NumPy has no array, offsets overflow, or Python runs out of stack.
@@ -33,6 +33,7 @@ class Limits:
 
 
 _current = ContextVar("limits", default=Limits())  # noqa: B039 (it is frozen)
+_are_fixed = ContextVar("limits are fixed", default=False)
 
 
 @contextmanager
@@ -42,6 +43,16 @@ def applied(limits: Limits) -> Iterator[None]:
         yield
     finally:
         _current.reset(token)
+
+
+@contextmanager
+def fixed() -> Iterator[None]:
+    """For a caller that has no way to raise the limits. A model that passes one is then unsupported."""
+    token = _are_fixed.set(True)
+    try:
+        yield
+    finally:
+        _are_fixed.reset(token)
 
 
 def check_nodes(count: int) -> None:
@@ -66,6 +77,7 @@ def plausible(type: TensorType) -> TensorType:
 
 def _check(name: str, amount: int, complaint: str) -> None:
     if amount > (most := getattr(_current.get(), name)):
-        raise WiringError(
-            f"{complaint}: the limit is {name}={most}. To raise it, pass --limit {name}=N or limits=opsmith.Limits(...)"
-        )
+        complaint += f": the limit is {name}={most}"
+        if _are_fixed.get():
+            raise UnsupportedError(complaint)
+        raise WiringError(f"{complaint}. To raise it, pass --limit {name}=N or limits=opsmith.Limits(...)")

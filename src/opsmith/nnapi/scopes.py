@@ -28,7 +28,6 @@ class Scope:
     subgraph: Subgraph
     values: dict[int, Value | None] = field(default_factory=dict)  # by operand; None for one that is omitted
     prefix: str = ""
-    depth: int = 0
     counter: Iterator[int] = field(default_factory=lambda: itertools.count(1))  # of operations read, in all scopes
 
     def read_all(self) -> list[Value]:
@@ -106,13 +105,12 @@ class Callee:
 
     def __call__(self, arguments: Sequence[Value | None]) -> list[Value]:
         outer, subgraph = self.outer, self.subgraph
-        limits.check_nesting(outer.depth + 1)
         values = {
             index: None if x is None else declared(x, subgraph.operands[index], f"the subgraph's input {position}")
             for position, (index, x) in enumerate(zip(subgraph.inputs, arguments, strict=True))
         }
         prefix = f"subgraph {self.number}, "
-        return Scope(outer.model, subgraph, values, prefix, outer.depth + 1, outer.counter).read_all()
+        return Scope(outer.model, subgraph, values, prefix, outer.counter).read_all()
 
 
 def translation_of(operation: Operation) -> registry.Translation:

@@ -9,6 +9,7 @@ from enum import IntEnum
 from numbers import Real
 from typing import NamedTuple
 
+from opsmith.backends.interface import OutOfRoom
 from opsmith.ir.errors import Error, UnsupportedError, locate
 
 _EXHAUSTED = (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
@@ -48,7 +49,7 @@ class DriverError(Error):
 def failure(error: Error | MemoryError, otherwise: Status) -> DriverError:
     if isinstance(error, DriverError):
         return error
-    if is_exhaustion(error):
+    if isinstance(error, OutOfRoom) or is_exhaustion(error):
         return DriverError(str(locate(error, "")), Status.RESOURCE_EXHAUSTED_TRANSIENT)
     is_unsupported = isinstance(error, UnsupportedError)
     result = DriverError(str(error), Status.GENERAL_FAILURE if is_unsupported else otherwise)

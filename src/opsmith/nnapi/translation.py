@@ -21,10 +21,11 @@ class NeedsRequestError(Error):
 
 def parameters(model: Model) -> frozenset[int]:
     """The positions of the inputs whose values shape the graph, such as an axis or a stride."""
-    shaping = _shaping(model, model.main, {}, 0)
+    shaping = _shaping(model, model.main, {})
     return frozenset(position for position, index in enumerate(model.main.inputs) if index in shaping)
 
 
+@limits.fixed()
 def translate(model: Model, arrays: Sequence[Array | None] | None = None) -> Graph:
     """The graph, from "input0" and so on to "output0" and so on. Parameters and omitted inputs are not among them.
 
@@ -49,9 +50,10 @@ def translate(model: Model, arrays: Sequence[Array | None] | None = None) -> Gra
     return Graph(inputs, outputs, sizes=measures.sizes, rules=measures.rules)
 
 
+@limits.fixed()
 def survey(model: Model) -> list[Graph | Error | None]:
     """For each operation: a graph of it alone, the error that prevents one, or None if only a request can tell."""
-    main, shaping, answers = model.main, _shaping(model, model.main, {}, 0), list[Graph | Error | None]()
+    main, shaping, answers = model.main, _shaping(model, model.main, {}), list[Graph | Error | None]()
     known: dict[int, Value | None] = {}
 
     def assume_as_declared(indices: Sequence[int]) -> None:
@@ -100,9 +102,8 @@ def _require_translations(model: Model, owner: Subgraph, operation: Operation, s
                     _require_translations(model, model.referenced[number], inner, seen)
 
 
-def _shaping(model: Model, subgraph: Subgraph, found: dict[int, set[int]], depth: int) -> set[int]:
+def _shaping(model: Model, subgraph: Subgraph, found: dict[int, set[int]]) -> set[int]:
     """The operands that are parameters, or the integers from which those are computed. `found` is by subgraph."""
-    limits.check_nesting(depth)
     operands, shaping = subgraph.operands, set[int]()
     for operation in reversed(subgraph.operations):
         slots = form_of(operation, subgraph, model).inputs
@@ -112,7 +113,7 @@ def _shaping(model: Model, subgraph: Subgraph, found: dict[int, set[int]], depth
             if (number := operands[index].subgraph) is not None:
                 inner = model.referenced[number]
                 if number not in found:
-                    found[number] = _shaping(model, inner, found, depth + 1)
+                    found[number] = _shaping(model, inner, found)
                 shaping |= {outer for outer, own in zip(arguments, inner.inputs, strict=True) if own in found[number]}
             elif slot.is_attribute or slot.kind == "sizes" or (is_upstream and operands[index].type == I32):
                 shaping.add(index)

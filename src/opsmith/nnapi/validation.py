@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import TypeVar, cast
 
+from opsmith.formats.limits import Limits
 from opsmith.ir.errors import Error, located
 from opsmith.nnapi import signatures
 from opsmith.nnapi.codes import OperandType, OperationType, Version
@@ -15,7 +16,7 @@ Item = TypeVar("Item")
 
 MOST_BYTES = 2**32 - 1  # the HAL's lengths are 32-bit
 MOST_RANK = 32
-_MOST_NESTING = 32
+_MOST_NESTING = Limits().nesting
 _SCALES = 2.0**-149, (2 - 2.0**-23) * 2.0**127  # the range of positive float32
 _CONSTANT = (Lifetime.CONSTANT_COPY, Lifetime.CONSTANT_REFERENCE)
 _WRITTEN = (Lifetime.TEMPORARY_VARIABLE, Lifetime.SUBGRAPH_OUTPUT)
@@ -206,7 +207,7 @@ def _check_nesting(model: Model) -> None:
     for _ in range(_MOST_NESTING):
         level = {callee for caller in level for callee in callees[caller] if callee is not None}
     if level:
-        raise Error(f"referenced subgraph {min(level)} is reached by a cycle, or through over {_MOST_NESTING} others")
+        raise Error(f"referenced subgraph {min(level)} is reached by a cycle, or is nested over {_MOST_NESTING} deep")
 
 
 def _check_operand_since(operand: Operand, version: Version) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from opsmith.nnapi import Driver, DriverError, Lifetime, Model, Operand, OperandType
+from opsmith.nnapi import Driver, DriverError, Lifetime, Model, Operand, OperandType, Status
 from tests.nnapi.sketches import FLOATS, INTEGERS, joined, single
 
 TRUTH = Operand(OperandType.TENSOR_BOOL8, (1,))
@@ -58,6 +58,20 @@ def test_a_request_gives_a_parameter_to_a_branch():
     for number in 0, 1:
         assert model.run([YES, x, np.array(number, np.int32)])[0].tolist() == x.argmax(number).tolist()
         assert model.run([NO, x, np.array(number, np.int32)])[0].tolist() == x.argmin(number).tolist()
+
+
+def test_subgraphs_nest_24_deep_and_no_more():
+    def nested(depth):
+        """Subgraph 0 negates, and each later one calls the one before it."""
+        leaf = joined([TRUTH, VECTOR], ["NEG", 1, VECTOR])
+        *inner, main = (joined([TRUTH, VECTOR], ["IF", 0, callee(n), callee(0), 0, 1, VECTOR]) for n in range(depth))
+        return Model(main, (leaf, *inner))
+
+    driver = Driver(backends=["ref"])
+    assert driver.prepare(nested(24)).run([YES, np.float32([1, 2])])[0].tolist() == [-1, -2]
+    with pytest.raises(DriverError, match=r"is nested over 24 deep$") as caught:
+        driver.prepare(nested(25))
+    assert caught.value.status == Status.INVALID_ARGUMENT
 
 
 @pytest.mark.parametrize("size", [2, 0])
