@@ -7,6 +7,7 @@ import os
 import re
 import select
 import threading
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ import pytest
 
 from opsmith.nnapi import Lifetime, Operand, Operation, OperationType, prepared
 from opsmith.nnapi import OperandType as Type
-from opsmith.nnapi.ndk import devices, table
+from opsmith.nnapi.ndk import devices, events, table
 from tests.nnapi import mutations
 from tests.nnapi.cases import ARCHIVE, cases, one_in
 from tests.nnapi.ndk.client import (
@@ -227,12 +228,28 @@ def test_fences(nn, adder, y):
         os.close(descriptor)
 
 
+def test_a_fence_has_signalled_when_waiting_for_its_event_ends(nn, adder, y, monkeypatch):
+    signal, gate = events.Fence.signal, os.eventfd(0)
+    monkeypatch.setattr(events.Fence, "signal", lambda fence: time.sleep(0.05) or signal(fence))
+    after = np.uint64([nn.get("Event_createFromSyncFenceFd", gate)])
+    event = nn.get("Execution_startComputeWithDependencies", nn.execution(adder, [X, X], [y]), after, 1, 0)
+    fence = nn.get("Event_getSyncFenceFd", event)
+    os.eventfd_write(gate, 1)
+    nn.do("Event_wait", event)
+    assert select.select([fence], [], [], 0)[0]
+    nn.do("Event_free", event)
+    for descriptor in gate, fence:
+        os.close(descriptor)
+
+
 @pytest.mark.parametrize("name", ["Execution_setLoopTimeout", "Execution_setTimeout"])
 def test_timeouts(nn, name):
     arrays = floats(0), floats(1e30), floats(0)
-    execution = nn.execution(nn.compiled(count_up()), arrays[:2], arrays[2:])
-    nn.do(name, execution, 10**7)
-    assert nn.code("Event_wait", nn.get("Execution_startCompute", execution)) == MISSED_DEADLINE
+    compilation = nn.compiled(count_up())
+    for start, *rest in ("Execution_startCompute",), ("Execution_startComputeWithDependencies", None, 0, 0):
+        execution = nn.execution(compilation, arrays[:2], arrays[2:])
+        nn.do(name, execution, 10**7)
+        assert nn.code("Event_wait", nn.get(start, execution, *rest)) == MISSED_DEADLINE
 
 
 def test_a_token_that_is_used_again_gives_the_right_model(nn, tmp_path):

@@ -41,9 +41,18 @@ class Event:
 def fenced(start: Callable[[], Future[Any]]) -> Event:
     """The fence is made first, so that a call which fails has started nothing."""
     fence = Fence(os.eventfd(0))
-    future, owner = start(), [fence]
-    future.add_done_callback(lambda _: owner.pop().signal())  # a future keeps its callbacks
-    return Event(future, fence)
+    signalled: Future[None] = Future()  # so that whoever has waited for the event finds the fence ready
+    owner = [fence]  # a future keeps its callbacks
+
+    def finish(work: Future[Any]) -> None:
+        try:
+            owner.pop().signal()
+            signalled.set_result(work.result())
+        except BaseException as error:
+            signalled.set_exception(error)
+
+    start().add_done_callback(finish)
+    return Event(signalled, fence)
 
 
 @exported("Event_createFromSyncFenceFd(int syncFenceFd) -> Event* event")
