@@ -19,7 +19,7 @@ class KernelError(Error):
 
 
 class FallbackWarning(UserWarning):
-    """Part of a model runs on the slow reference backend."""
+    """Part of a model, or one run of it, goes to a later backend than was asked for."""
 
 
 def locate(error: Error | MemoryError, place: str) -> Error:

@@ -1,6 +1,7 @@
 """Sends a run whose sizes do not fit a device to the backends that come after it."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ class SessionsWithSpare(Sessions):
     def __init__(self, program: Program, signature: Signature, name: str, without_device: Callable[[], Sessions]):
         super().__init__(program, signature, name)
         self._spare: Callable[[], Sessions] | None = functools.cache(without_device)
+        self._compiling = threading.Lock()  # or each thread would pack its own copy of the weights
 
     def _lending(self, work: Callable[..., Result], *arguments: Any) -> Result:
         try:
@@ -25,7 +27,8 @@ class SessionsWithSpare(Sessions):
             if (compiled := self._spare) is None:
                 raise
             try:
-                spare = compiled()
+                with self._compiling:
+                    spare = compiled()
             except UnsupportedError:
                 raise error from None
             warn(f"this run goes to the next backend: {error}", FallbackWarning)

@@ -1,5 +1,7 @@
 """What `opencl` takes, and where the rest goes."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +12,7 @@ from opsmith import lang, ops
 from opsmith.backends.opencl import OpenCLBackend
 from opsmith.backends.opencl.program import Built
 from opsmith.codegen import opencl_c
+from opsmith.runtime import pipeline
 from tests.backends.opencl.support import GPU, WEIGHTS, assert_layers, backend, homes, layers, named
 from tests.runtime.test_growing_state import history
 from tests.support import assert_close, graph_of, normal
@@ -103,6 +106,22 @@ def test_only_a_run_that_outgrows_the_device_goes_to_the_next_backend(rng, limit
                 assert where(100) == where(100) == {"cpu"}
     with pytest.raises(opsmith.Error, match="the model is closed"):
         model(normal(rng, 100, 16))
+
+
+def test_threads_that_outgrow_the_device_together_compile_once(rng, monkeypatch):
+    def slowly(*arguments):
+        prepared.append(arguments)
+        if len(prepared) > 1:
+            joined.set()
+        joined.wait(0.2)
+        return prepare(*arguments)
+
+    model = opsmith.compile(layers(), backends=[backend(buffer_bytes=1100), "ref"])
+    prepare, prepared, joined = pipeline.prepare, [], threading.Event()
+    monkeypatch.setattr(pipeline, "prepare", slowly)
+    with pytest.warns(opsmith.FallbackWarning, match="this run goes"), ThreadPoolExecutor(2) as pool:
+        list(pool.map(assert_layers, [model] * 2, normal(rng, 2, 100, 16)))
+    assert len(prepared) == 1
 
 
 def test_state_that_outgrows_the_device_carries_on_with_the_next_backend():
