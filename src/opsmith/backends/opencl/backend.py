@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -105,14 +105,9 @@ class OpenCLBackend(GeneratingBackend):
             if (least := min(most for _, most in short)) >= facts.group_size:
                 self._refuse((it.origins, f"its work-groups pass the device's limit of {most}") for it, most in short)
             facts = replace(facts, group_size=1 << least.bit_length() - 1)
-        try:
-            with driver.calling("take the weights"):
-                settings = self.device, self.limits, self._transfers, self.tuning, self.checked
-                return DeviceProgram(graph, lowered, traces.dispatches, built, *settings)
-        except KernelError:
-            raise
-        except Error as error:
-            raise Refused(str(error), self, [((), str(error))]) from None
+        with self._refusing_all(), driver.calling("take the weights"):
+            settings = self.device, self.limits, self._transfers, self.tuning, self.checked
+            return DeviceProgram(graph, lowered, traces.dispatches, built, *settings)
 
     def preload(self, graphs: Iterable[Graph]) -> None:
         """Build the kernels of many small graphs as one program, for `prepare` to find. It leaves errors to that."""
@@ -126,12 +121,9 @@ class OpenCLBackend(GeneratingBackend):
         library, launches, most = self.library, lowered.plan.launches, self.limits.local_bytes
         library.add(lowered.modules, self.cache)
         self._refuse((it.origins, library.failures[it.kernel]) for it in launches if it.kernel in library.failures)
-        try:
-            with driver.calling("load a kernel"):
-                distinct = {it.kernel: it for it in launches}
-                built = {name: Built.of(it, library.programs[name], self.device) for name, it in distinct.items()}
-        except Error as error:
-            raise Refused(str(error), self, [((), str(error))]) from None
+        with self._refusing_all(), driver.calling("load a kernel"):
+            distinct = {it.kernel: it for it in launches}
+            built = {name: Built.of(it, library.programs[name], self.device) for name, it in distinct.items()}
         self._refuse(
             (it.origins, f"its kernel needs {used:,} bytes of local memory, and the device has {most:,}")
             for it in launches
@@ -147,8 +139,16 @@ class OpenCLBackend(GeneratingBackend):
 
         ends = sum(known(value.type.nbytes) for value in (*graph.inputs.values(), *graph.outputs.values()))
         _, arena = memory.arrange(lowered.plan, self.limits, known)
-        try:
+        with self._refusing_all():
             memory.require_room(lowered.plan.weight_bytes + sum(arena) + ends, self.limits)
+
+    @contextlib.contextmanager
+    def _refusing_all(self) -> Iterator[None]:
+        """Around a step whose failure no single node is to blame for."""
+        try:
+            yield
+        except KernelError:
+            raise
         except Error as error:
             raise Refused(str(error), self, [((), str(error))]) from None
 
