@@ -237,6 +237,11 @@ class TestRefusals:
         graph = parsed(tmp_path, "(float[batch, 3] x) => (float[batch, 3] y) { y = Neg(x) }")
         assert re.search("input 'x'.*'batch' cannot be free.*--shape x=1,3", refusal(graph, "cortex-m4"))
 
+    def test_the_advised_shape_is_one_that_the_model_takes(self, refusal, rng):
+        builder = opsmith.GraphBuilder()
+        builder.output("y", ops.conv(builder.input("x", "float32", ("n", "h", "w", 2)), normal(rng, 1, 7, 7, 2)))
+        assert "--shape x=1,8,8,2," in refusal(builder.build(), "cortex-m4")
+
     def test_an_output_that_grows_on_a_microcontroller(self, refusal):
         builder = opsmith.GraphBuilder(capacity=3)
         builder.output("y", -builder.append("history", builder.input("x", "float32", (1, 2))))

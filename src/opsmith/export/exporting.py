@@ -120,7 +120,7 @@ def _check_ends(signature: Signature, target: Target) -> None:
                     raise Error(
                         f"the {role} {name!r} is {type}, but on a microcontroller it cannot grow with the state"
                     )
-                fixed = ",".join(map(str, type.sized(dict.fromkeys(names, 1))))
+                fixed = ",".join(map(str, type.sized(plausible_sizes(signature))))
                 raise Error(
                     f"the {role} {name!r} is {type}, but on a microcontroller the dimension {min(names)!r} cannot be "
                     f"free; fix it, as with --shape {name}={fixed}, or with `inputs` of `opsmith.load`"

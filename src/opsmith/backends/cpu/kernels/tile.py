@@ -132,7 +132,8 @@ class Tile:
         for step, number in order:
             if not (is_bunched and len(weights) > (step + number == 0)):
                 weights.extend(itertools.islice(coming, held - len(weights)))
-            weight, ends_run = weights.popleft(), number == count - 1 and (step + 1) % run == 0 < steps.lanes - step - 1
+            weight = weights.popleft()
+            ends_run = number == count - 1 and (step + 1) % run == 0 and step + 1 < steps.lanes
             for row, sums in enumerate(self.sums):
                 factor = arithmetic.picked(factors[row], step % run)
                 sums[number].value = arithmetic.add(factor, weight, sums[number].value)
