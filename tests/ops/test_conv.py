@@ -1,6 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from opsmith.backends import tuned
+from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.ir import dims
 from opsmith.ops.activations import Relu, Sigmoid
 from opsmith.ops.conv import Conv, ConvTranspose
@@ -111,6 +115,16 @@ def test_winograd_along_one_axis(rng, seed, taps):
         lambda x: with_epilogue(rng, op(x, weight, bias)), normal(rng, 2, *space, inputs), seed=seed, free=free
     )
     assert kernel_kinds(graph, "avx2") == ["winograd_line"]
+
+
+@pytest.mark.parametrize(("window", "kind"), [((1, 3), "winograd_line"), ((3, 3), "winograd")])
+def test_winograd_works_where_a_free_size_turns_out_too_small_for_it(rng, monkeypatch, window, kind):
+    CpuBackend()  # registers the kernels
+    (found,) = (it for it in tuned.registered["cpu", Conv] if it.kernel.__name__ == kind)
+    monkeypatch.setitem(tuned.registered, ("cpu", Conv), [replace(found, applies=lambda *_: True)])
+    weight, op = normal(rng, 60, *window, 48), Conv(pads=[(taps // 2,) * 2 for taps in window])
+    graph = check(lambda x: op(x, weight), normal(rng, 1, 1, 2, 48))
+    assert kernel_kinds(graph, "avx2") == [kind]
 
 
 @pytest.mark.seeds(4)

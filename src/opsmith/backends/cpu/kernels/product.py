@@ -172,10 +172,15 @@ def takes_images_singly(pixels: Shape, weight_bytes: int) -> bool:
     return is_known and dims.product(pixels[1:]) != 1 and weight_bytes <= lang.target().l2_bytes
 
 
-def room(shape: Shape, dtype: DType) -> Buffer:
-    """For one task: on its stack if that is possible, which keeps the arena small. A firmware's stack is tiny."""
+def fits_stack(shape: Shape, dtype: DType) -> bool:
+    """A firmware's stack is tiny."""
     nbytes = dims.product(shape) * dtype.itemsize
-    if isinstance(nbytes, int) and nbytes <= LOCAL_BYTES and not lang.target().microcontroller:
+    return isinstance(nbytes, int) and nbytes <= LOCAL_BYTES and not lang.target().microcontroller
+
+
+def room(shape: Shape, dtype: DType) -> Buffer:
+    """For one task: on its stack if that is possible, which keeps the arena small."""
+    if fits_stack(shape, dtype):
         return lang.local(tuple(map(dims.typical, shape)), dtype)
     return lang.scratch(shape, dtype, private=True)
 

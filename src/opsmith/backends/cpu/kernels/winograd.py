@@ -7,13 +7,14 @@ more than is saved.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from opsmith import lang
 from opsmith.backends.cpu.kernels.conv import NARROW
-from opsmith.backends.cpu.kernels.product import FLOAT_BYTES, LINE, Operands, Product, fill_panels, room
+from opsmith.backends.cpu.kernels.product import FLOAT_BYTES, LINE, Operands, Product, fill_panels, fits_stack, room
 from opsmith.backends.cpu.kernels.schemes import FOUR_POINTS, SIX_POINTS, Scheme
 from opsmith.backends.cpu.kernels.tile import choose_tile
 from opsmith.backends.tuned import tuned
@@ -58,26 +59,21 @@ def estimated_cycles(x: Value | Buffer, weight: Value | Buffer, tiles: int, poin
     return max(work * inputs * vectors_out / 2, fetching) + transforms
 
 
-def _best_scheme(op: Conv, x: Value | Buffer, weight: Value | Buffer) -> Scheme | None:
-    """The scheme that should be fastest, or None for direct convolution."""
+def _cycles(op: Conv, x: Value | Buffer, weight: Value | Buffer, scheme: Scheme | None) -> float:
+    """None stands for direct convolution."""
     height, width = (dims.typical(axis.count()) for axis in op.window_axes(x.shape, (3, 3)))
-
-    def cycles(scheme: Scheme | None) -> float:
-        size, points = (scheme.size, scheme.side**2) if scheme else (1, 9)
-        return estimated_cycles(x, weight, -(-height // size) * -(-width // size), points, scheme is not None)
-
-    return min([None, *_SCHEMES], key=cycles)
+    size, points = (scheme.size, scheme.side**2) if scheme else (1, 9)
+    return estimated_cycles(x, weight, -(-height // size) * -(-width // size), points, scheme is not None)
 
 
 def _applies(op: Conv, x: Value, weight: Value, bias: Value | None = None) -> bool:
     suitable = is_candidate(op, x, weight) and set(op.dilations) <= {1} and weight.shape[1:-1] == (3, 3)
-    return suitable and _best_scheme(op, x, weight) is not None
+    return suitable and min([None, *_SCHEMES], key=partial(_cycles, op, x, weight)) is not None
 
 
 @tuned("cpu", Conv, applies=_applies, rows=lambda *_: (0,), takes_epilogue=True)
 def winograd(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = None) -> None:
-    scheme = _best_scheme(op, x, weight)
-    assert scheme
+    scheme = min(_SCHEMES, key=partial(_cycles, op, x, weight))
     squares = _Squares(scheme, op.window_axes(x.shape, (3, 3)), x, y, bias)
     run_tiles(squares, np.kron(scheme.weights(), scheme.weights()), weight)
 
@@ -93,6 +89,9 @@ def run_tiles(tiling: Tiling, transform: Array, weight: Buffer) -> None:
     if points * inputs * outputs * FLOAT_BYTES <= 0.6 * lang.target().l2_bytes:
         # On a small map, smaller blocks keep the scratch from outgrowing the tensors.
         block = min(max(in_image // 4, 4), 12)
+        # A third fewer tiles are worth it if they then lie on the stack.
+        shapes = {count: _padded(points, count, max(inputs, outputs)) for count in (block, min(block, 8))}
+        block = next((count for count, shape in shapes.items() if fits_stack(shape, FLOAT32)), block)
     blocked = in_image >= 4 * block
     product = Product(choose_tile(block if blocked else tiles, outputs), tiles, outputs, inputs)
     block -= block % product.tile.rows
@@ -125,9 +124,14 @@ def run_tiles(tiling: Tiling, transform: Array, weight: Buffer) -> None:
             tiling.transform_output(tile, of_tile(after, tile))
 
 
+def _padded(points: int, tiles: Dim, channels: int) -> Shape:
+    """The pitches are odd numbers of cache lines, so points do not collide."""
+    return points, tiles // 2 * 2 + 1, (-(-channels // LINE) | 1) * LINE
+
+
 def _points(points: int, tiles: Dim, channels: int, private: bool) -> Buffer:
-    """Scratch of (points, tiles, channels). Its pitches are odd numbers of cache lines, so points do not collide."""
-    shape = (points, tiles // 2 * 2 + 1, (-(-channels // LINE) | 1) * LINE)
+    """Scratch of (points, tiles, channels)."""
+    shape = _padded(points, tiles, channels)
     return (room(shape, FLOAT32) if private else lang.scratch(shape)).sliced(1, 0, tiles).sliced(2, 0, channels)
 
 

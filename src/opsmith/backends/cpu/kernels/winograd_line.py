@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from opsmith import lang
 from opsmith.backends.cpu.kernels.schemes import EIGHT_POINTS, FOUR_POINTS, SIX_POINTS, Scheme
@@ -23,35 +24,40 @@ def _long_axis(axes: Sequence[Axis]) -> int | None:
     return busy[0] if len(busy) == 1 and axes[busy[0]].taps > 1 else None
 
 
-def _best_scheme(op: Conv, x: Value | Buffer, weight: Value | Buffer) -> Scheme | None:
-    axes = op.window_axes(x.shape, weight.shape[1:-1])
-    if (along := _long_axis(axes)) is None:
-        return None
-    counts, axis = [dims.typical(axis.count()) for axis in axes], axes[along]
-
-    def cycles(scheme: Scheme | None) -> float:
-        if scheme is None:
-            return _WORTHWHILE * estimated_cycles(x, weight, math.prod(counts), axis.taps, transformed=False)
-        runs = -(-counts[along] // (scheme.size * axis.dilation)) * axis.dilation
-        return estimated_cycles(
-            x, weight, math.prod(counts) // max(counts[along], 1) * runs, scheme.side, transformed=True
-        )
-
+def _schemes(axis: Axis) -> list[Scheme]:
+    """Beyond five outputs, the rounding error grows faster than the speed."""
     schemes = (Scheme(pairs, axis.taps) for pairs in (FOUR_POINTS, SIX_POINTS, EIGHT_POINTS))
-    # Beyond five outputs, the rounding error grows faster than the speed.
-    return min([None, *(scheme for scheme in schemes if 2 <= scheme.size <= 5)], key=cycles)
+    return [scheme for scheme in schemes if 2 <= scheme.size <= 5]
+
+
+def _cycles(
+    x: Value | Buffer, weight: Value | Buffer, axes: Sequence[Axis], along: int, scheme: Scheme | None
+) -> float:
+    """None stands for direct convolution."""
+    counts, axis = [dims.typical(axis.count()) for axis in axes], axes[along]
+    if scheme is None:
+        return _WORTHWHILE * estimated_cycles(x, weight, math.prod(counts), axis.taps, transformed=False)
+    lines = math.prod(counts) // max(counts[along], 1)
+    runs = -(-counts[along] // (scheme.size * axis.dilation)) * axis.dilation
+    return estimated_cycles(x, weight, lines * runs, scheme.side, transformed=True)
 
 
 def _applies(op: Conv, x: Value, weight: Value, bias: Value | None = None) -> bool:
-    return is_candidate(op, x, weight) and _best_scheme(op, x, weight) is not None
+    if not is_candidate(op, x, weight):
+        return False
+    axes = op.window_axes(x.shape, weight.shape[1:-1])
+    if (along := _long_axis(axes)) is None:
+        return False
+    return min([None, *_schemes(axes[along])], key=partial(_cycles, x, weight, axes, along)) is not None
 
 
 @tuned("cpu", Conv, applies=_applies, rows=lambda *_: (0,), takes_epilogue=True)
 def winograd_line(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = None) -> None:
-    axes, scheme = op.window_axes(x.shape, weight.shape[1:-1]), _best_scheme(op, x, weight)
+    axes = op.window_axes(x.shape, weight.shape[1:-1])
     along = _long_axis(axes)
-    assert scheme
     assert along is not None
+    # Not compared with the direct form again: a size that was free when that was done may be known here.
+    scheme = min(_schemes(axes[along]), key=partial(_cycles, x, weight, axes, along))
     order = [*(number for number in range(x.rank - 1) if number != along + 1), along + 1, x.rank - 1]
     run_tiles(_Runs(scheme, axes[along], x.permuted(order), y.permuted(order), bias), scheme.weights(), weight)
 
