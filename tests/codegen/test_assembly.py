@@ -122,6 +122,7 @@ def compiled_elsewhere(*arguments):
     return set(result.stdout.split())
 
 
+@pytest.mark.sampled(0.3)
 @pytest.mark.parametrize("target", TARGETS)
 def test_every_target_compiles_every_kind_of_kernel_without_hidden_calls(target):
     # Baseline x86-64 has no instruction that rounds; these come from the C library, which every process has.

@@ -24,6 +24,11 @@ def _example(dtypes: tuple[str, str], *shapes: tuple[int | str, ...], **attribut
     return Example(*map(TensorType, (*dtypes, *dtypes, "int32"), shapes), **attributes)
 
 
+def _depthwise_example(weight_zero: int) -> Example:
+    x, weight, x_zero = (TensorType("int8", shape) for shape in (("b", "w", 6), (6, 3, 1), ()))
+    return Example(x, weight, x_zero, np.array(weight_zero, np.int8), groups=6)
+
+
 class IntegerConv(Convolution):
     """`conv` of x - x_zero by weight - weight_zero, summed in `dtype`, which is also the type of the bias.
 
@@ -38,6 +43,7 @@ class IntegerConv(Convolution):
         _example(("uint8", "uint8"), ("b", "w", 19), (19, 3, 1), (), (19,), groups=19, pads=((2, 2),)),
         _example(("int16", "int8"), (1, "h", 9, 6), (4, 3, 3, 3), (), (), groups=2, dtype="int64"),
         _example(("int8", "uint8"), ("b", 8, 7, 32), (33, 3, 3, 32), (), (33,), (33,), pads=((1, 1), (1, 0))),
+        *map(_depthwise_example, (0, 127)),  # less the first, every weight still fits int8
     ]
 
     def infer(

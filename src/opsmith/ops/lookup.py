@@ -20,6 +20,7 @@ class Lookup(Operator):
         Example(TensorType("int8", ("m", "n")), TensorType("int8", (256,))),
         Example(TensorType("uint8", ("n",)), TensorType("float32", (256,))),
         Example(TensorType("int16", ("n",)), TensorType("int16", (65536,))),
+        Example(TensorType("int16", ("n",)), np.arange(-32768, 32768, dtype=np.int16) // 3),
     ]
 
     def infer(self, x: TensorType, table: TensorType) -> TensorType:

@@ -8,33 +8,17 @@ import pytest
 import opsmith
 from opsmith import ops
 from opsmith.backends.cpu.backend import CpuBackend
-from opsmith.backends.traces import Traces
-from opsmith.codegen import llvm, llvm_ir
+from opsmith.codegen import llvm
 from opsmith.ops.conv import Conv
 from opsmith.ops.integer_products import IntegerConv, IntegerMatMul
 from opsmith.ops.lookup import Lookup
 from opsmith.ops.quantized.windows import IntegerAveragePool
 from opsmith.ops.requantize import Requantize, factors
+from opsmith.tools.checker.machines import CheckedCpu
 from tests.backends.cpu.test_integer_kernels import conv_case, convolved, values
 from tests.support import assert_close, graph_of, kernel_kinds, normal, pick
 
 CORES = ("cortex-m4", "cortex-m55")
-
-
-class Imitation(CpuBackend):
-    def __init__(self, core):
-        super().__init__(checked=True)
-        self.core = CpuBackend(core)
-        self.core.traces = lambda: Traces("cpu", self.core.target, True, self._source)
-
-    def _source(self, kernel, name, _):
-        return llvm_ir.module(kernel, name, self.target)
-
-    def lower(self, graph):
-        return self.core.lower(graph)
-
-    def identity(self):
-        return None
 
 
 def with_constants(op, arrays, inputs):
@@ -78,7 +62,7 @@ CASES = {
 
 
 def run(core, function, *arrays):
-    return opsmith.compile(graph_of(function, *arrays), backends=[Imitation(core)], threads=1)(*arrays)
+    return opsmith.compile(graph_of(function, *arrays), backends=[CheckedCpu(core, imitated=True)], threads=1)(*arrays)
 
 
 @pytest.mark.seeds(16)

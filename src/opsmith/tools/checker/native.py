@@ -1,6 +1,5 @@
 """Checks of every backend, and of each native form of an operator, against its reference."""
 
-import functools
 import itertools
 import random
 from collections.abc import Iterator
@@ -10,14 +9,10 @@ from typing import Any
 
 from opsmith import backends
 from opsmith.backends import tuned
-from opsmith.backends.cache import Cache
-from opsmith.backends.cpu import compiler
 from opsmith.backends.cpu.backend import CpuBackend
-from opsmith.backends.cpu.program import NativeProgram
 from opsmith.backends.generating import GeneratingBackend
 from opsmith.backends.interface import Backend
 from opsmith.backends.opencl import OpenCLBackend
-from opsmith.codegen.llvm import host_targets
 from opsmith.ir.errors import UnsupportedError
 from opsmith.ir.graph import Graph, Node
 from opsmith.ir.operator import Operator
@@ -26,6 +21,7 @@ from opsmith.runtime.model import Model
 from opsmith.tools.checker import wiring
 from opsmith.tools.checker.cases import VALUES, Case
 from opsmith.tools.checker.comparing import compare, expected
+from opsmith.tools.checker.machines import microcontrollers, widths
 from opsmith.tools.checker.subject import Family, Subject
 from opsmith.tools.checker.trials import Declined, Fault, Trial, calling
 
@@ -105,23 +101,6 @@ def form_of(node: Node, backend: Backend) -> Any:
 def _written(operator: type[Operator], kernel: Any) -> Any:
     """The author's part of a kernel."""
     return getattr(operator, "formula", operator) if kernel is Elementwise.kernel else kernel
-
-
-class _CheckedCpu(CpuBackend):
-    """Keeps its hundreds of throwaway kernels out of the code cache."""
-
-    def prepare(self, graph: Graph, threads: int) -> NativeProgram:
-        nowhere = Cache()
-        nowhere.folder = None
-        compiled = compiler.build(self.lower(graph), self.target, nowhere)
-        return NativeProgram(
-            compiled, len(graph.inputs), [y.type for y in graph.outputs.values()], threads, poisoned=True
-        )
-
-
-@functools.cache
-def widths() -> list[CpuBackend]:
-    return [_CheckedCpu(target.name, checked=True) for target in host_targets()]
 
 
 def every_backend(subject: Subject) -> Iterator[Trial]:
@@ -215,7 +194,7 @@ def tuned_check(found: tuned.Implementation) -> str:
 
 
 def tuned_kernels(subject: Subject) -> Iterator[Trial]:
-    return _tuned_on(subject, *widths())
+    return _tuned_on(subject, *widths(), *microcontrollers())
 
 
 def _tuned_on(subject: Subject, *machines: GeneratingBackend) -> Iterator[Trial]:
