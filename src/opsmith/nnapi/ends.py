@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 Dimensions = tuple[int, ...]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Bound:
     """An argument of an execution. With neither memory nor a buffer, it is omitted."""
 
@@ -24,6 +24,7 @@ class Bound:
     memory: memoryview | None = None
     array: Array | None = None  # that memory, if the dimensions are known and it is large enough
     buffer: "Buffer | None" = None
+    key: object = None  # of memory given by its address: nothing owns that, so it may be kept for the next execution
 
 
 class End:
@@ -35,6 +36,7 @@ class End:
         self.dimensions = operand.dimensions
         self.dtype, self.is_tensor = operand.type.dtype, operand.type.is_tensor
         self.is_bool = self.dtype.kind == "b"
+        self.last = Bound()  # the last that had a key
 
     def nbytes(self, dimensions: Dimensions) -> int:
         """0 if it is not known."""

@@ -34,6 +34,13 @@ class Result(NamedTuple):
     timing: Timing | None
 
 
+class _Call(NamedTuple):
+    bound: list[Bound]
+    program: Program
+    given: list[Array]
+    places: list[Array] | None
+
+
 class PreparedModel:
     """What `Driver.prepare` returns. Any number of threads may execute it at once.
 
@@ -43,6 +50,7 @@ class PreparedModel:
     def __init__(self, programs: Programs, version: Version) -> None:
         main = programs.model.main
         self._programs, self._version = programs, version
+        self._last: _Call | None = None
         self._inputs = [End(main.operands[index], n, is_output=False) for n, index in enumerate(main.inputs)]
         self._outputs = [End(main.operands[index], n, is_output=True) for n, index in enumerate(main.outputs)]
 
@@ -113,10 +121,8 @@ class PreparedModel:
         self, inputs: list[Bound], outputs: list[Bound], deadline: float, loop_timeout: float
     ) -> tuple[list[Array], float]:
         check_deadline(deadline, "before the execution began")
-        arrays = list(map(_readable, self._inputs, inputs))
-        program = self._programs.find(arrays)
-        given: list[Any] = [arrays[position] for position in program.positions]
-        places = _places(program, given, outputs) if program.knows_shapes else None
+        last = self._last
+        _, program, given, places = last if last and last.bound == inputs + outputs else self._arrange(inputs, outputs)
         started = time.monotonic()
         earlier = deadlines.loops_end.set(min(deadline, started + loop_timeout))
         try:
@@ -136,6 +142,18 @@ class PreparedModel:
                 message = f"{end.label} has dimensions {list(result.shape)}, not the stated {list(output.dimensions)}"
                 raise DriverError(message, Status.GENERAL_FAILURE)
         return results, elapsed
+
+    def _arrange(self, inputs: list[Bound], outputs: list[Bound]) -> _Call:
+        arrays = list(map(_readable, self._inputs, inputs))
+        program = self._programs.find(arrays)
+        given: list[Any] = [arrays[position] for position in program.positions]
+        places = _places(program, given, outputs) if program.knows_shapes else None
+        call = _Call(inputs + outputs, program, given, places)
+        # It can be repeated if it copied nothing, and if no input's contents chose the program.
+        is_direct = places and all(it.key and it.array is x for it, x in zip(call.bound, arrays + places, strict=True))
+        if is_direct and not self._programs.parameters:
+            self._last = call
+        return call
 
 
 class Burst:

@@ -144,6 +144,22 @@ def test_spoilt_arguments(nn, adder, y, name):
     nn.do(name, execution, 0, operand_type(3, (2, 2)), y, 16)
 
 
+@pytest.mark.parametrize("form", ["plain", "unaligned", "in place", "with a parameter"])
+def test_buffers_that_are_given_again_are_read_again(nn, form):
+    activation = fed((), Type.INT32) if form == "with a parameter" else constant(0)
+    compilation = nn.compiled(single(OperationType.ADD, [fed((2, 2)), fed((2, 2)), activation], returned((2, 2))))
+    x = np.ndarray((2, 2), np.float32, bytearray(17), offset=int(form == "unaligned"))
+    code, outputs = np.zeros(1, np.int32), [x] if form == "in place" else [np.zeros_like(X) for _ in range(2)]
+    for turn in range(6):
+        is_rectified, y = form == "with a parameter" and turn % 2, outputs[turn // 3 % len(outputs)]
+        x[...], code[0] = -turn * X, is_rectified
+        execution = nn.execution(compilation, [x, X, code] if form == "with a parameter" else [x, X], [y])
+        nn.do("Execution_compute", execution)
+        np.testing.assert_equal(y, np.maximum((1 - turn) * X, 0 if is_rectified else -np.inf))
+    assert nn.code("Execution_setInput", execution, 0, None, x, x.nbytes) == BAD_STATE
+    assert nn.code("Execution_setInput", nn.get("Execution_create", compilation), 0, None, x, 12) == BAD_DATA
+
+
 def test_an_output_of_unknown_shape(nn):
     compilation, shape = nn.compiled(add(output=())), np.zeros(2, np.uint32)
     for size, code in (3, INSUFFICIENT_SIZE), (5, 0):

@@ -57,6 +57,19 @@ class Execution:
                 raise end.misfit(dimensions, length)
             bound[index] = end.bind(memory[:needed] if 0 < needed < length else memory, dimensions)
 
+    def set_address(self, is_output: bool, index: int, type: int, address: int, length: int) -> None:
+        """Most clients give the same buffers each time, and those are bound only once."""
+        ends, bound = (self.prepared._outputs, self.outputs) if is_output else (self.prepared._inputs, self.inputs)
+        key = address, length, self.is_padded, type and pointers.operand_type(type)
+        is_free = not self.has_started and 0 <= index < len(ends) and bound[index] is None
+        if is_free and (last := ends[index].last).key == key:
+            bound[index] = last
+            return
+        space = pointers.WRITABLE if is_output else pointers.READABLE
+        self.set(is_output, index, type, pointers.buffer(address, length, space), 0, length)
+        bound[index].key = key
+        ends[index].last = bound[index]
+
     def begin(self) -> float:
         """Gives the deadline."""
         for what, bound in ("input", self.inputs), ("output", self.outputs):
@@ -116,12 +129,12 @@ _ARGUMENT = "Execution* execution, int32_t index, const OperandType*? type"
 
 @exported(f"Execution_setInput({_ARGUMENT}, const void*? buffer, size_t length)")
 def set_input(execution: Execution, index: int, type: int, buffer: int, length: int) -> None:
-    execution.set(False, index, type, pointers.buffer(buffer, length, pointers.READABLE), 0, length)
+    execution.set_address(False, index, type, buffer, length)
 
 
 @exported(f"Execution_setOutput({_ARGUMENT}, void*? buffer, size_t length)")
 def set_output(execution: Execution, index: int, type: int, buffer: int, length: int) -> None:
-    execution.set(True, index, type, pointers.buffer(buffer, length, pointers.WRITABLE), 0, length)
+    execution.set_address(True, index, type, buffer, length)
 
 
 @exported(f"Execution_setInputFromMemory({_ARGUMENT}, const Memory* memory, size_t offset, size_t length)")
