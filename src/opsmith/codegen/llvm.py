@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -100,9 +101,9 @@ class Library:
             builder.add_object_img(image)
         for symbol in symbols:
             builder.export_symbol(symbol)
-        # AArch64 code reaches only 4 GB to its constants. JITLink keeps them together; the older linker may not.
-        # It writes the pages, makes them executable and read-only, and flushes the instruction cache.
-        together = host_architecture() == "aarch64"
+        # Code reaches only 2 GB to its constants. JITLink keeps them together; the older linker takes any free pages,
+        # and ends the process if they are too far apart. JITLink's support for Windows's objects is incomplete.
+        together = sys.platform != "win32"
         with _compiling:
             try:
                 jit = llvm.create_lljit_compiler(_machine(host_targets()[-1]), use_jit_link=together)
