@@ -129,7 +129,7 @@ def test_every_target_compiles_every_kind_of_kernel_without_hidden_calls(target)
     allowed = {"floorf", "ceilf", "rintf", "rint"} if target == "scalar" else set()
     # These are called on purpose. A helper for converting halves would not link.
     allowed |= {f"{arc}{name}{h}f" for arc in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")}
-    allowed = allowed - {"sinf", "cosf", "tanhf"} | {"expm1f"}
+    allowed = allowed - {"sinf", "cosf", "tanhf"} | {"expm1f", "fmodf"}
     called = compiled_elsewhere("kernels", target)
     if TARGETS[target].microcontroller:  # 64-bit division, and doubles without their FPU, are the compiler's library's
         called = {name for name in called if not name.startswith("_aeabi_")}
