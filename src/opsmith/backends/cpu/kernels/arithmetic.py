@@ -9,7 +9,7 @@ from opsmith import lang
 from opsmith.ir.types import FLOAT32, INT32, DType
 from opsmith.lang import Buffer, Index, Span, Traced
 
-INT16, UINT16 = np.dtype(np.int16), np.dtype(np.uint16)
+INT8, INT16, UINT16 = np.dtype(np.int8), np.dtype(np.int16), np.dtype(np.uint16)
 
 _MOST_ROWS = 12
 _MOST_ROWS_BY_LANE = 8  # each is a stream through a cache with few ways

@@ -18,7 +18,7 @@ from typing import Self
 import numpy as np
 
 from opsmith import lang
-from opsmith.backends.cpu.kernels.arithmetic import INT16, Arithmetic, CrossedDots, Dots, SplitDots
+from opsmith.backends.cpu.kernels.arithmetic import INT8, INT16, Arithmetic, CrossedDots, Dots, SplitDots
 from opsmith.backends.cpu.kernels.lane_arithmetic import MatrixDots, WideningDots, byte_arithmetic
 from opsmith.backends.cpu.kernels.product import Operands, Product, room
 from opsmith.backends.cpu.kernels.tile import choose_tile
@@ -30,7 +30,7 @@ from opsmith.lang import Buffer, Index, Span, Traced
 from opsmith.lang.indices import Position
 from opsmith.lang.storage import LOCAL_BYTES
 
-INT8, UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
+UINT8 = np.dtype(np.uint8)
 
 _FEW_ROWS = 3  # up to here, fetching large weights costs more than widening them
 _CROSSED_WEIGHTS = 1024  # with fewer, the term for each row costs what crossing saves
@@ -225,9 +225,10 @@ class IntegerProduct:
         """A block of decoded rows, (rows, steps, group), times the panels from one up to another."""
         height = dims.typical(strip.shape[0])
         first = block * height
-        terms = self._row_terms(strip.grouped(1, 2), (-first + self.product.rows).min(height), own)
+        count = (-first + self.product.rows).min(height)
+        terms = self._row_terms(strip.grouped(1, 2), count, own)
         if isinstance(self.arithmetic, MatrixDots):
-            self.arithmetic.interleave(strip, (-first + self.product.rows).min(height))
+            self.arithmetic.interleave(strip, count)
         start, left = functools.partial(self._start, own, terms, first), functools.partial(_row_of, strip, first)
         for number in lang.loop(panel, end):
             self.product.multiply(Operands(left, own.right.panels, own.result, start), block, height, number)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from opsmith import lang
-from opsmith.backends.cpu.kernels.arithmetic import FLOATS, INT16, Arithmetic, Dots
+from opsmith.backends.cpu.kernels.arithmetic import FLOATS, INT8, INT16, Arithmetic, Dots
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.types import INT32, INT64, DType
 from opsmith.lang import Buffer, Index, Span, Traced
 from opsmith.lang.dots import float16_fma, matrix_dot, recut
 
-INT8, FLOAT16 = np.dtype(np.int8), np.dtype(np.float16)
+FLOAT16 = np.dtype(np.float16)
 
 
 def float_arithmetic(weights: Buffer) -> Arithmetic:

@@ -7,10 +7,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from opsmith import lang
+from opsmith.backends.cpu.kernels.arithmetic import INT8
 from opsmith.backends.cpu.kernels.block_arithmetic import Floats
 from opsmith.backends.cpu.kernels.block_packing import Group
 from opsmith.backends.cpu.kernels.block_product import BlockProduct
-from opsmith.backends.cpu.kernels.lane_arithmetic import INT8, transposed
+from opsmith.backends.cpu.kernels.lane_arithmetic import transposed
 from opsmith.ir.types import INT32
 from opsmith.lang import Buffer, Span, Traced
 from opsmith.lang.control import keep_order

@@ -21,11 +21,8 @@ def upsample(node: Source) -> Value:
 @means("Interp", inputs=2)
 def interp(node: Source) -> Value:
     """Bilinear with aligned corners, as in DeepLab and PSPNet."""
-    x, before, after = (
-        channels_last(node.with_axes(0, 4, 4)),
-        node.attribute("pad_beg", 0),
-        node.attribute("pad_end", 0),
-    )
+    x = channels_last(node.with_axes(0, 4, 4))
+    before, after = node.attribute("pad_beg", 0), node.attribute("pad_end", 0)
     if max(before, after) > 0:
         raise Error("pad_beg and pad_end can only crop, so they cannot be above 0")
     if before or after:

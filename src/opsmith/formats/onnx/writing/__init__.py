@@ -30,11 +30,11 @@ def write(graph: Graph, path: Path) -> None:
     write_model(source, main_body(ready, targets), {name: state.initial for name, state in initial.items()}, path)
 
     for old, new in new_names.items():
-        _warn(f"in ONNX an output cannot have the name of an input, so in {path} the output {old!r} is {new!r}")
+        warn(f"in ONNX an output cannot have the name of an input, so in {path} the output {old!r} is {new!r}")
     if initial:
         pairs = zip(initial, list(outputs)[len(graph.outputs) :], strict=True)
         advice = ", ".join(f"{after!r} back in as {before!r}" for before, after in pairs)
-        _warn(f"ONNX keeps no state, so each run of {path} starts afresh unless you feed {advice}")
+        warn(f"ONNX keeps no state, so each run of {path} starts afresh unless you feed {advice}")
 
 
 def _apart_from_inputs(graph: Graph) -> dict[str, str]:
@@ -43,7 +43,3 @@ def _apart_from_inputs(graph: Graph) -> dict[str, str]:
     return {
         name: names.unique(f"{name}_out") for name, y in graph.outputs.items() if graph.inputs.get(name, y) is not y
     }
-
-
-def _warn(message: str) -> None:
-    warn(message)

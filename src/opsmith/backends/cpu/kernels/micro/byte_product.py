@@ -14,7 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from opsmith import lang
-from opsmith.backends.cpu.kernels.integer_product import INT8, Row
+from opsmith.backends.cpu.kernels.arithmetic import INT8
+from opsmith.backends.cpu.kernels.integer_product import Row
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.types import INT32, INT64, Array
