@@ -1,6 +1,7 @@
 import hashlib
 import math
 import os
+import sys
 from collections import defaultdict
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from opsmith.backends import interface
 
 WHOLE_SUITE_FACTOR = 4
+SYSTEMS = {"linux": ("Linux", sys.platform == "linux"), "posix": ("Linux or macOS", os.name == "posix")}
 
 
 def pytest_addoption(parser):
@@ -18,6 +20,14 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "seeds(count): a property test; its `rng` is seeded with 0, 1, ... count - 1")
     config.addinivalue_line("markers", "sampled(share): without --whole, only a seeded share of its cases is run")
+    for marker, (system, _) in SYSTEMS.items():
+        config.addinivalue_line("markers", f"{marker}: needs {system}, and skips elsewhere")
+
+
+def pytest_itemcollected(item):
+    for marker, (system, is_here) in SYSTEMS.items():
+        if not is_here and item.get_closest_marker(marker):
+            item.add_marker(pytest.mark.skip(reason=f"needs {system}"))
 
 
 def pytest_generate_tests(metafunc):
