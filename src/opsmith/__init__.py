@@ -1,9 +1,9 @@
 """opsmith compiles trained neural networks to native code, and runs them."""
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING
 
-from opsmith import lang, nn, ops, trace
+from opsmith import backends, lang, nn, ops, trace
 from opsmith.api import compile, load, save
 from opsmith.backends.tuned import tuned
 from opsmith.formats.limits import Limits
@@ -11,16 +11,19 @@ from opsmith.ir.builder import GraphBuilder
 from opsmith.ir.conditions import require_at_least, require_equal
 from opsmith.ir.errors import Error, FallbackWarning
 from opsmith.ir.example import Example
-from opsmith.ir.graph import Graph
+from opsmith.ir.graph import Graph, Node, Value
+from opsmith.ir.layout import Layout
 from opsmith.ir.operator import Operator
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.registry import translates
+from opsmith.ir.source import SourceNode
 from opsmith.ir.types import TensorType
 from opsmith.ir.visitor import Visitor
 from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.quantized import integer_form, quantized
-from opsmith.quantization import QuantizationWarning, quantize
-from opsmith.runtime.model import Model
+from opsmith.quantization.quantizing import quantize
+from opsmith.quantization.report import QuantizationWarning
+from opsmith.runtime.model import Model, Session
 
 __all__ = [
     "Elementwise",
@@ -29,13 +32,19 @@ __all__ = [
     "FallbackWarning",
     "Graph",
     "GraphBuilder",
+    "Layout",
     "Limits",
     "Model",
+    "Node",
     "Operator",
     "Quantization",
     "QuantizationWarning",
+    "Session",
+    "SourceNode",
     "TensorType",
+    "Value",
     "Visitor",
+    "backends",
     "compile",
     "integer_form",
     "lang",
@@ -52,9 +61,21 @@ __all__ = [
     "tuned",
 ]
 
+# Type checkers do not see `__getattr__`, so that they know these names' types and refuse any other name.
+if TYPE_CHECKING:
+    from opsmith import export as export
+    from opsmith import llm as llm
+    from opsmith import nnapi as nnapi
+    from opsmith import onnx_backend as onnx_backend
+    from opsmith import quantization as quantization
 
-def __getattr__(name: str) -> ModuleType:
-    """`opsmith.llm` and `opsmith.export` are imported when they are first used."""
-    if name in ("llm", "export"):
-        return importlib.import_module(f"opsmith.{name}")
-    raise AttributeError(f"module 'opsmith' has no attribute {name!r}")
+    __version__: str
+else:
+
+    def __getattr__(name: str) -> object:
+        """What is slow to import waits until it is first used."""
+        if name in ("export", "llm", "nnapi", "onnx_backend"):
+            return importlib.import_module(f"opsmith.{name}")
+        if name == "__version__":
+            return importlib.import_module("importlib.metadata").version("opsmith")
+        raise AttributeError(f"module 'opsmith' has no attribute {name!r}")

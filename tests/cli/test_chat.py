@@ -120,7 +120,7 @@ def test_wrong_options_are_found_before_loading(option):
 def test_saved_model_says_what_the_quantized_one_does(folder, tmp_path):
     quantized = opsmith.llm.load(folder, quantize="q8_0")
     quantized.save(tmp_path / "api.gguf")
-    assert run("chat", folder, "--quantize", "q8_0", "--save", tmp_path / "cli.gguf", input="unread").stdout == ""
+    run("convert", folder, tmp_path / "cli.gguf", "--quantize", "q8_0")
     assert (tmp_path / "api.gguf").read_bytes() == (tmp_path / "cli.gguf").read_bytes()
     result = run("chat", tmp_path / "cli.gguf", "-p", "Hi", "-n", 8, "--temperature", 0)
     assert result.stdout == quantized.chat("Hi", max_tokens=8, temperature=0) + "\n"

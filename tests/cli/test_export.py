@@ -14,7 +14,7 @@ def test_it_writes_the_files_and_reports(command):
 
 def test_a_self_test_takes_its_sizes_from_the_input(command):
     np.save("x.npy", np.ones((5, 3), np.float32))
-    report = json.loads(command("export double.onnx -t cortex-a76 --fp16 -o out --self-test -i x.npy --json").output)
+    report = json.loads(command("export double.onnx -t cortex-a76+fp16 -o out --self-test -i x.npy --json").output)
     assert (report["target"], report["sizes"]) == ("cortex-a76+fp16", {"batch": 5})
     assert "double_self_test" in Path("out/double.h").read_text()
 

@@ -7,12 +7,14 @@ from importlib.metadata import version
 
 import pytest
 
+import opsmith
 from opsmith.cli import loading
 from opsmith.ir.errors import Error, FallbackWarning
 
 
 def test_version(command):
     assert version("opsmith") in command("--version").stdout
+    assert opsmith.__version__ == version("opsmith")
 
 
 @pytest.mark.filterwarnings("default")
@@ -27,6 +29,19 @@ def test_warning_is_one_line_and_an_error_keeps_its_lines(command, monkeypatch):
         "Error: unsupported:",
         r"  \x1b[2JOdd",
     ]
+
+
+def test_ctrl_c_exits_as_a_shell_expects(command, monkeypatch):
+    def compile(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(loading, "compile", compile)
+    assert command("run double.onnx", exit_code=130).stderr.split() == ["Interrupted."]
+
+
+@pytest.mark.parametrize("group", ["", "op", "trace", "nnapi"])
+def test_help_cuts_no_summary_short(command, group):
+    assert "..." not in command(f"{group} --help").stdout.partition("Commands:")[2]
 
 
 def test_help_imports_nothing_heavy():

@@ -5,6 +5,7 @@ import pytest
 
 import opsmith
 from opsmith import ops
+from opsmith.backends.catalogue import named
 from tests.formats.models import check, kinds, load, normal
 from tests.formats.onnx.run_time import at_run_time
 
@@ -42,7 +43,7 @@ def test_random_equations(rng):
 
 def test_a_chain_is_multiplied_in_the_cheapest_order():
     graph = load(at_run_time("Einsum", normal(50, 2), normal(2, 50), normal(50, 3), equation="ij,jk,kl"))
-    optimized = opsmith.backends.named("cpu").optimize(graph)
+    optimized = named("cpu").optimize(graph)
     products = [node for node, kind in zip(optimized.nodes, kinds(optimized), strict=True) if kind == "MatMul"]
     assert [node.outputs[0].shape for node in products] == [(2, 3), (50, 3)]
 

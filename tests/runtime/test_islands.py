@@ -3,7 +3,8 @@ import pytest
 
 import opsmith
 from opsmith import ops
-from opsmith.backends import Backend, named
+from opsmith.backends import Backend
+from opsmith.backends.catalogue import named
 from opsmith.runtime import placement
 from tests.support import graph_of
 

@@ -1,6 +1,7 @@
 """A third party's backend for tests: it runs chosen operators by their references, and logs its lifecycle."""
 
-from opsmith.backends import Backend, Program, Runner, named
+from opsmith.backends import Backend, Program, Runner
+from opsmith.backends.catalogue import named
 
 
 class Logged(Backend):

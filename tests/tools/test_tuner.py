@@ -3,7 +3,7 @@ import pytest
 
 import opsmith
 from opsmith import lang
-from opsmith.backends import named
+from opsmith.backends.catalogue import named
 from opsmith.backends.opencl import OpenCLBackend
 from opsmith.backends.opencl.timeline import Timeline
 from opsmith.ir.errors import UnsupportedError

@@ -9,8 +9,7 @@ from numbers import Integral
 from pathlib import Path
 
 from opsmith.api.loading import load
-from opsmith.backends import named
-from opsmith.backends.catalogue import Unavailable
+from opsmith.backends.catalogue import Unavailable, named
 from opsmith.backends.guard import GuardedBackend
 from opsmith.backends.interface import ARM_NN_NAMES, Backend
 from opsmith.ir import registry

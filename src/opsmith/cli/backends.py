@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from opsmith.api import plugins
-from opsmith.backends import named, names
-from opsmith.backends.catalogue import Unavailable
+from opsmith.backends.catalogue import Unavailable, named, names
 from opsmith.backends.interface import ARM_NN_NAMES
 from opsmith.cli import options
 from opsmith.cli.output import print_json, print_line, print_table, size
@@ -18,7 +17,7 @@ from opsmith.ir.errors import Error
 @click.command()
 @options.json
 def backends(as_json: bool) -> None:
-    """List the backends with the hardware that each found, and the plug-ins that failed."""
+    """List the backends, their hardware, and plug-ins that failed."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the plug-in .* failed to load")  # the report itself says so
         found = [_report(name) for name in names()]

@@ -39,7 +39,7 @@ def bench(
     as_json: bool,
     **language: Any,
 ) -> None:
-    """Measure the time of one inference, or a language model's prefill and decode rates.
+    """Time one inference, or a language model's prefill and decode.
 
     Inputs that are not given are made up, with a batch of one.
     """

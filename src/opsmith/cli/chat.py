@@ -5,20 +5,17 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from opsmith.cli import options
-from opsmith.cli.output import printable, status, warn
+from opsmith.cli.output import INTERRUPTED, printable, status, warn
 from opsmith.ir.errors import Error
 
 if TYPE_CHECKING:
     from opsmith.llm import Progress, Stream
     from opsmith.llm.conversation import Conversation
-
-INTERRUPTED = 130
 
 
 @click.command()
@@ -34,9 +31,6 @@ INTERRUPTED = 130
 @click.option("--repetition-penalty", metavar="NUMBER", type=options.number, help="Above 1, discourage repeats.")
 @click.option("--seed", metavar="N", type=int, help="Make the draws repeatable.")
 @click.option("--stop", metavar="TEXT", multiple=True, help="End a reply before this text. Repeatable.")
-@click.option(
-    "--save", metavar="FILE", type=options.FILE, help="Write the model as GGUF. Without --prompt, do no more."
-)
 @options.language_model
 @options.backends
 @options.threads
@@ -47,7 +41,6 @@ def chat(
     raw: bool,
     max_tokens: int | None,
     stop: tuple[str, ...],
-    save: Path | None,
     quantize: str | None,
     context: int | None,
     cache: str | None,
@@ -55,7 +48,9 @@ def chat(
     threads: int | None,
     **sampling: Any,
 ) -> None:
-    """Talk to a language model: a GGUF file, a folder of safetensors, or a Hugging Face name.
+    """Talk to a language model.
+
+    MODEL is a GGUF file, a folder of safetensors, or a Hugging Face name.
 
     Without --prompt, each line of standard input is a message. Ctrl-C ends a reply, and Ctrl-D the conversation.
     """
@@ -67,11 +62,6 @@ def chat(
     _check(sampling, stop)
     if raw and system is not None:
         raise click.UsageError("--system needs the chat template, which --raw leaves out")
-    if save:
-        _save(name, save, quantize)
-        if prompt is None:
-            return
-        name, quantize = str(save), None
     with status(f"Loading {name}"):
         model = load(name, threads=threads, context=context, cache=cache or "f16", quantize=quantize, backends=backends)
     if model.chat_template is None and not raw:
@@ -106,15 +96,6 @@ def _check(sampling: dict[str, Any], stop: tuple[str, ...]) -> None:
     except Error as error:
         option, _, rule = str(error).partition(" ")
         raise click.UsageError(f"--{option.replace('_', '-')} {rule}") from None
-
-
-def _save(name: str, path: Path, quantize: str | None) -> None:
-    from opsmith.llm.checkpoints import open_checkpoint
-    from opsmith.llm.saving import save
-
-    with status(f"Saving {path}"):
-        save(open_checkpoint(name), path, quantize=quantize)
-    _tell(f"Saved {path}: {path.stat().st_size / 1e6:.1f} MB")
 
 
 def _reply(conversation: Conversation, line: str) -> bool:

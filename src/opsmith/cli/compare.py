@@ -64,7 +64,7 @@ def compare(
     threads: int | None,
     as_json: bool,
 ) -> None:
-    """Show where model B differs from model A, layer by layer, or one model on two backends.
+    """Compare two models, or one on two backends, layer by layer.
 
     A is the reference. Without --samples, the inputs are random.
     """

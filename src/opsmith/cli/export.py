@@ -33,10 +33,9 @@ def _test_ids(graph: Graph, most: int) -> Array:
 
 @click.command()
 @options.model
-@click.option("--target", "-t", required=True, help="Such as host, x86-64-v3, cortex-a53, cortex-a76 or cortex-m4.")
+@click.option("--target", "-t", required=True, help="Such as host, x86-64-v3, cortex-a76+fp16 or cortex-m4.")
 @click.option("--output", "-o", "directory", metavar="DIR", type=options.FILE, required=True, help="Where to write.")
 @click.option("--name", help="What the files and the C names begin with.  [default: the model's]")
-@click.option("--fp16", is_flag=True, help="Multiply and sum in float16, on an AArch64 core that can.")
 @click.option("--float-abi", type=click.Choice(["hard", "softfp", "soft"]), help="For Cortex-M.  [default: hard]")
 @click.option("--threads", metavar="N", type=click.IntRange(min=1), default=1, help="Add a pool of up to N threads.")
 @click.option("--ram", metavar="BYTES", type=_byte_count, help="Refuse a model that needs more, such as 64K.")
@@ -59,7 +58,6 @@ def export(
     target: str,
     directory: Path,
     name: str | None,
-    fp16: bool,
     float_abi: str | None,
     threads: int,
     ram: int | None,
@@ -83,7 +81,6 @@ def export(
 
     if not self_test and (sources or tolerance is not None):
         raise click.UsageError(f"{'--input' if sources else '--tolerance'} is for --self-test")
-    target += "+fp16" if fp16 and not target.endswith("+fp16") else ""
     chosen = targets.resolve(target, float_abi)  # before a long read
     given = {"quantize": quantize, "context": context, "cache": cache}
     made_up: bool | dict[str, Array] = self_test

@@ -39,7 +39,7 @@ def inspect(
     threads: int | None,
     as_json: bool,
 ) -> None:
-    """Show a model's inputs, outputs, cost and nodes, and where each node runs."""
+    """Show what a model holds and costs, and where each node runs."""
     from opsmith.tools.summary import summarize
 
     if ir is not None and assembly is not None:

@@ -18,7 +18,7 @@ from opsmith.cli.export import export
 from opsmith.cli.inspect import inspect
 from opsmith.cli.nnapi import nnapi
 from opsmith.cli.op import op
-from opsmith.cli.output import printable, warn
+from opsmith.cli.output import INTERRUPTED, printable, warn
 from opsmith.cli.profile import profile
 from opsmith.cli.quantize import quantize
 from opsmith.cli.run import run
@@ -90,3 +90,6 @@ def _reporting() -> Iterator[None]:
             raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from error
         except MemoryError as error:
             raise click.ClickException(f"out of memory. {error}".strip()) from error
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted.", err=True)
+            raise click.exceptions.Exit(INTERRUPTED) from None

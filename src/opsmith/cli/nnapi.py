@@ -15,7 +15,10 @@ def nnapi() -> None:
 @nnapi.command()
 @click.option("--output", "-o", metavar="DIR", type=click.Path(path_type=Path), required=True, help="The folder.")
 def build(output: Path) -> None:
-    """Make libneuralnetworks.so and its header, with the C compiler in CC or else the system's."""
+    """Make libneuralnetworks.so and its header.
+
+    The C compiler is the one in CC, or else the system's.
+    """
     from opsmith.nnapi.ndk import building
 
     for path in building.build(output):

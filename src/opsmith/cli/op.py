@@ -82,7 +82,7 @@ def check(words: tuple[str, ...], everything: bool, backend: str | None, as_json
 @op.command("list")
 @options.json
 def list_(as_json: bool) -> None:
-    """Show every operator's attributes, element types, backends and names in source formats."""
+    """Show each operator's attributes, types, backends and source names."""
     from opsmith.tools.catalogue.entries import entries, in_words
 
     if as_json:

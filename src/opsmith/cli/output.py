@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 # Control characters, line separators, direction overrides, and the surrogates that stand for undecodable bytes.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
+INTERRUPTED = 130  # the exit status after Ctrl-C, as shells have it
+
 
 def printable(text: str) -> str:
     """`text` with what would steer the terminal, or is missing from its encoding, written as Python would."""

@@ -56,7 +56,7 @@ def profile(
     as_json: bool,
     **language: Any,
 ) -> None:
-    """Show where the time and memory of an inference go, layer by layer.
+    """Show where time and memory go, layer by layer.
 
     Inputs that are not given are made up, with a batch of one. A language model decodes one token.
     """

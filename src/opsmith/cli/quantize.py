@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from opsmith import quantization
 from opsmith.api import load, save
 from opsmith.api.saving import check_target
 from opsmith.cli import options
@@ -14,6 +13,7 @@ from opsmith.cli.loading import Reading, reading_options
 from opsmith.cli.output import print_json, print_line, status
 from opsmith.cli.sampling import Sampling, samples
 from opsmith.ir.errors import located
+from opsmith.quantization import Report, quantizing
 from opsmith.quantization.preparing import refuse_quantized
 from opsmith.quantization.ranges import METHODS
 from opsmith.quantization.schemes import INTEGER_SCHEMES, SCHEMES
@@ -102,8 +102,8 @@ def quantize(
     with located(str(source)):
         refuse_quantized(graph)  # before its samples are refused for not being integers
     given = sampling.open({name: value.type for name, value in graph.inputs.items()})
-    reports: list[quantization.Report] = []
-    small = quantization.quantize(graph, given, full_integer=full_integer, report=reports.append, **choices)
+    reports: list[Report] = []
+    small = quantizing.quantize(graph, given, full_integer=full_integer, report=reports.append, **choices)
     with status(f"Writing {target.name}"):
         save(small, target, layout=layout, channels_last=channels_last)
     (report,), size = reports, target.stat().st_size

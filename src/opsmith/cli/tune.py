@@ -28,7 +28,7 @@ from opsmith.ir.errors import Error, located
 def tune(
     path: Path, output: Path, sources: tuple[str, ...], device: str | None, runs: int, reading: Reading, as_json: bool
 ) -> None:
-    """Find the fastest tile and work-group sizes for a model on an OpenCL device.
+    """Find the fastest tile and work-group sizes on an OpenCL device.
 
     Inputs that are not given are made up, with a batch of one. To use the result, set OPSMITH_OPENCL_TUNING=FILE.
     """

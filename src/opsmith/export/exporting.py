@@ -15,7 +15,7 @@ from opsmith.backends.cpu.compiler import pack_weights
 from opsmith.backends.lowering import Lowered
 from opsmith.backends.plan import WEIGHTS
 from opsmith.codegen import llvm
-from opsmith.export import c_text, compiling, elf, folder, stack, targets
+from opsmith.export import c_text, compiling, elf, stack, targets
 from opsmith.export.arena import Arena
 from opsmith.export.builds import build_files
 from opsmith.export.code import joined
@@ -23,6 +23,7 @@ from opsmith.export.counts import greatest_counts
 from opsmith.export.data import Data
 from opsmith.export.entries import Entries
 from opsmith.export.example import example
+from opsmith.export.folder import kept_files, write_files
 from opsmith.export.header import header
 from opsmith.export.interface import Interface, free_sizes, plausible_sizes
 from opsmith.export.marks import Marks
@@ -44,7 +45,7 @@ _MOST_BYTES = 2**31 - 2**26  # code reaches its data with 32-bit offsets, and th
 def export(
     graph: Graph | str | os.PathLike[str],
     target: str | Target,
-    directory: str | os.PathLike[str],
+    folder: str | os.PathLike[str],
     *,
     name: str | None = None,
     threads: int = 1,
@@ -67,7 +68,7 @@ def export(
     to round as TFLite Micro does, unless `keep_rounding` is set.
     """
     chosen, count = targets.resolve(target, float_abi), choose_threads(threads)
-    _check_options(directory, name, ram, flash, self_test, tolerance)
+    _check_options(folder, name, ram, flash, self_test, tolerance)
     if chosen.microcontroller and count > 1:
         raise Error(f"{chosen.name} has no threads; a pool is for Linux and Android")
     if trace not in (None, *FORMATS):
@@ -89,15 +90,15 @@ def export(
         prefix = c_text.prefix(Path(graph.name).stem if name is None else name)
         marks = Tracing(trace, prefix, chosen, source.plan, count) if trace else Marks()
         interface = Interface(prefix, chosen, signature, source.plan, count, marks.fields)
-        report, contents = _build(graph, source, interface, vector, marks, Path(directory))
+        report, contents = _build(graph, source, interface, vector, marks, Path(folder))
         check_limits(report, ram, flash)
-    folder.write(Path(directory), contents)
+    write_files(Path(folder), contents)
     return report
 
 
-def _check_options(directory: object, name: object, ram: object, flash: object, test: object, tolerance: Any) -> None:
-    if not isinstance(directory, str | os.PathLike) or "\0" in os.fsdecode(directory):
-        raise Error(f"expected the path of a folder, but got {directory!r}")
+def _check_options(folder: object, name: object, ram: object, flash: object, test: object, tolerance: Any) -> None:
+    if not isinstance(folder, str | os.PathLike) or "\0" in os.fsdecode(folder):
+        raise Error(f"expected the path of a folder, but got {folder!r}")
     if not isinstance(name, str | None):
         raise Error(f"name must be text, not {name!r}")
     for option, limit in ("ram", ram), ("flash", flash):
@@ -128,7 +129,7 @@ def _check_ends(signature: Signature, target: Target) -> None:
 
 
 def _build(
-    graph: Graph, source: Lowered, interface: Interface, vector: Vector | None, marks: Marks, directory: Path
+    graph: Graph, source: Lowered, interface: Interface, vector: Vector | None, marks: Marks, folder: Path
 ) -> tuple[Report, dict[str, Iterable[bytes | memoryview]]]:
     """The report, and the content of each file."""
     name, target, plan = interface.name, interface.target, source.plan
@@ -162,7 +163,7 @@ def _build(
         "main.c": example(interface, sizes, arena.may_grow, test is not None),
         **build_files(interface),
     }
-    kept = folder.kept(directory, texts)
+    kept = kept_files(folder, texts)
     texts = {path: text for path, text in texts.items() if path not in kept}
     sections, peak = data.sections(), arena.peak(fullest)
     filled = sum(len(piece) for pieces in sections.values() for piece in pieces) - len(sections)

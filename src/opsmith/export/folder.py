@@ -11,7 +11,7 @@ from opsmith.ir.errors import Error
 NOTICE = "opsmith writes this file again on each export, unless you remove this line."
 
 
-def kept(directory: Path, texts: Mapping[str, str]) -> tuple[str, ...]:
+def kept_files(directory: Path, texts: Mapping[str, str]) -> tuple[str, ...]:
     """Those of these files that are there without their notice, and so are the user's."""
 
     def is_users(path: Path) -> bool:
@@ -25,7 +25,7 @@ def kept(directory: Path, texts: Mapping[str, str]) -> tuple[str, ...]:
     )
 
 
-def write(directory: Path, contents: Mapping[str, Iterable[bytes | memoryview]]) -> None:
+def write_files(directory: Path, contents: Mapping[str, Iterable[bytes | memoryview]]) -> None:
     """No file takes its place until all are whole."""
     with ExitStack() as made:
         with ExitStack() as unfinished:

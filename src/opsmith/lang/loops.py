@@ -62,7 +62,7 @@ def nested(*ranges: Position | tuple[Position, Position]) -> Iterator[tuple[Inde
             yield (outer, *inner)
 
 
-def elements(shape: Shape, axis: int = -1, vectors: int = 64) -> Iterator[Place]:
+def elements(shape: Shape, axis: int = -1, *, vectors: int = 64) -> Iterator[Place]:
     """A grid over every element of `shape`, in vectors along `axis`. A task takes at most so many `vectors`."""
     if not shape:
         yield from grid()
@@ -245,7 +245,7 @@ def _members(shape: Shape, axes: Sequence[int], along: int) -> int:
     return choose("members", [*fitting[:1], *reversed(sizes), 1])
 
 
-def rows(x: Buffer, axes: Sequence[int], together: bool = False) -> Iterator[Row]:
+def rows(x: Buffer, axes: Sequence[int], *, together: bool = False) -> Iterator[Row]:
     """A grid over the reductions of `x` along `axes`.
 
     With `together`, a group may share each row. The kernel must then store only in `row.share()` or `row.once()`.

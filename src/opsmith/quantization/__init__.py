@@ -1,6 +1,5 @@
 """The quantizer: from a float graph to a smaller one, with a report of what that cost."""
 
-from opsmith.quantization.quantizing import quantize
-from opsmith.quantization.report import QuantizationWarning, Report
+from opsmith.quantization.report import Report
 
-__all__ = ["QuantizationWarning", "Report", "quantize"]
+__all__ = ["Report"]

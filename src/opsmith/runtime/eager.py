@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import opsmith.backends.cpu.backend  # noqa: F401  (its kernels register now, and not in the middle of a call)
-from opsmith import backends
-from opsmith.backends import tuned
+from opsmith.backends import catalogue, tuned
 from opsmith.backends.interface import Runner
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
@@ -112,7 +111,7 @@ class _Variant:
     def __init__(self, graph: Graph, nonzero: set[Dim]) -> None:
         self.nonzero = nonzero  # what the operator's own code took for granted about the free sizes
         self.signature = Signature.of(graph)
-        chosen = [backends.named("cpu"), backends.named("ref")]
+        chosen = [catalogue.named("cpu"), catalogue.named("ref")]
         assignments = placement.assign(graph, chosen)
         placement.warn_of_fallbacks(assignments)
         backend = chosen[any(assignment.refusals for assignment in assignments.values())]

@@ -20,13 +20,14 @@ _HOMES = {
     "Runtime": "runtimes",
 }
 
+if not TYPE_CHECKING:  # a type checker would then accept any name
 
-def __getattr__(name: str) -> object:
-    """Each name is imported when it is first used, so a program that does not trace does not wait for it."""
-    if name not in _HOMES:
-        raise AttributeError(f"module 'opsmith.trace' has no attribute {name!r}")
-    found = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    return found
+    def __getattr__(name: str) -> object:
+        """Each name is imported when it is first used, so a program that does not trace does not wait for it."""
+        if name not in _HOMES:
+            raise AttributeError(f"module 'opsmith.trace' has no attribute {name!r}")
+        found = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return found
 
 
 def __dir__() -> list[str]:

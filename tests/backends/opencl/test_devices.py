@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import opsmith
-from opsmith.backends import named
+from opsmith.backends.catalogue import named
 from opsmith.backends.opencl import OpenCLBackend, devices, driver
 from tests.support import graph_of
 
@@ -51,7 +51,7 @@ def test_a_device_is_chosen_by_option_name_or_environment(several, monkeypatch, 
 
 
 def test_facts_come_from_the_device(several):
-    facts = OpenCLBackend("mali", half_arithmetic=True).facts
+    facts = OpenCLBackend("mali", float16=True).facts
     assert (facts.is_processor, facts.doubles, facts.half_arithmetic, facts.group_size) == (False, False, True, 128)
 
 
@@ -128,6 +128,6 @@ def test_a_missing_extra_gives_the_command(monkeypatch):
 def test_no_driver_or_no_device(opencl, tmp_path, variable, reason):
     if variable == "POCL_DEVICES" and any("Portable" not in it.platform for it in devices.devices()):
         pytest.skip("only PoCL's devices can be hidden")
-    code = "from opsmith.backends import named; print(named('opencl').reason)"
+    code = "from opsmith.backends.catalogue import named; print(named('opencl').reason)"
     environment = os.environ | {variable: str(tmp_path)}
     assert reason in subprocess.check_output([sys.executable, "-c", code], env=environment, text=True, timeout=60)

@@ -4,7 +4,7 @@ import re
 import pytest
 
 import opsmith
-from opsmith.backends import named
+from opsmith.backends.catalogue import named
 from opsmith.backends.opencl import OpenCLBackend, tuning
 from tests.backends.opencl.support import layers
 

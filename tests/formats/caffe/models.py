@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import opsmith
+from opsmith.backends.catalogue import named
 from opsmith.formats.caffe.schema import PARAMETER_OF, SCHEMA
 from tests.formats.models import assert_matches, compiled
 
@@ -103,7 +104,7 @@ def check(net, *expected, backends=("ref",), free=(), tolerance=2e-5):
         for name, x in net.feed.items()
     }
     graph = load(net, inputs=inputs)
-    cpu = opsmith.backends.named("cpu")
+    cpu = named("cpu")
     assert not any(map(cpu.refusal, graph.nodes))
     for backend in backends:
         actual = compiled(graph, backend).run(net.feed).values()

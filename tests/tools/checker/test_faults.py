@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import opsmith
-from opsmith import Example, Graph, backends, lang, ops
-from opsmith.backends import tuned
+from opsmith import Example, Graph, lang, ops
+from opsmith.backends import catalogue, tuned
 from opsmith.backends.ref import RefBackend
 from opsmith.ir import dims
 from opsmith.ir.layout import Layout
@@ -418,8 +418,8 @@ def test_another_backend_is_checked(monkeypatch):
 
     careless = Careless()
     vars(careless)["name"] = "careless"
-    monkeypatch.setattr(backends, "names", lambda: ["careless"])
-    monkeypatch.setattr(backends, "named", lambda name: careless)
+    monkeypatch.setattr(catalogue, "names", lambda: ["careless"])
+    monkeypatch.setattr(catalogue, "named", lambda name: careless)
     assert check(Double).failure.check == "careless"
 
 

@@ -31,7 +31,7 @@ _COST_OF_A_VISIT, _COST_OF_A_BYTE = 100_000, 4
 class OpenCLBackend(GeneratingBackend):
     """`device` is a number, a kind such as "gpu", or a part of a name. `tuning` is a file from `opsmith tune`.
 
-    With `half_arithmetic`, float16 products are computed in float16 where the device can. With `checked`, kernels test
+    With `float16`, float16 products are computed in float16 where the device can. With `checked`, kernels test
     the bounds of every load and store. `facts` and `limits` stand in for the device's own, to imitate a lesser one.
     """
 
@@ -43,14 +43,14 @@ class OpenCLBackend(GeneratingBackend):
         device: int | str | None = None,
         *,
         tuning: str | os.PathLike[str] | Tuning | None = None,
-        half_arithmetic: bool = False,
+        float16: bool = False,
         checked: bool | None = None,
         facts: Facts | None = None,
         limits: devices.Limits | None = None,
     ) -> None:
         self.device = devices.choose(device)
         self.facts, self.limits = facts or self.device.facts, limits or self.device.limits
-        if half_arithmetic and self.facts.halves:
+        if float16 and self.facts.halves:
             self.facts = replace(self.facts, half_arithmetic=True)
         self.target = self.facts.target()
         self.checked = checked_by_default() if checked is None else checked

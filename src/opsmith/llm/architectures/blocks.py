@@ -22,10 +22,10 @@ class Heads(nn.Module):
     The last layer gives only the last token's row, since nothing reads the others.
     """
 
-    def __init__(self, config: Config, layer: int, *, rotates: bool = True) -> None:
-        window = config.windows[layer]
+    def __init__(self, config: Config, number: int, *, rotates: bool = True) -> None:
+        window = config.windows[number]
         rope = config.rope if window is None else config.sliding_rope
-        self.size, self.is_last = config.head_size, layer == config.layers - 1
+        self.size, self.is_last = config.head_size, number == config.layers - 1
         self.rotary = None
         if rotates:
             frequencies = rope.frequencies(config.context)
@@ -47,13 +47,13 @@ class Heads(nn.Module):
 class Attention(nn.Module):
     """Grouped-query attention. With `head_norms`, each query and key head is normalised before it is rotated."""
 
-    def __init__(self, config: Config, layer: int, *, head_norms: bool = False) -> None:
+    def __init__(self, config: Config, number: int, *, head_norms: bool = False) -> None:
         queries, keys = config.heads * config.head_size, config.kv_heads * config.head_size
         self.q_proj = nn.Linear(config.width, queries, config.qkv_bias)
         self.k_proj = nn.Linear(config.width, keys, config.qkv_bias)
         self.v_proj = nn.Linear(config.width, keys, config.qkv_bias)
         self.o_proj = nn.Linear(queries, config.width, config.output_bias)
-        self.heads = Heads(config, layer)
+        self.heads = Heads(config, number)
         self.head_norms = head_norms
         if head_norms:
             self.q_norm, self.k_norm = (nn.RMSNorm(config.head_size, config.epsilon) for _ in "qk")

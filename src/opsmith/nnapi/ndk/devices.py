@@ -16,13 +16,18 @@ from opsmith.nnapi.ndk.table import exported, find_all, handle_for
 
 FEATURE_LEVELS = {Version.V1_0: 27, Version.V1_1: 28, Version.V1_2: 29, Version.V1_3: 30, Version.AIDL: 1000007}
 _CPU, _GPU = 2, 3
+_VARIABLES = (
+    "OPSMITH_NNAPI_HAL",
+    "OPSMITH_NNAPI_BACKENDS",
+    "OPSMITH_NNAPI_THREADS",
+    "OPSMITH_NNAPI_FLOAT16",
+    "OPSMITH_NNAPI_PLUGINS",
+)
 
 
 class Device:
     def __init__(self) -> None:
-        version, backends, threads, float16, plugins = (
-            os.environ.get(f"OPSMITH_NNAPI_{name}", "") for name in ("HAL", "BACKENDS", "THREADS", "FLOAT16", "PLUGINS")
-        )
+        version, backends, threads, float16, plugins = (os.environ.get(name, "") for name in _VARIABLES)
         if threads and not threads.isdecimal():
             raise Error(f"OPSMITH_NNAPI_THREADS must be a whole number, not {threads!r}")
         if float16 not in ("", "0", "1"):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from opsmith import backends
+from opsmith.backends import catalogue
 from opsmith.backends.interface import Backend
 from opsmith.ir import attributes, registry
 from opsmith.ir.example import Example
@@ -51,7 +51,7 @@ class Entry:
 def entries(*, built_in_only: bool = False) -> list[Entry]:
     registry.discover()
     # What is generated must not depend on the devices of the machine that does it.
-    usable = [backends.named(name) for name in (("cpu", "ref") if built_in_only else backends.names())]
+    usable = [catalogue.named(name) for name in (("cpu", "ref") if built_in_only else catalogue.names())]
     operators = registry.built_in if built_in_only else registry.operators
     found = sources(built_in_only=built_in_only)
     return [_entry(operators[name], usable, found) for name in sorted(operators)]

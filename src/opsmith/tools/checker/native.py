@@ -7,8 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from opsmith import backends
-from opsmith.backends import tuned
+from opsmith.backends import catalogue, tuned
 from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.backends.generating import GeneratingBackend
 from opsmith.backends.interface import Backend
@@ -104,12 +103,12 @@ def _written(operator: type[Operator], kernel: Any) -> Any:
 
 
 def every_backend(subject: Subject) -> Iterator[Trial]:
-    for name in backends.names():
+    for name in catalogue.names():
         if name == "cpu":
             for number, backend in enumerate(widths()):
                 yield from _sweep(subject, label(backend), Agreement(backend), number)
         elif name != "ref":
-            yield from on_backend(subject, backends.named(name))
+            yield from on_backend(subject, catalogue.named(name))
 
 
 def on_backend(subject: Subject, backend: Backend) -> Iterator[Trial]:
@@ -179,7 +178,7 @@ def hidden_forms(subject: Subject) -> Iterator[Trial]:
         test = Agreement(best, wiring.untuned, ", without tuned kernels,", _written(operator, operator.kernel))
         yield from _sweep(subject, "portable kernel", test)
     if operator.compose:
-        test = Agreement(backends.named("ref"), wiring.composed, ", running what `compose` gives,", operator.compose)
+        test = Agreement(catalogue.named("ref"), wiring.composed, ", running what `compose` gives,", operator.compose)
         for family in subject.families:
             # Composed in half precision, every step rounds; only a backend that runs it so is held to that.
             if all(type.dtype.itemsize >= 4 or type.dtype.kind in "biu" for type in family[0].types):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opsmith import backends
+from opsmith.backends import catalogue
 from opsmith.backends.interface import Backend
 from opsmith.ir import registry
 from opsmith.ir.graph import Graph, Value, as_results, constant, numbered, originating
@@ -119,7 +119,7 @@ class _Agreement:
                         plain = [reinterpreted(x, None) for x in node.inputs]
                         self.reached.update(f for f in _own_forms(case) if f(case.op, node.op, *plain) is not None)
             reason = next(filter(None, map(self.backend.refusal, graph.nodes)), None) if self.backend else None
-        for backend in [backends.named("ref"), *([self.backend] if self.backend and not reason else [])]:
+        for backend in [catalogue.named("ref"), *([self.backend] if self.backend and not reason else [])]:
             with calling(culprit):
                 results = Model(graph, [backend], 1).run(dict(zip(graph.inputs, integers, strict=True)))
             for number, (y, result) in enumerate(zip(outputs, results.values(), strict=True)):
