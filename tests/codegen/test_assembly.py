@@ -137,6 +137,6 @@ def test_every_target_compiles_every_kind_of_kernel_without_hidden_calls(target)
 
 
 @pytest.mark.parametrize("target", ["neon", "sse2"])
-def test_the_step_loop_compiles_and_needs_only_posix_threads_and_memcpy(target):
+def test_the_step_loop_compiles_and_needs_only_posix_and_memcpy(target):
     threads = {"pthread_cond_broadcast", "pthread_cond_wait", "pthread_mutex_lock", "pthread_mutex_unlock"}
-    assert compiled_elsewhere("step loop", target) == {*threads, "sched_yield", "memcpy"}
+    assert compiled_elsewhere("step loop", target) == {*threads, "sched_yield", "nanosleep", "clock_gettime", "memcpy"}

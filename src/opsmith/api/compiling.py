@@ -10,13 +10,13 @@ from pathlib import Path
 
 from opsmith.api.loading import load
 from opsmith.backends.catalogue import Unavailable, named
+from opsmith.backends.cores import usable_cores
 from opsmith.backends.guard import GuardedBackend
 from opsmith.backends.interface import ARM_NN_NAMES, Backend
 from opsmith.ir import registry
 from opsmith.ir.errors import Error, FallbackWarning, located, warn
 from opsmith.ir.fingerprint import file_digest
 from opsmith.ir.graph import Graph
-from opsmith.runtime.cores import usable_cores
 from opsmith.runtime.model import Model
 from opsmith.runtime.observing import Callback
 

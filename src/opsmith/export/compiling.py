@@ -11,7 +11,9 @@ from opsmith.ir.graph import Graph, listed
 from opsmith.lang.targets import Target
 
 # Besides memcpy and its kin: the compiler's own library, which every link has, and the pool's threads.
-_ALLOWED = re.compile(r"mem(cpy|move|set|cmp)|__\w+|_GLOBAL_OFFSET_TABLE_|pthread_\w+|sched_yield")
+_ALLOWED = re.compile(
+    r"mem(cpy|move|set|cmp)|__\w+|_GLOBAL_OFFSET_TABLE_|pthread_\w+|sched_yield|nanosleep|clock_gettime"
+)
 _MOST_LISTED = 10
 
 

@@ -127,6 +127,7 @@ entry:
 signal:
   %busy = getelementptr i64, ptr %pool, i64 $$BUSY
   store atomic i64 $$STOPPING, ptr %busy seq_cst, align 8
+  call i1 @wake(ptr %pool)
   %threads = load i64, ptr %pool
   %shares = getelementptr i64, ptr %pool, i64 $$SHARES
   br label %test

@@ -11,6 +11,7 @@ import numpy as np
 
 import opsmith.backends.cpu.backend  # noqa: F401  (its kernels register now, and not in the middle of a call)
 from opsmith.backends import catalogue, tuned
+from opsmith.backends.cores import usable_cores
 from opsmith.backends.interface import Runner
 from opsmith.ir import dims
 from opsmith.ir.dims import Dim
@@ -20,7 +21,6 @@ from opsmith.ir.layout import inverse, memory_order
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import FLOAT32, Array, DType, TensorType
 from opsmith.runtime import placement
-from opsmith.runtime.cores import usable_cores
 from opsmith.runtime.generic import Order, generic_graphs
 from opsmith.runtime.interchange import as_array
 from opsmith.runtime.signature import Signature

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import opsmith
+from opsmith.backends.cpu import threads as pools
 from opsmith.ops.conv import Conv
 from opsmith.ops.reduce import Mean
 from opsmith.ops.softmax import Softmax
@@ -18,6 +19,8 @@ SETUP = """
 import os, time, numpy as np, opsmith
 from opsmith.ops.matmul import MatMul
 from tests.support import graph_of
+import opsmith.backends.cpu.threads
+opsmith.backends.cpu.threads.usable_processors = lambda: 8
 x = np.ones((400, 400), np.float32)
 model = opsmith.compile(graph_of(lambda x: MatMul()(MatMul()(x, x), x), x), backends=["cpu"], threads=3)
 def threads():
@@ -35,7 +38,10 @@ def in_a_process(program):
     return result.stdout.split()
 
 
-def test_results_do_not_depend_on_the_thread_count(rng):
+def test_results_do_not_depend_on_the_thread_count(rng, monkeypatch):
+    monkeypatch.setattr(pools, "usable_processors", lambda: 8)
+    monkeypatch.setattr(pools, "pools", {})
+
     def network(x):
         x = Conv(pads=[(1, 1)] * 2)(x, normal(rng, 64, 3, 3, 64))
         x = Conv(pads=[(1, 1)] * 2, groups=64)(x, normal(rng, 64, 3, 3, 1))

@@ -28,6 +28,7 @@ from opsmith.codegen.step_loop.layout import (
     MARKED,
     OVERFLOW,
     PAUSED,
+    PAUSED_OUTSIDE_LOOPS,
 )
 from opsmith.ir import deadlines
 from opsmith.ir.errors import Error, located
@@ -178,7 +179,7 @@ class NativeRunner(Runner):
         return tuple([self.words[position] for position in self.program.assembled.shapes[output]])
 
     def _execute(self, start: int) -> None:
-        """The loop comes back early for more memory, and now and then in a long `Loop`, so that Ctrl-C is heard."""
+        """The loop comes back early for more memory, and now and then in a long run, so that Ctrl-C is heard."""
         try:
             while status := self.program.step_loop(self.frame_address, start):
                 start = self.frame[FRAME_AT]
@@ -187,7 +188,7 @@ class NativeRunner(Runner):
                     start += 1
                 elif status == PAUSED:
                     deadlines.check()
-                else:
+                elif status != PAUSED_OUTSIDE_LOOPS:
                     self._attend(start, status)
         except BaseException:
             if self.probe and self.marked:

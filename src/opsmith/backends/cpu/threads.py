@@ -2,13 +2,16 @@
 
 import ctypes
 import os
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from opsmith.backends.cache import Cache
+from opsmith.backends.cores import usable_processors
 from opsmith.backends.cpu.compiler import compile_cached
 from opsmith.codegen import llvm, step_loop
-from opsmith.codegen.step_loop.layout import CONDITION, LINE, MUTEX, SHARE_POOL, SHARE_THREAD, SHARES, THREADS
+from opsmith.codegen.step_loop.layout import BUSY, CONDITION, LINE, MUTEX, SHARE_POOL, SHARE_THREAD, SHARES, THREADS
 
 AVAILABLE = os.name == "posix"
 _WORD = 8
@@ -24,35 +27,55 @@ def load_step_loop(cache: Cache) -> Callable[[int, int], int]:
         if _library is None:
             text = step_loop.module(llvm.host_architecture(), AVAILABLE)
             _, image = compile_cached(text, llvm.host_targets()[-1], cache)
-            _library = llvm.Library([image], ["opsmith_run", "opsmith_worker"])
-            _library.keep_for_ever()
+            library = llvm.Library([image], ["opsmith_run", "opsmith_worker"])
+            library.keep_for_ever()
+            _library = library
     return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)(_library.address("opsmith_run"))
 
 
 def start_pool(threads: int) -> int:
-    """The pool's address. A worker that the system refuses only costs speed: the others take its share."""
+    """The address of a pool with that many threads, or with as many as can run at once if those are fewer."""
+    size = min(threads, usable_processors())
     with _lock:
-        if threads in pools:
-            return pools[threads]
-        assert _library
-        libc, pointer = ctypes.CDLL(None), ctypes.c_void_p
-        libc.calloc.restype = pointer
-        length = SHARES + threads * LINE
-        start = libc.calloc(length + LINE, _WORD)  # not Python's memory, which is freed at exit under the workers
-        if not start:
-            raise MemoryError
-        address = start + -start % (LINE * _WORD)
-        words = (ctypes.c_int64 * length).from_address(address)
-        words[THREADS] = threads
-        libc.pthread_mutex_init(pointer(address + MUTEX * _WORD), None)
-        libc.pthread_cond_init(pointer(address + CONDITION * _WORD), None)
+        if size not in pools:
+            pools[size] = _new_pool(size)
+        return pools.setdefault(threads, pools[size])
+
+
+def _new_pool(threads: int) -> int:
+    """A worker that the system refuses only costs speed: the others take its share."""
+    assert _library
+    libc, pointer = ctypes.CDLL(None), ctypes.c_void_p
+    libc.calloc.restype = pointer
+    length = SHARES + threads * LINE
+    start: int = libc.calloc(length + LINE, _WORD)  # not Python's memory, which is freed at exit under the workers
+    if not start:
+        raise MemoryError
+    address = start + -start % (LINE * _WORD)
+    words = (ctypes.c_int64 * length).from_address(address)
+    words[THREADS] = threads
+    words[BUSY] = threads == 1  # With no workers it is always taken, so that callers do not cut their steps up.
+    libc.pthread_mutex_init(pointer(address + MUTEX * _WORD), None)
+    libc.pthread_cond_init(pointer(address + CONDITION * _WORD), None)
+    routine = pointer(_library.address("opsmith_worker"))
+    with _signals_blocked():
         for thread in range(1, threads):
             share = SHARES + thread * LINE
             words[share + SHARE_POOL], words[share + SHARE_THREAD] = address, thread
-            routine = pointer(_library.address("opsmith_worker"))
             libc.pthread_create(ctypes.byref(pointer()), None, routine, pointer(address + share * _WORD))
-        pools[threads] = address
-        return address
+    return address
+
+
+@contextmanager
+def _signals_blocked() -> Iterator[None]:
+    """Workers inherit this, and so never take a signal that one of the program's own threads is waiting for."""
+    faults = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE}
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - faults)
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _after_fork() -> None:

@@ -32,6 +32,8 @@ entry:
   %words = load ptr, ptr %words.at
   %spent = alloca i64
   store i64 0, ptr %spent
+  %has.looped = alloca i1
+  store i1 false, ptr %has.looped
   br label %fetch
 fetch:
   %at = phi i64 [%start, %entry], [%following, %next], [%a, %leap]
@@ -50,7 +52,7 @@ fetch:
   %less = icmp slt i64 %left, %right
   switch i64 %what, label %stop [
     i64 $ADD, label %add  i64 $MULTIPLY, label %multiply  i64 $DIVIDE, label %divide  i64 $MIN, label %min
-    i64 $MAX, label %max  i64 $LOAD, label %load  i64 $COPY, label %copy  i64 $CALL, label %call
+    i64 $MAX, label %max  i64 $LOAD, label %load  i64 $COPY, label %copy  i64 $CALL, label %weigh
     i64 $JUMP, label %jump  i64 $REQUIRE, label %require  i64 $UNLESS_ONE, label %choose  i64 $MARK, label %mark
   ]
 add:
@@ -95,6 +97,14 @@ move:
   call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %right, i1 false)
   call void @spend(ptr %spent, i64 %right)
   br label %next
+weigh:
+  %so.far = load i64, ptr %spent
+  %exhausted = icmp ugt i64 %so.far, $LONG_PATIENCE
+  br i1 %exhausted, label %break, label %call
+break:
+  %looped = load i1, ptr %has.looped
+  %reason = select i1 %looped, i32 $PAUSED, i32 $PAUSED_OUTSIDE_LOOPS
+  br label %stop
 call:
   %status = call i32 @run_step(ptr %pool, ptr %a.at, ptr %frame)
   %cycles.at = getelementptr i64, ptr %a.at, i64 4
@@ -114,6 +124,9 @@ consider:
   %pause = and i1 %tired, %back
   br i1 %pause, label %stop, label %leap
 leap:
+  %had.looped = load i1, ptr %has.looped
+  %loops = or i1 %had.looped, %back
+  store i1 %loops, ptr %has.looped
   call void @spend(ptr %spent, i64 0)
   br label %fetch
 require:
@@ -126,7 +139,7 @@ next:
   br label %fetch
 stop:
   %result = phi i32 [0, %fetch], [$OVERFLOW, %check], [%status, %call], [$PAUSED, %consider], [$UNMET, %require],
-    [$MARKED, %mark]
+    [$MARKED, %mark], [%reason, %break]
   %stopped.at = getelementptr i64, ptr %frame, i64 $FRAME_AT
   store i64 %at, ptr %stopped.at
   ret i32 %result

@@ -25,8 +25,9 @@ instruction. Everything else is an array of 64-bit words:
 
 FRAME_CODE, FRAME_WORDS, FRAME_POOL, FRAME_AT, FRAME_BASES = range(5)
 ADD, MULTIPLY, DIVIDE, MIN, MAX, UNLESS_ONE, LOAD, COPY, CALL, JUMP, REQUIRE, MARK, END = range(13)
-UNMET, OVERFLOW, PAUSED, MARKED = -1, -2, -3, -4
+UNMET, OVERFLOW, PAUSED, MARKED, PAUSED_OUTSIDE_LOOPS = -1, -2, -3, -4, -5
 PATIENCE = 1 << 26  # cycles after which a jump back pauses the run, so that the caller can cancel it
+LONG_PATIENCE = 1 << 29  # and after which any step does: seldom, as each pause may have to wait for the GIL
 CONTEXT_WORDS = 4
 
 LINE = 16  # words: two cache lines, because processors fetch them in pairs
@@ -36,3 +37,11 @@ STOPPING = 2  # as the value of BUSY, it ends the workers
 
 PIECES_PER_THREAD = 16
 SPINS = 2000  # some tens of microseconds
+SPINS_IN_A_RUN = 8 * SPINS  # far longer than it takes to wake a thread, and far shorter than a time slice
+
+WALL_CLOCK, THREAD_CLOCK = 1, 3  # Linux's CLOCK_MONOTONIC and CLOCK_THREAD_CPUTIME_ID
+# In nanoseconds.
+PUT_ASIDE = 1_000_000  # A worker that loses this much has had its core taken. It is also the first rest.
+CALM = 16_000_000  # One that runs for this long between two such losses has a core to itself.
+REST_PER_THREAD = 32_000_000  # Each worker's return may stall the run for a time slice, so more workers rest longer.
+LONGEST_REST = 256_000_000

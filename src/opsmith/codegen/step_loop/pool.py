@@ -3,11 +3,15 @@
 Each thread starts on its own run of a step's pieces, so that from layer to layer it tends to meet the data that it
 wrote, and then takes what others have left. A step ends when its pieces are done, not when every thread has come, so
 a thread that the system has put aside delays nobody unless it holds a piece. Counters count down: a late thread can
-only ever take a real piece of the current step.
+only ever take a real piece of the current step. How threads wait is in `waiting.py`.
 """
+
+from opsmith.codegen.step_loop import waiting
 
 POSIX = """
 declare i32 @sched_yield()
+declare i32 @nanosleep(ptr, ptr)
+declare i32 @clock_gettime(i32, ptr)
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
@@ -17,7 +21,7 @@ NO_THREADS = "\n".join(
     f"{line.replace('declare', 'define internal')} {{ ret i32 0 }}" for line in POSIX.split("\n")[1:]
 )
 
-IR = """
+_SHARING = """
 define internal i32 @run_step(ptr %pool, ptr %step, ptr %frame) nounwind {
   %worth.at = getelementptr i64, ptr %step, i64 3
   %worth = load i64, ptr %worth.at
@@ -43,18 +47,7 @@ try:
   %was.free = extractvalue {i64, i1} %swap, 1
   br i1 %was.free, label %owned, label %refused
 owned:
-  %sleepers.at = getelementptr i64, ptr %pool, i64 $SLEEPERS
-  %sleepers = load atomic i64, ptr %sleepers.at seq_cst, align 8
-  %asleep = icmp sgt i64 %sleepers, 0
-  br i1 %asleep, label %wake, label %awake
-wake:
-  %mutex = getelementptr i64, ptr %pool, i64 $MUTEX
-  %condition = getelementptr i64, ptr %pool, i64 $CONDITION
-  call i32 @pthread_mutex_lock(ptr %mutex)
-  call i32 @pthread_mutex_unlock(ptr %mutex)
-  call i32 @pthread_cond_broadcast(ptr %condition)
-  br label %awake
-awake:
+  call i1 @wake(ptr %pool)
   ret i1 true
 refused:
   ret i1 false
@@ -107,20 +100,21 @@ post:
   %more = icmp slt i64 %following, %threads
   br i1 %more, label %post, label %help
 help:
-  call void @drain(ptr %pool, i64 0)
+  call i1 @wake(ptr %pool)
+  call i1 @drain(ptr %pool, i64 0)
   br label %wait
 wait:
-  %spins = phi i64 [0, %help], [%spun, %spin], [0, %yield]
+  %spins = phi i64 [0, %help], [%spun, %spin], [0, %sleep]
   %remaining = load atomic i64, ptr %unfinished acquire, align 8
   %done = icmp eq i64 %remaining, 0
   br i1 %done, label %finish, label %spin
 spin:
   call void @relax()
   %spun = add i64 %spins, 1
-  %patient = icmp slt i64 %spun, $SPINS
-  br i1 %patient, label %wait, label %yield
-yield:
-  call i32 @sched_yield()
+  %patient = icmp slt i64 %spun, $SPINS_IN_A_RUN
+  br i1 %patient, label %wait, label %sleep
+sleep:
+  call void @sleep_while(ptr %pool, ptr %unfinished, i64 %remaining)
   br label %wait
 finish:
   %status.at = getelementptr i64, ptr %pool, i64 $STATUS
@@ -128,8 +122,8 @@ finish:
   ret i32 %status
 }
 
-; Run pieces from every share, starting with the thread's own, until none is left.
-define internal void @drain(ptr %pool, i64 %thread) nounwind {
+; Run pieces from every share, starting with the thread's own, until none is left. True if it finished the step.
+define internal i1 @drain(ptr %pool, i64 %thread) nounwind {
 entry:
   %threads = load i64, ptr %pool
   %shares = getelementptr i64, ptr %pool, i64 $SHARES
@@ -173,58 +167,62 @@ move:
   br i1 %more, label %look, label %report
 report:
   %unfinished = getelementptr i64, ptr %pool, i64 $UNFINISHED
-  atomicrmw sub ptr %unfinished, i64 %done release
-  ret void
+  %before = atomicrmw sub ptr %unfinished, i64 %done seq_cst
+  %is.last = icmp eq i64 %before, %done
+  ret i1 %is.last
 }
 
-; Spin while a run is on and briefly after it, then sleep until the next.
+; Spins for SPINS after a run, and for SPINS_IN_A_RUN between steps, then sleeps.
 define ptr @opsmith_worker(ptr %share) nounwind {
 entry:
+  %record = alloca %Record
+  store %Record zeroinitializer, ptr %record
   call i64 @flush_denormals()
   %pool.at = getelementptr i64, ptr %share, i64 $SHARE_POOL
   %pool = load ptr, ptr %pool.at
   %thread.at = getelementptr i64, ptr %share, i64 $SHARE_THREAD
   %thread = load i64, ptr %thread.at
-  %busy.at = getelementptr i64, ptr %pool, i64 $BUSY
-  %sleepers = getelementptr i64, ptr %pool, i64 $SLEEPERS
-  %mutex = getelementptr i64, ptr %pool, i64 $MUTEX
-  %condition = getelementptr i64, ptr %pool, i64 $CONDITION
+  %busy = getelementptr i64, ptr %pool, i64 $BUSY
+  br label %rise
+rise:
+  call i64 @time_lost(ptr %record)
   br label %watch
 watch:
-  %spins = phi i64 [0, %entry], [0, %work], [%spun, %spin], [0, %yield], [0, %woken]
+  %spins = phi i64 [0, %rise], [0, %work], [0, %finished], [0, %awaited], [%spun, %spin], [%spun, %yield]
   %left = load atomic i64, ptr %share monotonic, align 8
   %posted = icmp sgt i64 %left, 0
   br i1 %posted, label %work, label %spin
 work:
-  call void @drain(ptr %pool, i64 %thread)
+  %is.last = call i1 @drain(ptr %pool, i64 %thread)
+  br i1 %is.last, label %finished, label %watch
+finished:
+  %woke = call i1 @wake(ptr %pool)
+  br i1 %woke, label %awaited, label %watch
+awaited:
+  call void @rest_if_crowded(ptr %pool, ptr %record)
   br label %watch
 spin:
   call void @relax()
   %spun = add i64 %spins, 1
-  %patient = icmp slt i64 %spun, $SPINS
+  %into.round = urem i64 %spun, $SPINS
+  %patient = icmp ne i64 %into.round, 0
   br i1 %patient, label %watch, label %tired
 tired:
-  %running = load atomic i64, ptr %busy.at monotonic, align 8
-  switch i64 %running, label %yield [i64 0, label %lie.down  i64 $STOPPING, label %stop]
-stop:
-  ret ptr null
+  %running = load atomic i64, ptr %busy monotonic, align 8
+  switch i64 %running, label %between.steps [i64 0, label %sleep  i64 $STOPPING, label %stop]
+between.steps:
+  %hopeful = icmp slt i64 %spun, $SPINS_IN_A_RUN
+  br i1 %hopeful, label %yield, label %sleep
 yield:
   call i32 @sched_yield()
+  call void @rest_if_crowded(ptr %pool, ptr %record)
   br label %watch
-lie.down:
-  call i32 @pthread_mutex_lock(ptr %mutex)
-  atomicrmw add ptr %sleepers, i64 1 seq_cst
-  br label %test
-test:
-  %busy = load atomic i64, ptr %busy.at seq_cst, align 8
-  %quiet = icmp eq i64 %busy, 0
-  br i1 %quiet, label %sleep, label %woken
 sleep:
-  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
-  br label %test
-woken:
-  atomicrmw sub ptr %sleepers, i64 1 seq_cst
-  call i32 @pthread_mutex_unlock(ptr %mutex)
-  br label %watch
+  call void @sleep_while(ptr %pool, ptr %busy, i64 %running)
+  br label %rise
+stop:
+  ret ptr null
 }
 """
+
+IR = waiting.IR + _SHARING
