@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import exports, networks, published
+from benchmarks import exports, networks, published, store
 from benchmarks.engines import TOLERANCE, Arrays, prepare_onnxruntime
 
 # Published models, too large for the repository. NAME.expected.npz holds their `in:` and `out:` tensors.
-RECORDED_FOLDER = Path(__file__).resolve().parents[2] / "shared" / "models" / "onnx"
+RECORDED_FOLDER = store.SHARED / "models" / "onnx"
 RECORDED = (
     *("ultraface_rfb_320", "yunet_n_320", "yunet_s_dynamic", "fastestdet", "squeezenet_fp16", "mnist_cntk"),
     *("dtln_stage1", "gtcrn_stream", "sentence_split_bilstm"),

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
+SHARED = Path(__file__).resolve().parents[2] / "shared"  # models and suites that are too large for the repository
+
 
 class HubError(Exception):
     """A model could not be downloaded from Hugging Face."""

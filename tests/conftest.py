@@ -2,19 +2,26 @@ import hashlib
 import math
 import os
 import sys
+import sysconfig
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from benchmarks import store
 from opsmith.backends import interface
 
 WHOLE_SUITE_FACTOR = 4
 SYSTEMS = {"linux": ("Linux", sys.platform == "linux"), "posix": ("Linux or macOS", os.name == "posix")}
+# The peers and drivers that `.[test]` does not install.
+OTHER_PACKAGES = """cv2 dask distributed llama_cpp onnxscript openvino perfetto playwright pyopencl sentencepiece
+    skimage sklearn tflite_micro torch transformers viztracer"""
 
 
 def pytest_addoption(parser):
     parser.addoption("--whole", action="store_true", help="run the big suites whole, and more seeds of property tests")
+    parser.addoption("--self-contained", action="store_true", help="skip what needs more than a checkout and .[test]")
 
 
 def pytest_configure(config):
@@ -22,6 +29,26 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "sampled(share): without --whole, only a seeded share of its cases is run")
     for marker, (system, _) in SYSTEMS.items():
         config.addinivalue_line("markers", f"{marker}: needs {system}, and skips elsewhere")
+    if config.getoption("--self-contained"):
+        config.add_cleanup(hide_the_outside().undo)
+
+
+def hide_the_outside():
+    """A test skips where what it needs is absent. This makes it absent, so every machine runs the same tests."""
+
+    def skip(name, *_):
+        pytest.skip(f"needs {name}, which --self-contained neither fetches nor makes")
+
+    patch, nowhere = pytest.MonkeyPatch(), Path(__file__).with_name("hidden")
+    patch.setattr(store, "SHARED", nowhere)
+    patch.setattr(store, "asking_for", skip)
+    patch.setattr(store, "kept", skip)
+    patch.setenv("HF_HUB_OFFLINE", "1")
+    patch.setenv("PATH", sysconfig.get_path("scripts"))
+    patch.delenv("OPSMITH_TEST_INSTALL", raising=False)
+    for package in OTHER_PACKAGES.split():
+        patch.setitem(sys.modules, package, None)
+    return patch
 
 
 def pytest_itemcollected(item):

@@ -22,7 +22,7 @@ def test_a_self_test_takes_its_sizes_from_the_input(command):
 @pytest.mark.sampled(0.34)
 @pytest.mark.parametrize(
     ("target", "context", "sizes"),
-    [("cortex-m55", 48, {}), ("cortex-a53", 48, {"tokens": 8}), ("host", 3, {"tokens": 3})],
+    [("cortex-m55", 48, {}), ("cortex-a53", 48, {"tokens": 8}), ("x86-64", 3, {"tokens": 3})],
 )
 def test_a_language_model(target, context, sizes, command, tmp_path):
     pytest.importorskip("tokenizers")

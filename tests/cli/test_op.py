@@ -127,6 +127,7 @@ def test_one_operator_serves_nodes_that_differ(command):
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 @pytest.mark.parametrize("kind", ["a'b\"$HOME `x`", "two\nlines\x1b", "--help"])
+@pytest.mark.posix
 def test_a_shell_reads_the_hint_back(kind):
     line = starting_command(kind, Path("a b.onnx"))
     assert line.isprintable()

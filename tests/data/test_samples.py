@@ -116,6 +116,7 @@ def test_real_values_are_quantized():
     assert values(Samples([[1.0, -2.0]], {"x": TensorType("int8", (2,), Quantization(0.5, 1))})) == [[3, -3]]
 
 
+@pytest.mark.posix
 def test_folder_of_pictures_at_any_depth_with_strays():
     Path("set/cats").mkdir()
     Path("set/.thumbnails").mkdir()

@@ -3,16 +3,16 @@
 import platform
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import opsmith
+from benchmarks import store
 from examples.firmware import boards
 
-MODELS = Path(__file__).resolve().parents[3] / "shared" / "models"
+MODELS = store.SHARED / "models"
 STRICT = ("-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror")
 
 _PRELUDE = """

@@ -8,6 +8,8 @@ from opsmith import ops
 from opsmith.export import export
 from tests.export.programs import run, split, tool
 
+pytestmark = pytest.mark.linux
+
 
 def results(target, folder, function, x, like, cpu="max"):
     builder = opsmith.GraphBuilder()

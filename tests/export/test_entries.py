@@ -17,8 +17,12 @@ from tests.support import assert_close, normal
 
 START = "net_context c = {0}; c.arena = dirty(c.arena_bytes = NET_ARENA_BYTES);"
 EVERYWHERE = pytest.mark.parametrize("target", ["host", "cortex-a76", "cortex-m4"])
-RUNNABLE = [it for it in targets.names() if it.startswith(("cortex", "neon")) or llvm.runs_here(targets.resolve(it))]
+RUNNABLE = [
+    it for it in targets.names() if not it.startswith(("x86", "avx", "sse")) or llvm.runs_here(targets.resolve(it))
+]
 SOME = pytest.mark.sampled(0.3)
+
+pytestmark = pytest.mark.linux
 
 
 def reference(graph):

@@ -49,7 +49,7 @@ def graph(rng):
 @pytest.mark.parametrize("target", ["x86-64", "x86-64-v4", "cortex-a710", "cortex-m7", "cortex-m33"])
 def test_the_object_keeps_its_promises(target, graph, tmp_path):
     report = export(graph, target, tmp_path, name="net", self_test=True)
-    assert {str(it.relative_to(tmp_path)) for it in tmp_path.rglob("*") if it.is_file()} == set(report.files)
+    assert {it.relative_to(tmp_path).as_posix() for it in tmp_path.rglob("*") if it.is_file()} == set(report.files)
     symbols = [line.split() for line in tool("readelf", "-sW", tmp_path / "net.o").decode().splitlines()[4:]]
     assert {it[7] for it in symbols if it[4] != "LOCAL" and it[6] != "UND"} == {"net_run", "net_self_test"}
     needed = {it[7] for it in symbols if it[6] == "UND"}
@@ -184,6 +184,7 @@ def test_a_models_name_becomes_a_prefix(name, prefix):
 
 @pytest.mark.sampled(0.3)
 @pytest.mark.parametrize("name", ["in", "int", "x", "../é*/\n$(a)"])
+@pytest.mark.linux
 def test_any_names_give_valid_c_and_cxx(name, tmp_path):
     builder = opsmith.GraphBuilder()
     for odd in ODD_NAMES[1:]:
@@ -195,6 +196,7 @@ def test_any_names_give_valid_c_and_cxx(name, tmp_path):
     tool("g++", "-std=c++11", *STRICT[1:], "-fsyntax-only", "-include", "unistd.h", "-x", "c++", tmp_path / "main.c")
 
 
+@pytest.mark.linux
 def test_quantization_is_in_the_header(tmp_path):
     builder = opsmith.GraphBuilder()
     builder.output("y", builder.input("x", "int8", (2, 3), opsmith.Quantization(0.1, -7)))
@@ -227,7 +229,7 @@ class TestRefusals:
     def test_an_operator_with_only_a_reference(self, refusal):
         builder = opsmith.GraphBuilder()
         builder.output("y", builder.name("sorter", OnlyNumPy()(builder.input("x", "float32", (4,)))))
-        assert "OnlyNumPy 'sorter': it has no kernel" in refusal(builder.build(), "host")
+        assert "OnlyNumPy 'sorter': it has no kernel" in refusal(builder.build(), "x86-64")
 
     def test_a_node_that_needs_the_maths_library(self, refusal, tmp_path):
         graph = parsed(tmp_path, "(double[2] x) => (double[2] y) { [bend] y = Atan(x) }")
@@ -268,12 +270,12 @@ class TestRefusals:
             ("cortex-m0", {}, "there is no target 'cortex-m0'; the targets are host, x86-64"),
             ("cortex-m4", {"threads": 2}, "has no threads"),
             ("cortex-m55", {"float_abi": "soft"}, "hard or softfp"),
-            ("host", {"float_abi": "hard"}, "only a microcontroller"),
+            ("x86-64", {"float_abi": "hard"}, "only a microcontroller"),
             ("cortex-a53+fp16", {}, "no float16 arithmetic"),
             ("x86-64-v3+fp16", {}, "no float16 arithmetic"),
-            ("host+fp16", {}, "no float16 arithmetic"),
-            ("host", {"ram": "64K"}, "whole number of bytes"),
-            ("host", {"tolerance": float("nan")}, "tolerance"),
+            pytest.param("host+fp16", {}, "no float16 arithmetic", marks=pytest.mark.linux),
+            ("x86-64", {"ram": "64K"}, "whole number of bytes"),
+            ("x86-64", {"tolerance": float("nan")}, "tolerance"),
         ],
     )
     def test_options(self, refusal, graph, target, options, complaint):
@@ -282,5 +284,5 @@ class TestRefusals:
     def test_a_file_that_cannot_be_written_leaves_no_other(self, graph, tmp_path):
         (tmp_path / "main.c").mkdir()
         with pytest.raises(opsmith.Error, match=r"main\.c: it is a folder"):
-            export(graph, "host", tmp_path)
+            export(graph, "x86-64", tmp_path)
         assert [it.name for it in tmp_path.iterdir()] == ["main.c"]

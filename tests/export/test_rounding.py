@@ -1,19 +1,18 @@
 """On the boards, the int8 MLPerf Tiny models give TFLite Micro's bits, before the softmax too."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 import opsmith
+from benchmarks import store
 from opsmith.cli.export import export as export_command
 from opsmith.export import export, rounding, targets
 from opsmith.formats.tflite.file import ModelFile
 from opsmith.ops.quantized.operations import FullyConnected
 from tests.on_board import needs_boards, run_exported
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared/models/tflite"
+FOLDER = store.SHARED / "models/tflite"
 needs_models = pytest.mark.skipif(not FOLDER.is_dir(), reason="the models are in ../shared")
 pytestmark = [needs_boards, pytest.mark.filterwarnings("error:.*keeps the arithmetic")]
 

@@ -15,6 +15,8 @@ BODY = """net_context c = {0};
     PUT(&status, 1);"""
 PASSED, FAILED = b"\0", b"\6"
 
+pytestmark = pytest.mark.linux
+
 
 @pytest.mark.sampled(0.5)
 @pytest.mark.parametrize(

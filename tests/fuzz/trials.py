@@ -3,7 +3,6 @@
 import faulthandler
 import math
 import os
-import resource
 import signal
 import traceback
 import warnings
@@ -29,6 +28,8 @@ class Interrupted(BaseException):
 
 
 def confine(cache):
+    import resource  # Windows has none, and still imports this module
+
     os.environ["OPSMITH_CACHE"] = str(cache)
     pages = int(Path("/proc/self/statm").read_text().split()[0])
     resource.setrlimit(resource.RLIMIT_AS, [pages * resource.getpagesize() + MORE_MEMORY] * 2)
@@ -91,7 +92,8 @@ def _made_up(type):
 
 
 @contextmanager
-def _within(seconds, timer=signal.ITIMER_PROF):
+def _within(seconds, timer=None):
+    timer = signal.ITIMER_PROF if timer is None else timer
     signal.setitimer(timer, seconds)
     signal.alarm(600)  # waiting takes none of the processor's time
     try:

@@ -1,14 +1,12 @@
 """Published Caffe models give the outputs that were recorded from OpenCV."""
 
-from pathlib import Path
-
 import pytest
 
 import opsmith
-from benchmarks import cases
+from benchmarks import cases, store
 from tests.formats.models import assert_matches
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared/models/caffe"
+FOLDER = store.SHARED / "models/caffe"
 SMALL = ["mtcnn_det1", "mtcnn_det2", "mtcnn_det3", "wechat_qr_sr"]
 LARGE = ["ultraface_rfb_320", "ultraface_slim_320", "wechat_qr_detect"]
 

@@ -1,12 +1,10 @@
 """Whole models run on `opencl` alone, and match `ref`."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import opsmith
-from benchmarks import networks
+from benchmarks import networks, store
 from benchmarks.published import MODELS
 from opsmith.backends.opencl import OpenCLBackend
 from tests.backends.opencl.support import GPU
@@ -19,7 +17,7 @@ pytestmark = [
     pytest.mark.usefixtures("opencl"),
     pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),  # PyTorch's exporters
 ]
-SHARED = Path(__file__).resolve().parents[3] / "shared/models"
+SHARED = store.SHARED / "models"
 INT8, FLOAT16 = SHARED / "tflite/mobilenet_v2_100_224_int8.tflite", SHARED / "onnx/squeezenet_fp16.onnx"
 SLOW = pytest.mark.sampled(0)  # to compile, so only with --whole
 OWN, AS_A_GPU = pytest.param(None, id="own"), pytest.param(GPU, id="as a GPU", marks=SLOW)

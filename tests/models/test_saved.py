@@ -1,15 +1,13 @@
 """Published models are the same after a trip through .osm and through JSON."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import opsmith
-from benchmarks import cases
+from benchmarks import cases, store
 from tests.formats.osm.support import content_of, facts, loaded
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared/models"
+FOLDER = store.SHARED / "models"
 MODELS = sorted(
     str(path.relative_to(FOLDER))
     for suffix in ("onnx", "tflite", "armnn", "prototxt", "pb")

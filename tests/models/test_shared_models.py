@@ -1,15 +1,14 @@
 """Published models, and models that engines often get wrong, give the outputs recorded from another runtime."""
 
 import itertools
-from pathlib import Path
 
 import pytest
 
 import opsmith
-from benchmarks import cases
+from benchmarks import cases, store
 from tests.formats.models import BOTH, assert_matches
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
+SHARED = store.SHARED
 MODELS = [*cases.RECORDED, "mnist_external/mnist"]
 TRAPS = [
     "conv_asymmetric_padding",

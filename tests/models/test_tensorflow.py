@@ -1,14 +1,13 @@
 """Published frozen graphs give the outputs recorded from TensorFlow, as native code."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import opsmith
+from benchmarks import store
 from tests.support import assert_close
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared/models/tensorflow"
+FOLDER = store.SHARED / "models/tensorflow"
 KEYWORDS = ["kws_dnn_s", "kws_cnn_s", "kws_ds_cnn_s", "kws_lstm_s"]
 
 pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="the models are in ../shared, which is not here")

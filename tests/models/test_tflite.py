@@ -14,7 +14,7 @@ from opsmith.ir import registry
 from tests.formats.tflite.models import LiteRT, OpResolverType, assert_same, packed, uniform
 from tests.support import assert_close
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared/models/tflite"
+FOLDER = store.SHARED / "models/tflite"
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples/transpose_conv_bias.py"
 MODELS = """
     deeplabv3_mnv2_dm05_uint8 dtln_noise_suppression_int8 hello_world_float hello_world_int8 micro_speech_int8

@@ -1,19 +1,18 @@
 """The shared models of every format, written as ONNX, give their recorded outputs in ONNX Runtime."""
 
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import opsmith
-from benchmarks import cases
+from benchmarks import cases, store
 from opsmith.ir.graph import Graph, detached
 from opsmith.ops.quantized import Dequantize, Quantized
 from tests.formats.models import assert_matches
 from tests.formats.onnx.writing.support import on_ref, run, written
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared/models"
+FOLDER = store.SHARED / "models"
 COARSE = "mlperf_resnet8_quantizer_v2008.armnn"
 MODELS = sorted(
     str(path.relative_to(FOLDER))

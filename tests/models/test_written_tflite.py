@@ -1,17 +1,15 @@
 """Published models of every format, written as TFLite, give their recorded outputs in LiteRT."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import opsmith
-from benchmarks import cases
+from benchmarks import cases, store
 from tests.formats.tflite.models import LiteRT
 from tests.formats.tflite.writing.files import REFERENCE, XNNPACK, Written
 from tests.support import assert_close
 
-SHARED = Path(__file__).resolve().parents[3] / "shared/models"
+SHARED = store.SHARED / "models"
 FLOAT = [
     *(f"onnx/{name}.onnx" for name in ["mnist_cntk", "fastestdet", "ultraface_rfb_320", "yunet_s_dynamic"]),
     *(f"onnx/{name}.onnx" for name in ["dtln_stage1", "gtcrn_stream", "sentence_split_bilstm"]),

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import store
 from opsmith.nnapi.codes import OperandType, OperationType, Version
 from opsmith.nnapi.model import Lifetime, Model, Operand, Operation, Subgraph
 
-ARCHIVE = Path(__file__).resolve().parents[3] / "shared" / "conformance" / "nnapi" / "cases.tar.xz"
+ARCHIVE = store.SHARED / "conformance" / "nnapi" / "cases.tar.xz"
 
 _LIFETIMES = {
     "temporary": Lifetime.TEMPORARY_VARIABLE,

@@ -380,7 +380,7 @@ def test_a_bad_cache_is_a_general_failure(driver, tmp_path):
     with fails(Status.GENERAL_FAILURE, "version '2' of the format"):
         driver.prepare_from_cache(tmp_path, TOKEN)
     file.unlink()
-    os.mkfifo(file)
+    getattr(os, "mkfifo", os.mkdir)(file)
     with fails(Status.GENERAL_FAILURE, "not a plain file"):
         driver.prepare_from_cache(tmp_path, TOKEN)
     with pytest.warns(UserWarning, match="not cached"):

@@ -1,17 +1,16 @@
 """What must survive: masks, sizes, integers, control flow and state. And what is refused."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import opsmith
+from benchmarks import store
 from opsmith import ops
 from opsmith.ir.graph import Graph, State, Value
 from tests.quantization.networks import built, convnet, inputs_for, kinds, parsed, quantize, snr
 from tests.support import kernel_kinds, normal
 
-MODELS = Path(__file__).resolve().parents[3] / "shared" / "models"
+MODELS = store.SHARED / "models"
 
 
 def transformer(rng, hide, outlier=1):

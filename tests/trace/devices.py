@@ -1,14 +1,14 @@
 """What a board sends, packed by hand from Zephelin's layouts, and so independent of opsmith's definitions."""
 
 import struct
-from pathlib import Path
 
 import pytest
 
+from benchmarks import store
 from opsmith.trace.losses import Losses
 from opsmith.trace.reading.sources import open_streams
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
+SHARED = store.SHARED
 SAMPLES = SHARED / "conformance" / "zephelin"
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="the samples are in ../shared, which is not here")
 

@@ -2,6 +2,8 @@
 
 import subprocess
 
+from tests.export.programs import need
+
 SOURCE = """
 namespace tflite { struct Interpreter { int Invoke(int n); }; int Interpreter::Invoke(int n) { return n * 3; } }
 int twice(int n) { return 2 * n; }
@@ -12,6 +14,7 @@ extern "C" { char z_main_stack[1024], z_malloc_heap[64], other[500]; void _start
 
 def build(folder, *models):
     """Its path, and its symbols' addresses. The models' bytes are `model0`, `model1` and so on."""
+    need("g++", "nm")
     held = "".join(
         rf'asm(".section .rodata\n.globl model{n}\nmodel{n}: .incbin \"{path}\"\n.text");'
         for n, path in enumerate(models)

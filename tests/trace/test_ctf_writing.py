@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import store
 from opsmith import Error, trace
 from opsmith.trace import ctf_writing
 from opsmith.trace.events import EVENTS, Catalogue, Event, builtin
 from tests.trace.recorded import X, compiled
 
-ZEPHELINS = Path(__file__).resolve().parents[3] / "shared" / "conformance" / "zephelin" / "made" / "packet" / "metadata"
+ZEPHELINS = store.SHARED / "conformance" / "zephelin" / "made" / "packet" / "metadata"
 DUMP = """
 import bt2, json, sys
 def plain(field):

@@ -190,6 +190,7 @@ def test_ctrl_c_waits_for_the_device_before_the_arrays_go(compile, rng, monkeypa
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.posix
 def test_a_forked_child_is_told_why_and_does_not_hang(rng):
     model, x = opsmith.compile(layers(), backends=[backend()]), normal(rng, 4, 16)
     model(x)

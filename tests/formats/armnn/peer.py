@@ -5,6 +5,7 @@ program and its folder of backends, with a space between them.
 """
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -22,7 +23,7 @@ class RefusedError(Exception):
 
 def built(folder):
     """The command that starts Arm NN 20.08."""
-    if not (BACKENDS and HEADER.exists() and Path("/usr/bin/g++").exists()):
+    if not (BACKENDS and HEADER.exists() and shutil.which("g++")):
         pytest.skip("it needs Debian's g++, libarmnn-dev and libarmnn-cpuref-backend22")
     source, program = Path(__file__).with_name("runner.cpp"), folder / "runner"
     subprocess.run(["g++", "-std=c++17", source, "-o", program, "-larmnn", "-larmnnSerializer"], check=True)

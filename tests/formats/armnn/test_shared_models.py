@@ -1,15 +1,13 @@
 """Files that Arm NN wrote give what it gave, and published models that we write run in it."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import opsmith
-from benchmarks import cases
+from benchmarks import cases, store
 from tests.formats.armnn.models import run
 
-MODELS = Path(__file__).resolve().parents[4] / "shared/models"
+MODELS = store.SHARED / "models"
 pytestmark = pytest.mark.skipif(not MODELS.is_dir(), reason="the models are in ../shared, which is not here")
 
 LARGE = ["deeplabv3_mnv2_dm05_uint8_v2308", "ssd_mobilenet_v3_small_2019"]

@@ -289,6 +289,7 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.parametrize("backend", BOTH)
+@pytest.mark.posix
 def test_ctrl_c_stops_an_endless_loop_and_the_model_stays_usable(backend, tmp_path):
     (path := tmp_path / "model.onnx").write_bytes(model(ENDLESS).SerializeToString())
     command = [sys.executable, "-c", INTERRUPTED, path, backend]

@@ -97,6 +97,7 @@ def test_external_data(tmp_path, entries):
     assert data.flags.aligned
 
 
+@pytest.mark.posix
 def test_links_in_a_hugging_face_cache(tmp_path):
     external(tmp_path / "blobs").rename(tmp_path / "blobs/aa")
     (tmp_path / "blobs/bb").write_bytes(WEIGHT.tobytes())
@@ -108,6 +109,7 @@ def test_links_in_a_hugging_face_cache(tmp_path):
 
 
 @pytest.mark.parametrize("location", ["../outside", "a/../../outside", "{root}/outside", "link"])
+@pytest.mark.posix
 def test_external_data_outside_the_folder_is_refused(tmp_path, location):
     (tmp_path / "outside").write_bytes(WEIGHT.tobytes())
     path = external(tmp_path / "model", location.format(root=tmp_path))

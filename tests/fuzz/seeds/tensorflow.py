@@ -1,14 +1,13 @@
-from pathlib import Path
-
 import numpy as np
 
+from benchmarks import store
 from opsmith.formats.tensorflow.schema import SCHEMA
 from tests.formats.tensorflow import test_control
 from tests.formats.tensorflow.models import F32, I32, Net, Shape
 from tests.formats.tensorflow.test_reader import TEXT
 from tests.support import normal
 
-SHARED = Path(__file__).resolve().parents[4] / "shared/models/tensorflow"
+SHARED = store.SHARED / "models/tensorflow"
 
 
 def message():

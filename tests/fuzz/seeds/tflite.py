@@ -1,12 +1,11 @@
-from pathlib import Path
-
 import numpy as np
 
+from benchmarks import store
 from tests.formats.tflite.models import RELU, SAME, Builder, ints, uniform
 from tests.formats.tflite.test_damage import layer, network
 from tests.support import normal
 
-SHARED = Path(__file__).resolve().parents[4] / "shared/models/tflite"
+SHARED = store.SHARED / "models/tflite"
 
 
 def _floats(rng):

@@ -107,7 +107,7 @@ def test_code_and_pickles_are_never_run(tmp_path):
     [
         (lambda path: None, "there is no such file or folder"),
         (lambda path: path.mkdir(), "there is no config.json"),
-        (os.mkfifo, "a pipe"),
+        pytest.param(lambda path: os.mkfifo(path), "a pipe", marks=pytest.mark.posix),
         (lambda path: path.write_bytes(b"<!DOCTYPE html><html>"), "a web page"),
         (lambda path: path.write_bytes(b"tjgg\3\0\0\0"), "the format before GGUF"),
         (lambda path: save_file(WEIGHTS, path), "there is no config.json beside it"),

@@ -1,12 +1,12 @@
 import struct
-from pathlib import Path
 
 import pytest
 
+from benchmarks import store
 from opsmith import Error
 from opsmith.trace.events import EVENTS, FLAT_HEADER, PACKET_HEADER, Catalogue, Event
 
-SAMPLES = Path(__file__).resolve().parents[4] / "shared" / "conformance" / "zephelin"
+SAMPLES = store.SHARED / "conformance" / "zephelin"
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="needs Zephelin's samples")
 
 

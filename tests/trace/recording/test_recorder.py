@@ -323,6 +323,7 @@ def test_a_program_that_does_not_trace_imports_no_events():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.posix
 def test_a_forked_child_does_not_repeat_its_parents_events(tmp_path):
     with (tmp_path / "lines").open("w") as file, trace.record(text=file) as recording, trace.scope("once"):
         if not (child := os.fork()):
