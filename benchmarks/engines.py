@@ -11,7 +11,7 @@ import numpy as np
 Arrays = Mapping[str, np.ndarray]
 Run = Callable[[Arrays], Arrays]
 
-OURS, BASELINE = "opsmith", "onnxruntime"
+OURS, BASELINE, OPENVINO, LITERT = "opsmith", "onnxruntime", "openvino", "litert"
 TOLERANCE = 1e-4  # of the largest value, or of 1
 
 
@@ -45,15 +45,44 @@ def prepare_openvino(path: Path, threads: int) -> Run:
     return lambda inputs: request.infer(inputs, share_inputs=True)
 
 
-ENGINES = {OURS: prepare_opsmith, BASELINE: prepare_onnxruntime, "openvino": prepare_openvino}
-PEERS = tuple(engine for engine in ENGINES if engine != OURS)
+def prepare_litert(path: Path, threads: int, reference: bool = False) -> Run:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
+    interpreter = Interpreter(str(path), num_threads=threads, experimental_op_resolver_type=kernels)
+    interpreter.allocate_tensors()
+    inputs, outputs = (
+        [(tensor["name"], tensor["index"]) for tensor in tensors]
+        for tensors in (interpreter.get_input_details(), interpreter.get_output_details())
+    )
+
+    def run(arrays: Arrays) -> Arrays:
+        for name, index in inputs:
+            interpreter.set_tensor(index, arrays[name])
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(index) for name, index in outputs}
+
+    return run
+
+
+ENGINES = {OURS: prepare_opsmith, BASELINE: prepare_onnxruntime, OPENVINO: prepare_openvino, LITERT: prepare_litert}
+PEERS = (BASELINE, OPENVINO)  # those that read ONNX
 
 
 def check(subject: str, actual: Arrays, expected: Arrays, tolerance: float = TOLERANCE) -> None:
     for name, wanted in expected.items():
-        given = actual[name]
-        if given.shape != wanted.shape:
-            raise MismatchError(f"{subject}: output {name!r} has shape {given.shape}, not {wanted.shape}")
-        error = np.abs(given - wanted).max(initial=0)
+        error = np.abs(difference(subject, name, actual, wanted)).max(initial=0)
         if not error <= tolerance * np.abs(wanted).max(initial=1):  # Negated, so that NaN fails.
             raise MismatchError(f"{subject}: output {name!r} is off by {error:.3g}")
+
+
+def check_steps(subject: str, actual: Arrays, expected: Arrays, steps: int) -> None:
+    for name, wanted in expected.items():
+        if (error := np.abs(difference(subject, name, actual, wanted)).max()) > steps:
+            raise MismatchError(f"{subject}: output {name!r} is off by {error:.0f} steps")
+
+
+def difference(subject: str, name: str, actual: Arrays, wanted: np.ndarray) -> np.ndarray:
+    if actual[name].shape != wanted.shape:
+        raise MismatchError(f"{subject}: output {name!r} has shape {actual[name].shape}, not {wanted.shape}")
+    return actual[name].astype(np.float64) - wanted

@@ -31,7 +31,8 @@ def main(engine: str, model: str, threads: str, folder: str) -> None:
     for _ in range(STEADY_RUNS):
         run(inputs)
     print(json.dumps({"seconds": seconds, "resident_bytes": resident_bytes()}))
-    np.savez(Path(folder) / "outputs.npz", **outputs)
+    named = {name: y for key, y in outputs.items() for name in getattr(key, "names", [key])}  # OpenVINO's are ports
+    np.savez(Path(folder) / "outputs.npz", **named)
 
 
 if __name__ == "__main__":

@@ -2,11 +2,13 @@
 
 import textwrap
 import time
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 from benchmarks.cases import Case
-from benchmarks.engines import ENGINES, OURS, MismatchError, check
+from benchmarks.engines import ENGINES, OURS, Arrays, MismatchError, check
 from opsmith.tools.benchmark import measure
 
 TURN_SECONDS = 0.25
@@ -17,18 +19,29 @@ def compare(case: Case, peers: tuple[str, ...], threads: int, rounds: int) -> di
 
     An engine that cannot run the model, or gives a wrong answer, is listed under `failures` and is not timed.
     """
+
+    def judge(_: str, outputs: Arrays) -> None:
+        check("wrong answer", outputs, case.expected, case.tolerance)
+
+    calls, failures = admitted({engine: lambda: case.path for engine in (OURS, *peers)}, case.inputs, threads, judge)
+    return timed(case.name, calls, threads, rounds) | {"failures": failures}
+
+
+def admitted(
+    files: dict[str, Callable[[], Path]], inputs: Arrays, threads: int, judge: Callable[[str, Arrays], None]
+) -> tuple[dict[str, Callable], dict[str, str]]:
+    """A call for each engine that gets its file right, and for each of the others the reason."""
     calls, failures = {}, {}
-    for engine in (OURS, *peers):
+    for engine, file in files.items():
         try:
-            call = partial(ENGINES[engine](case.path, threads), case.inputs)
-            check("wrong answer", call(), case.expected, case.tolerance)
+            call = partial(ENGINES[engine](file(), threads), inputs)
+            judge(engine, call())
             calls[engine] = call
         except MismatchError as error:
             failures[engine] = str(error)
         except Exception as error:  # Each engine has exceptions of its own.
             failures[engine] = f"cannot run it: {textwrap.shorten(str(error), 300)}"
-
-    return timed(case.name, calls, threads, rounds) | {"failures": failures}
+    return calls, failures
 
 
 def timed(name: str, calls: dict, threads: int, rounds: int) -> dict:

@@ -11,7 +11,7 @@ from statistics import median
 import numpy as np
 
 from benchmarks.cases import Case
-from benchmarks.engines import BASELINE, OURS, check
+from benchmarks.engines import BASELINE, OURS, Arrays, check
 
 # In this order: the first start fills the cache for the second.
 STARTS = {f"{OURS}, cold cache": OURS, f"{OURS}, warm cache": OURS, BASELINE: BASELINE}
@@ -23,7 +23,9 @@ def compare(case: Case, threads: int, rounds: int) -> list[dict]:
         with tempfile.TemporaryDirectory() as folder:
             np.savez(Path(folder) / "inputs.npz", **case.inputs)
             for start, engine in STARTS.items():
-                samples[start].append(_start(engine, case, threads, Path(folder)))
+                figures, outputs = fresh_start(engine, case.path, threads, Path(folder))
+                check(f"{case.name} on {engine}", outputs, case.expected, case.tolerance)
+                samples[start].append(figures)
 
     rows = {start: {"model": case.name, "threads": threads, "start": start} for start in STARTS}
     for figure, ratio in (("seconds", "time_ratio"), ("resident_bytes", "memory_ratio")):
@@ -34,12 +36,12 @@ def compare(case: Case, threads: int, rounds: int) -> list[dict]:
     return list(rows.values())
 
 
-def _start(engine: str, case: Case, threads: int, folder: Path) -> dict:
+def fresh_start(engine: str, path: Path, threads: int, folder: Path) -> tuple[dict, Arrays]:
+    """The figures and the outputs of a new process, which finds `inputs.npz` and opsmith's cache in `folder`."""
     report = subprocess.check_output(
-        [sys.executable, "-m", "benchmarks.first_result", engine, case.path, str(threads), folder],
+        [sys.executable, "-m", "benchmarks.first_result", engine, path, str(threads), folder],
         cwd=Path(__file__).resolve().parents[1],
         env=os.environ | {"OPSMITH_CACHE": str(folder / "cache")},
     )
     with np.load(folder / "outputs.npz") as outputs:
-        check(f"{case.name} on {engine}", outputs, case.expected, case.tolerance)
-    return json.loads(report)
+        return json.loads(report), dict(outputs)

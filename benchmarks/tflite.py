@@ -1,16 +1,13 @@
 """TFLite models beside LiteRT, whose default engine is XNNPACK. Its reference kernels say what the answers are."""
 
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean
-
-import numpy as np
 
 from benchmarks import latency
 from benchmarks.cases import RECORDED_FOLDER, recording
-from benchmarks.engines import OURS, TOLERANCE, Arrays, MismatchError, Run, check, prepare_opsmith
+from benchmarks.engines import LITERT, OURS, TOLERANCE, Arrays, check, check_steps, prepare_litert, prepare_opsmith
 
-PEER = "litert"
+PEER = LITERT
 FOLDER = RECORDED_FOLDER.with_name("tflite")
 SETS = {
     "MLPerf Tiny": (
@@ -25,26 +22,6 @@ PEER_STEPS, HYBRID_TOLERANCE = 7, 1e-3
 
 def available() -> tuple[str, ...]:
     return tuple(name for names in SETS.values() for name in names) if FOLDER.is_dir() else ()
-
-
-def prepare_litert(path: Path, threads: int, reference: bool = False) -> Run:
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
-
-    kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
-    interpreter = Interpreter(str(path), num_threads=threads, experimental_op_resolver_type=kernels)
-    interpreter.allocate_tensors()
-    inputs, outputs = (
-        [(tensor["name"], tensor["index"]) for tensor in tensors]
-        for tensors in (interpreter.get_input_details(), interpreter.get_output_details())
-    )
-
-    def run(arrays: Arrays) -> Arrays:
-        for name, index in inputs:
-            interpreter.set_tensor(index, arrays[name])
-        interpreter.invoke()
-        return {name: interpreter.get_tensor(index) for name, index in outputs}
-
-    return run
 
 
 def compare(name: str, threads: int, rounds: int) -> dict:
@@ -77,7 +54,7 @@ def means(rows: list[dict]) -> list[dict]:
 
 def _check(subject: str, actual: Arrays, expected: Arrays, steps: int, tolerance: float) -> None:
     for name, wanted in expected.items():
-        if wanted.dtype.kind == "f" or actual[name].shape != wanted.shape:
+        if wanted.dtype.kind == "f":
             check(subject, actual, {name: wanted}, tolerance)
-        elif (error := np.abs(actual[name].astype(np.int64) - wanted).max()) > steps:
-            raise MismatchError(f"{subject}: output {name!r} is off by {error} steps")
+        else:
+            check_steps(subject, actual, {name: wanted}, steps)
