@@ -6,9 +6,12 @@ import shutil
 import subprocess
 import sys
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
+
+from opsmith.tools.catalogue import stub
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 
@@ -31,6 +34,7 @@ def installed(tmp_path):
 def test_wheel(installed, tmp_path):
     installed("pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, CHECKOUT)
     [wheel] = tmp_path.glob("opsmith-*-py3-none-any.whl")
+    assert zipfile.ZipFile(wheel).read(stub.PATH).decode() == stub.text()
     installed("pip", "install", "--no-compile", wheel)
     assert json.loads(installed("opsmith", "demo", "--json"))["digit"] == 3
 

@@ -1,3 +1,4 @@
+import dataclasses
 import inspect
 
 import numpy as np
@@ -8,10 +9,8 @@ from opsmith.ir import registry
 from opsmith.ir.types import INTEGERS
 from opsmith.ops.activations import Clip, Gelu
 from opsmith.ops.arithmetic import Add, Cast, Div, Mod
-from opsmith.ops.bits import BitCast
 from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.logic import Where
-from opsmith.ops.requantize import Requantize
 from opsmith.ops.views import Transpose
 from tests.support import TARGETS, check, free_axes, graph_of, integers, native, normal, pick
 
@@ -36,9 +35,16 @@ SPECIAL = [
     -np.inf,
     np.nan,
 ]
-_RETYPING = (BitCast, Cast, Requantize, Where)
+
+
+def is_plain(cls):
+    """An element-wise operator of one or two inputs that needs no attribute."""
+    needs_attribute = any(field.default is dataclasses.MISSING for field in dataclasses.fields(cls))
+    return issubclass(cls, Elementwise) and len(cls.input_parameters()) <= 2 and not needs_attribute
+
+
 OPERATORS = [
-    *(cls() for cls in registry.operators.values() if issubclass(cls, Elementwise) and cls not in _RETYPING),
+    *(cls() for cls in registry.operators.values() if is_plain(cls)),
     Mod(fmod=True),
     Clip(low=-1, high=2),
     Gelu(approximate="tanh"),

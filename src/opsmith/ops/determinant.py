@@ -43,7 +43,7 @@ class Det(Operator):
                     matrix[row, span] = x[(*place, row, span)]
             product = lang.var(lang.constant(1, x.dtype))
             for step in lang.loop(size):
-                best, start = _pivot_row(matrix, step), step // lanes * lanes
+                best, start = pivot_row(matrix, step), step // lanes * lanes
                 pivot = matrix[best, step]
                 product.value *= lang.where(best == step, pivot, -pivot)
                 for column in lang.loop(start, width, lanes):
@@ -60,7 +60,7 @@ class Det(Operator):
         return inputs[0].size * inputs[0].shape[-1]
 
 
-def _pivot_row(matrix: lang.Buffer, step: lang.Index) -> lang.Index:
+def pivot_row(matrix: lang.Buffer, step: lang.Index) -> lang.Index:
     best, largest = lang.var(step.value()), lang.var(abs(matrix[step, step]))
     for row in lang.loop(step + 1, matrix.shape[0]):
         magnitude = abs(matrix[row, step])

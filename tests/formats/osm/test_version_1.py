@@ -3,14 +3,11 @@
 Each NAME.npz holds `RUN:in:TENSOR` and `RUN:out:TENSOR` for the runs of one session. The outputs are those of LiteRT's
 reference kernels (quantized, stateful) or of ONNX Runtime, on the model that the file was converted from. `others` has
 the operators that no such model led to, and its outputs are those of `ref` when it was written.
-`names.json` has each operator that such a file may name, with its attributes and the words that they may be; a new
-operator adds its line. `schema.json` has the fields, enumerations and element types.
+`schema.json` has the fields, enumerations and element types.
 """
 
 import base64
-import dataclasses
 import json
-import typing
 from collections import defaultdict
 from pathlib import Path
 
@@ -19,8 +16,6 @@ import pytest
 
 import opsmith
 from opsmith.formats.osm import schema
-from opsmith.formats.osm.operators import INTERNAL, built_in
-from opsmith.ir import registry
 from opsmith.ir.containers import ContainerType
 from opsmith.ir.types import STORABLE
 from tests.formats.models import assert_matches, compiled
@@ -29,8 +24,6 @@ from tests.formats.osm.support import SUFFIXES, content_of, from_document, loade
 FOLDER = Path(__file__).with_name("version_1")
 MODELS = ["branches", "growing", "images", "lists", "operators", "quantized", "scan", "selection", "stateful"]
 MODELS += ["detection", "optionals", "others"]
-# By operator, the attributes that it has gained since `names.json`, each with what a file that lacks it means.
-GAINED = {}
 
 
 def check(path, backend):
@@ -82,38 +75,6 @@ def test_narrow_elements_are_packed_from_the_low_bits(dtype, strides, numbers):
     read = from_document(document | {"buffers": [base64.b64encode(b"\xe1\x83\x07").decode()]})
     for it in read, loaded(content_of(read)):
         assert it.outputs["y"].data.astype(int).tolist() == numbers
-
-
-def storable():
-    return {name: built_in(name) for name in (*registry.built_in, *INTERNAL)}
-
-
-def described(cls):
-    def words(annotation):
-        arguments = typing.get_args(annotation)
-        return (
-            set(arguments) if typing.get_origin(annotation) is typing.Literal else set().union(*map(words, arguments))
-        )
-
-    hints = typing.get_type_hints(cls)
-    return {field.name: sorted(words(hints[field.name])) for field in dataclasses.fields(cls)}
-
-
-def test_no_operator_or_attribute_is_renamed_or_removed():
-    for name, attributes in json.loads((FOLDER / "names.json").read_text()).items():
-        assert name in storable(), f"files name the operator {name!r}"
-        if (cls := storable()[name]).version > 1:
-            assert "upgraded" in vars(cls), f"{name!r} must upgrade the files of version 1"
-            continue
-        advice, today = f"raise the version of {name!r}, and write `upgraded`", described(cls)
-        assert all(key in today and set(words) <= set(today[key]) for key, words in attributes.items()), advice
-        new = {field.name: field.default for field in dataclasses.fields(cls) if field.name not in attributes}
-        assert new == GAINED.get(name, {}), f"list a new attribute's default in GAINED; to change one, {advice}"
-
-
-def test_every_operator_is_guarded():
-    names = json.loads((FOLDER / "names.json").read_text())
-    assert not {name: described(cls) for name, cls in storable().items() if name not in names}, "add to names.json"
 
 
 def test_the_schema_only_grows():

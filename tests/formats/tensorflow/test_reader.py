@@ -244,5 +244,7 @@ def test_the_docs_list_every_operator():
     page = (Path(__file__).parents[3] / "docs/tensorflow.md").read_text(encoding="utf-8")
     rows = page.partition("## Operators")[2].partition("\n## ")[0].splitlines()
     listed = {name for row in rows if row.startswith("| ") for name in re.findall(r"\w+", row.split("|")[2])}
-    known = {name for format, name in registry.translations.maps[-1] if format == "tensorflow"}
-    assert listed - {"Operators"} == known | {"Placeholder", "PlaceholderV2"}
+    known = {name: it for (format, name), it in registry.translations.maps[-1].items() if format == "tensorflow"}
+    # One that an operator's own file claims need only be in the generated list of docs/formats.md.
+    required = {name for name, it in known.items() if not registry.home(it).startswith("opsmith.ops.")}
+    assert required <= listed - {"Operators", "Placeholder", "PlaceholderV2"} <= known.keys()

@@ -48,13 +48,13 @@ class Entry:
         return "; ".join(f"{format}: {', '.join(names) or '(as a part)'}" for format, names in self.sources.items())
 
 
-def entries(*, built_in_only: bool = False) -> list[Entry]:
+def entries(*, only: Sequence[type[Operator]] = ()) -> list[Entry]:
+    """Of every operator, or `only` of these built-in ones, as if nothing else were installed."""
     registry.discover()
     # What is generated must not depend on the devices of the machine that does it.
-    usable = [catalogue.named(name) for name in (("cpu", "ref") if built_in_only else catalogue.names())]
-    operators = registry.built_in if built_in_only else registry.operators
-    found = sources(built_in_only=built_in_only)
-    return [_entry(operators[name], usable, found) for name in sorted(operators)]
+    usable = [catalogue.named(name) for name in (("cpu", "ref") if only else catalogue.names())]
+    operators, found = only or [operator for _, operator in sorted(registry.operators.items())], sources(only)
+    return [_entry(operator, usable, found) for operator in operators]
 
 
 def in_words(dtypes: Sequence[str]) -> str:

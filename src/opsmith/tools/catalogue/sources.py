@@ -6,7 +6,7 @@ import inspect
 import pkgutil
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
@@ -17,11 +17,9 @@ from opsmith.ir.operator import Operator
 Sources = dict[str, list[str]]  # names by format; none where the operator is only a part of other translations
 
 
-def sources(*, built_in_only: bool = False) -> Mapping[type[Operator], Sources]:
-    _import_translations()
+def sources(only: Collection[type[Operator]] = ()) -> Mapping[type[Operator], Sources]:
     found: defaultdict[type[Operator], Sources] = defaultdict(dict)
-    table = registry.translations.maps[-1] if built_in_only else registry.translations
-    for (format, name), translation in sorted(table.items(), key=lambda item: item[0]):
+    for format, name, translation in _translations(only):
         reached = set(_mentioned(translation, name, set()))
         for operator in reached:
             found[operator].setdefault(format, [])
@@ -30,24 +28,32 @@ def sources(*, built_in_only: bool = False) -> Mapping[type[Operator], Sources]:
     return found
 
 
-def source_names() -> Sources:
-    """All that each format's reader has a built-in translation of."""
-    _import_translations()
+def source_names(only: Collection[type[Operator]]) -> Sources:
+    """All that each format's reader has a translation of."""
     names: Sources = defaultdict(list)
-    for format, name in sorted(registry.translations.maps[-1]):
+    for format, name, _ in _translations(only):
         names[format].append(name)
     return names
 
 
-def _import_translations() -> None:
+def _translations(only: Collection[type[Operator]]) -> Iterator[tuple[str, str, Any]]:
+    """All, or else the formats' own and those that come with `only` these built-in operators."""
     for package in pkgutil.iter_modules(formats.__path__, f"{formats.__name__}."):
         if package.ispkg and importlib.util.find_spec(module := f"{package.name}.translations"):
             importlib.import_module(module)
+    table = registry.translations.maps[-1] if only else registry.translations
+    for (format, name), translation in sorted(table.items(), key=lambda item: item[0]):
+        if not only or _is_a_formats(translation) or set(_mentioned(translation, name, set())) <= set(only):
+            yield format, name, translation
+
+
+def _is_a_formats(function: Any) -> bool:
+    return registry.home(function).startswith("opsmith.formats.")
 
 
 def _counterparts(translation: Any, name: str, reached: set[type[Operator]]) -> set[type[Operator]]:
     """Those that a source name stands for, and does not merely use: it claims them, or the names tell."""
-    if inspect.ismethod(translation) or (len(reached) == 1 and not registry.is_built_in(translation)):
+    if inspect.ismethod(translation) or (len(reached) == 1 and not _is_a_formats(translation)):
         return reached
     if name.isupper():  # as MAX_POOL_2D is MaxPool
         plain = re.sub(r"^REDUCE_|_(\dD|V\d)$|_", "", name)
@@ -69,10 +75,11 @@ def _mentioned(item: Any, name: str, seen: set[Any]) -> Iterator[type[Operator]]
     elif isinstance(item, dict) and name in item:
         yield from _mentioned(item[name], name, seen)
     elif inspect.isfunction(item) and item not in seen:
+        is_translation = not seen
         seen.add(item)
         if item.__module__ == "opsmith.ops":
             yield registry.operators[item.__name__]
-        elif item.__module__.startswith("opsmith.formats.") or not registry.is_built_in(item):
+        elif is_translation or _is_a_formats(item) or not registry.is_built_in(item):
             words = set(_words(item.__code__))
             for word in words:
                 yield from _mentioned(item.__globals__.get(word), name, seen)

@@ -5,12 +5,14 @@ import pytest
 
 import opsmith
 from opsmith import ops
+from opsmith.formats import onnx
 from opsmith.formats.meanings.building import same_padding
 from opsmith.ir import registry
 from opsmith.ir.graph import Graph, numbered
 from opsmith.tools.checker import comparing
 from opsmith.tools.checker.subject import subject_of
 from tests.formats.onnx.writing.support import check, kinds, run, written
+from tests.formats.refusing import may_be_refused
 from tests.support import free_axes, graph_of, integers, normal, pick
 
 DTYPES = ("float16", "int8", "uint8", "int16", "int32", "int64", "bool")
@@ -38,7 +40,12 @@ def test_its_examples(name):
         if name in ("div", "mod") and case.arrays[1].dtype.kind == "i":
             case.arrays[1][case.arrays[1] == -1] = 0  # the lowest integer over -1 ends ONNX Runtime's process
         node = case.node()
-        model = written(Graph({x.name: x for x in node.inputs}, numbered(node.outputs)))
+        try:
+            model = written(Graph({x.name: x for x in node.inputs}, numbered(node.outputs)))
+        except opsmith.Error as error:
+            if "ONNX cannot express" in str(error) and may_be_refused(name, onnx):
+                continue
+            raise
         results = run(model, {x.name: array for x, array in zip(node.inputs, case.arrays, strict=True)})
         comparing.compare(case, list(results.values()), comparing.expected(case), str(case), None)
 

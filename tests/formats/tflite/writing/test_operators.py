@@ -4,16 +4,15 @@ import numpy as np
 import pytest
 
 import opsmith
+from opsmith.formats import tflite
 from opsmith.ir import registry
 from opsmith.ir.graph import Graph
 from opsmith.tools.checker.subject import subject_of
+from tests.formats.refusing import may_be_refused
 from tests.formats.tflite.writing.files import Written
 
 registry.discover()
 
-REFUSED = {
-    "argmax_pool", "det", "dft", "overlap_add", "random_uniform", "roi_align", "roi_max_pool", "row_order", "sample"
-}  # fmt: skip
 # Some of these operators' examples are refused, for the reason that is given.
 PARTLY = {
     "bit_cast": "element type",
@@ -42,7 +41,7 @@ def graph_and_feed(case):
 
 
 @pytest.mark.sampled(0.3)
-@pytest.mark.parametrize("name", sorted(registry.built_in.keys() - REFUSED))
+@pytest.mark.parametrize("name", sorted(registry.built_in))
 def test_examples(name):
     written = 0
     for case in cases(name):
@@ -54,9 +53,12 @@ def test_examples(name):
         try:
             file = Written(graph)
         except opsmith.Error as error:
-            if PARTLY.get(name, "\0") not in str(error):
-                raise
-            continue
+            if PARTLY.get(name, "\0") in str(error):
+                continue
+            if may_be_refused(name, tflite):
+                assert "TFLite cannot express" in str(error)
+                return
+            raise
         try:
             file.check(feed, 1e-3 if case.template.dtype == "float16" else 1e-5)
         except AssertionError as error:
@@ -65,7 +67,7 @@ def test_examples(name):
     assert written
 
 
-@pytest.mark.parametrize("name", sorted(REFUSED))
+@pytest.mark.parametrize("name", ["argmax_pool", "det", "dft", "overlap_add", "random_uniform", "roi_align", "sample"])
 def test_operators_without_a_form_are_named(name):
     graph, _ = graph_and_feed(next(cases(name)))
     with pytest.raises(opsmith.Error, match=f"(?s)TFLite cannot express.*{registry.built_in[name].__name__}"):
