@@ -128,8 +128,8 @@ def test_sessions_on_several_threads_keep_apart():
         assert list(pool.map(last, range(4))) == [[100 * entry + 199] * 200 for entry in range(4)]
 
 
-def with_a_total():
-    graph, total = history(), Value(TensorType("int64", ()), "total")
+def with_a_total(capacity=6):
+    graph, total = history(capacity), Value(TensorType("int64", ()), "total")
     after = total + ops.sum(graph.inputs["x"], (0,))
     state = graph.state | {"total": State(total, after, np.array(7))}
     return Graph(graph.inputs, graph.outputs | {"total": after}, state=state)
@@ -138,7 +138,7 @@ def with_a_total():
 def test_a_model_is_restored_from_its_signature_and_plan_with_any_capacity():
     graph, backend = with_a_total(), CpuBackend()
     opsmith.compile(graph, backends=[backend])
-    signature = Signature.from_json(Signature.of(graph).to_json()).with_capacity(9)
+    signature = Signature.from_json(Signature.of(with_a_total(9)).to_json())
     program = backend.restore(backend.plan_key(graph.stateless()), *signature.program_ends(), 1)
     session = Model._of_program(program, signature, "", 1).session()
     session([1] * 7)

@@ -9,7 +9,7 @@ from opsmith.api.arguments import given_options, given_path
 from opsmith.formats.cuts import Cuts, GivenShape
 from opsmith.formats.limits import Limits, applied
 from opsmith.ir import registry
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, locate
 from opsmith.ir.graph import Graph
 
 
@@ -61,6 +61,8 @@ def load_with_defaults(
             graph = format.read(file, cuts, **{**defaults.get(format.NAME, {}), **options})
     except OSError as error:
         raise Error(f"cannot read {name}: {error.strerror}") from error
+    except MemoryError as error:
+        raise locate(error, name) from None
     except Error as error:
         raise type(error)(f"{name}: {error}") from error.__cause__
     graph.name = name

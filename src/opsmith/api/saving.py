@@ -9,7 +9,7 @@ from typing import Any
 from opsmith import formats
 from opsmith.api.arguments import given_options, given_path
 from opsmith.ir import registry
-from opsmith.ir.errors import Error
+from opsmith.ir.errors import Error, locate
 from opsmith.ir.graph import Graph
 
 
@@ -49,6 +49,8 @@ def check_target(file: Path, **options: Any) -> tuple[formats.WrittenFormat, dic
 def _naming(file: Path) -> Iterator[None]:
     try:
         yield
+    except MemoryError as error:
+        raise locate(error, f"cannot write {file}") from None
     except Error as error:
         if str(error).startswith("cannot write "):
             raise

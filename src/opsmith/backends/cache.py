@@ -7,7 +7,7 @@ import os
 import re
 import stat
 import sys
-import tempfile
+import time
 from pathlib import Path
 
 import xxhash
@@ -16,6 +16,7 @@ from opsmith.ir.errors import Error
 
 _CHECKSUM_BYTES = 16
 _DEFAULT_MEGABYTES = 4096
+_ABANDONED_SECONDS = 600  # an unfinished entry that has not grown for so long has lost its writer
 _ENTRY = re.compile(r"[0-9a-f]{64}(\.\w+\.part)?")
 
 
@@ -63,35 +64,38 @@ class Cache:
     def write(self, key: str, payload: bytes | memoryview) -> None:
         if self.folder is None or len(payload) > self.limit:
             return
+        # Not `mkstemp`, which on Windows tries names without end in a folder that it may not write.
+        partial = self.folder / f"{key}.{os.urandom(8).hex()}.part"
         with contextlib.suppress(OSError):
-            handle, partial = tempfile.mkstemp(".part", f"{key}.", self.folder)
             try:
-                with os.fdopen(handle, "wb") as file:
+                with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                     file.write(_checksum(key, payload))
                     file.write(payload)
-                Path(partial).replace(self.folder / key)
+                partial.replace(self.folder / key)
                 Cache._untrimmed += len(payload)
             finally:
-                Path(partial).unlink(missing_ok=True)
+                partial.unlink(missing_ok=True)
 
     def trim(self) -> None:
-        """Delete the least recently used entries until the rest are within the limit."""
+        """Delete what killed writers left, and the least recently used entries until the rest are within the limit."""
         # Listing a large folder costs more than compiling a small kernel, so it waits until there is a reason.
         if self.folder is None or Cache._untrimmed < self.limit / 100:
             return
         Cache._untrimmed = 0
-        entries = []
+        entries, abandoned = [], time.time() - _ABANDONED_SECONDS
         with contextlib.suppress(OSError), os.scandir(self.folder) as listing:
             for entry in listing:
                 with contextlib.suppress(OSError):
                     if _ENTRY.fullmatch(entry.name):
-                        entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
-        excess = sum(size for _, size, _ in entries) - self.limit
-        for _, size, path in sorted(entries):
-            if excess <= 0:
+                        status = entry.stat()
+                        is_wanted = not entry.name.endswith(".part") or status.st_mtime > abandoned
+                        entries.append((is_wanted, status.st_mtime_ns, status.st_size, entry.path))
+        excess = sum(size for *_, size, _ in entries) - self.limit
+        for is_wanted, _, size, path in sorted(entries):
+            if is_wanted and excess <= 0:
                 break
             with contextlib.suppress(OSError):
-                Path(path).unlink()
+                Path(path).unlink(missing_ok=True)  # another process may be trimming too
                 excess -= size
 
 

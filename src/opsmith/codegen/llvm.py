@@ -11,6 +11,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from opsmith.codegen import headroom
 from opsmith.codegen.host import aarch64_features
 from opsmith.ir.errors import Error
 from opsmith.lang.targets import TARGETS, Target
@@ -30,6 +31,9 @@ _USUAL_ON_ARM = ("disable-lsr",)
 _AARCH64_TUNING = ("-use-postra-scheduler", "disable-ldp")
 # Early Cortex-A53s can get a 64-bit multiply-add wrong straight after a load or store. This puts a `nop` between them.
 _A53_ERRATUM = "fix-cortex-a53-835769"
+
+# LLVM ends the process if an allocation fails. It gets this much room, and more for each byte of IR or of object file.
+_LEAST_ROOM, _ROOM_TO_COMPILE, _ROOM_TO_LINK = 8 << 20, 128, 16
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -96,8 +100,8 @@ class Library:
     """Objects linked into this process. Their code lives as long as this does."""
 
     def __init__(self, objects: Iterable[bytes], symbols: Iterable[str]) -> None:
-        builder = llvm.JITLibraryBuilder().add_current_process()
-        for image in objects:
+        builder, images = llvm.JITLibraryBuilder().add_current_process(), list(objects)
+        for image in images:
             builder.add_object_img(image)
         for symbol in symbols:
             builder.export_symbol(symbol)
@@ -105,6 +109,7 @@ class Library:
         # and ends the process if they are too far apart. JITLink's support for Windows's objects is incomplete.
         together = sys.platform != "win32"
         with _compiling:
+            headroom.require(_LEAST_ROOM + _ROOM_TO_LINK * sum(map(len, images)), "load the code")
             try:
                 jit = llvm.create_lljit_compiler(_machine(host_targets()[-1]), use_jit_link=together)
                 self._linked = builder.link(jit, "opsmith")
@@ -142,6 +147,7 @@ def _passes() -> Any:
 
 @contextmanager
 def _lowered(text: str, target: Target) -> Iterator[Any]:
+    headroom.require(_LEAST_ROOM + _ROOM_TO_COMPILE * len(text), "compile")
     # A fresh context gives its memory back; the module has to close before it does.
     with _compiling, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _machine(target)

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opsmith.api.compiling import choose_threads
-from opsmith.backends.cpu.compiler import pack_weights
+from opsmith.backends.cpu.compiler import meanwhile, pack_weights
 from opsmith.backends.lowering import Lowered
 from opsmith.backends.plan import WEIGHTS
 from opsmith.codegen import llvm
@@ -149,10 +148,8 @@ def _build(
     test = vector and SelfTest(vector, interface, arena, data)
     modules += [test.module() if test else "", marks.module(), data.module()]
     text = joined(modules, name, [*entries.public, *marks.public, *([test.name] if test else [])])
-    with ThreadPoolExecutor(1) as background:
-        packing = background.submit(pack_weights, source.weights, weights)
+    with meanwhile(lambda: pack_weights(source.weights, weights)):
         image = compiling.compiled(text, source, target)
-        packing.result()
 
     fixed_bytes = None if interface.free else arena_bytes
     test_bytes = test.arena_bytes if test else None

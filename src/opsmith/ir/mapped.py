@@ -11,6 +11,14 @@ from opsmith.ir.types import Array
 _WORTH_RELEASING = 1 << 16  # bytes
 
 
+def mapping_of(array: Array) -> mmap.mmap | None:
+    """The read-only mapping that it lies in, if any."""
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return owner if isinstance(owner, mmap.mmap) and not np.frombuffer(owner, np.uint8).flags.writeable else None
+
+
 def release(array: Array) -> None:
     """Lets the pages that were read leave this process, so that a file and its packed copy are never both resident.
 
@@ -18,11 +26,8 @@ def release(array: Array) -> None:
     """
     if array.nbytes < _WORTH_RELEASING or not hasattr(mmap, "MADV_DONTNEED"):
         return
-    owner: object = array
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    if isinstance(owner, mmap.mmap) and not (whole := np.frombuffer(owner, np.uint8)).flags.writeable:
-        start, end = (address - whole.ctypes.data for address in byte_bounds(array))
+    if (owner := mapping_of(array)) is not None:
+        start, end = (address - np.frombuffer(owner, np.uint8).ctypes.data for address in byte_bounds(array))
         start -= start % mmap.PAGESIZE
         with contextlib.suppress(OSError):
             owner.madvise(mmap.MADV_DONTNEED, start, end - start)

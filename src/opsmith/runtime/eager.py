@@ -34,8 +34,8 @@ Shapes = tuple[tuple[int, ...], ...]
 
 
 def call(op: Operator, inputs: Sequence[Any], out: Any) -> Any:
-    arrays = [item if type(item) is np.ndarray else _operand(item, inputs) for item in inputs]
     try:
+        arrays = [item if type(item) is np.ndarray else _operand(item, inputs) for item in inputs]
         destinations = [] if out is None else _destinations(out)
         if op.view or not arrays:
             results = _by_reference(op, arrays)

@@ -12,10 +12,11 @@ from opsmith.ir.graph import Graph, Node
 from opsmith.ir.types import Array, TensorType
 from opsmith.runtime import parts, pipeline, placement
 from opsmith.runtime.observing import Callback, observed_stages
-from opsmith.runtime.sessions import Sessions
+from opsmith.runtime.sessions import CLOSED, Sessions
 from opsmith.runtime.signature import Signature
 from opsmith.runtime.spare import SessionsWithSpare
 from opsmith.runtime.state import Stores
+from opsmith.runtime.unmapping import unmapped
 
 
 class Model:
@@ -52,6 +53,7 @@ class Model:
                     raise
                 vetoes = {**vetoes, **latest}
         if others := placement.spare_backends(graph, backends, assignments):
+            whole = unmapped(whole)
             sessions: Sessions = SessionsWithSpare(
                 program, signature, graph.name, lambda: Model(whole, others, threads, before, after)._sessions
             )
@@ -97,7 +99,10 @@ class Model:
 
     def session(self) -> "Session":
         """Something to run like the model, which carries its state from one run to the next. The model never does."""
-        return Session(self)
+        with located(self._name):
+            if self._sessions.closed:
+                raise Error(CLOSED)
+            return Session(self)
 
     def close(self) -> None:
         """Free the weights, the arenas and the code. Runs that are under way finish, and the last of them does it."""

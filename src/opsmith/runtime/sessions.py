@@ -17,6 +17,7 @@ from opsmith.runtime.tracing import TracedRunner, subject_of
 from opsmith.trace.recording.hooks import recordings
 
 Result = TypeVar("Result")
+CLOSED = "the model is closed"
 
 
 class _Session:
@@ -65,7 +66,7 @@ class Sessions:
             self.live.add(session := _Session())
         try:
             if self.closed:
-                raise Error("the model is closed")
+                raise Error(CLOSED)
             if (runner := session.runner) is None:
                 runner = session.runner = self.program[0].runner()
             return work(session, TracedRunner(runner, self.subject) if recordings else runner, *arguments)

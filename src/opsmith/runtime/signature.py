@@ -4,7 +4,7 @@ import base64
 import functools
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from opsmith.ir.containers import ContainerType
 from opsmith.ir.dims import Expr
 from opsmith.ir.errors import Error, located
 from opsmith.ir.graph import Graph
-from opsmith.ir.growth import Growth, checked_capacity
+from opsmith.ir.growth import Growth
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, Array, TensorType, is_float
 from opsmith.runtime.interchange import as_array
@@ -51,10 +51,6 @@ class Signature:
     def program_ends(self) -> tuple[int, list[TensorType]]:
         """How many inputs the program has, and the types of its outputs. State is among both."""
         return len(self.inputs) + len(self.state), [*self.outputs.values(), *(it.after for it in self.state)]
-
-    def with_capacity(self, capacity: int) -> "Signature":
-        """The program is the same for every capacity."""
-        return replace(self, growth=self.growth and self.growth._replace(capacity=checked_capacity(capacity)))
 
     @functools.cached_property
     def boxes(self) -> bool:

@@ -1,16 +1,19 @@
 """Turns a lowered graph into machine code and packed weights, or finds them in the cache."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from opsmith.backends.cache import Cache, digest
 from opsmith.backends.cpu import pages
 from opsmith.backends.lowering import Lowered, Weight
 from opsmith.backends.plan import Plan
-from opsmith.codegen import llvm
+from opsmith.codegen import headroom, llvm
 from opsmith.ir.types import Array
 from opsmith.lang.targets import Target
+
+_THREAD_BYTES = 256 << 20  # for a stack and a heap of its own, with room left for LLVM
 
 
 @dataclass(frozen=True)
@@ -23,20 +26,33 @@ class Compiled:
 def build(lowered: Lowered, target: Target, cache: Cache, key: str | None = None) -> Compiled:
     """With a `key`, `restore` can find the whole result again. Without, only the objects are kept."""
     weights = pages.allocate(lowered.plan.weight_bytes)
+    # Processes may write one key at once. Named by their plan, the weights are never read with another's offsets.
+    plan = lowered.plan.to_bytes() if key else b""
+    weights_key = digest(key or "", plan)
 
     def pack() -> None:
         pack_weights(lowered.weights, weights)
         if key:
-            cache.write(digest(key, "weights"), weights.data)
+            cache.write(weights_key, weights.data)
 
-    # NumPy and LLVM both release the GIL, so the two jobs overlap.
-    with ThreadPoolExecutor(1) as background:
-        packing = background.submit(pack)
+    with meanwhile(pack):
         objects = dict(compile_cached(text, target, cache) for text in lowered.modules.values())
-        packing.result()
     if key:
-        cache.write(key, " ".join(objects).encode() + b"\n" + lowered.plan.to_bytes())
+        cache.write(key, " ".join([weights_key, *objects]).encode() + b"\n" + plan)
     return Compiled(lowered.plan, objects, weights)
+
+
+@contextmanager
+def meanwhile(work: Callable[[], None]) -> Iterator[None]:
+    """NumPy and LLVM both release the GIL, so packing overlaps compiling. If a thread cannot be had, it follows."""
+    with ThreadPoolExecutor(1) as background:
+        try:
+            headroom.require(_THREAD_BYTES, "start a thread")  # one that starts and then finds none hangs its starter
+            finish: Callable[[], None] = background.submit(work).result
+        except (MemoryError, RuntimeError):
+            finish = work
+        yield
+        finish()
 
 
 def compile_cached(text: str, target: Target, cache: Cache) -> tuple[str, bytes]:
@@ -52,15 +68,16 @@ def compile_cached(text: str, target: Target, cache: Cache) -> tuple[str, bytes]
 def restore(cache: Cache, key: str) -> Compiled | None:
     if (entry := cache.read(key)) is None:
         return None
-    object_keys, _, text = entry.partition(b"\n")
+    keys, _, text = entry.partition(b"\n")
+    weights_key, *object_keys = keys.decode().split()
     objects = {}
-    for object_key in object_keys.decode().split():
+    for object_key in object_keys:
         if (image := cache.read(object_key)) is None:
             return None
         objects[object_key] = image
     plan = Plan.from_bytes(text)
     weights = pages.allocate(plan.weight_bytes)
-    return Compiled(plan, objects, weights) if cache.read_into(digest(key, "weights"), weights.data) else None
+    return Compiled(plan, objects, weights) if cache.read_into(weights_key, weights.data) else None
 
 
 def pack_weights(weights: Iterable[Weight], memory: Array) -> None:

@@ -1,5 +1,6 @@
 """Links a compiled graph into this process, and runs it with one native call."""
 
+import contextlib
 import ctypes
 import math
 import os
@@ -114,7 +115,8 @@ class NativeRunner(Runner):
         self.frame[FRAME_POOL] = 0
         self._execute(0)
         if words[assembled.arena_bytes] > len(self.arena):
-            self.arena = _larger(self.arena, words[assembled.arena_bytes])
+            outgrown, self.arena = len(self.arena), np.empty(0, np.uint8)  # so that the two are never held at once
+            self.arena = _larger(outgrown, words[assembled.arena_bytes])
         self.frame[FRAME_BASES + ARENA] = address(self.arena)
         dtypes = program.dtypes[: len(program.dtypes) - self.held]
         self.outputs = [((0,) if n in program.late else self._shape(n), it) for n, it in enumerate(dtypes)]
@@ -210,12 +212,15 @@ class NativeRunner(Runner):
             if isinstance(step, plan.Load):
                 raise Error(f"{NEGATIVE}: {left}")
             number = assembled.capacities.index(first)
-            heap = _larger(self.heaps[number], right)
+            heap = _larger(len(self.heaps[number]), right)
             heap[:left] = self.heaps[number][:left]
             self.heaps[number], self.frame[FRAME_BASES + self.program.first_heap + number] = heap, address(heap)
             self.words[first] = len(heap)
 
 
-def _larger(memory: Array, nbytes: int) -> Array:
-    """At least twice as large, so that rising sizes seldom need new pages. Those that stay untouched cost nothing."""
-    return pages.allocate(max(nbytes, min(2 * len(memory), nbytes + (1 << 30))))
+def _larger(outgrown: int, nbytes: int) -> Array:
+    """Twice as large if possible, so that rising sizes seldom need new pages. Those left untouched cost nothing."""
+    if (generous := min(2 * outgrown, nbytes + (1 << 30))) > nbytes:
+        with contextlib.suppress(Error):
+            return pages.allocate(generous)
+    return pages.allocate(nbytes)
