@@ -1,7 +1,7 @@
 """Runs the code on each page of the docs that asks for it, in a process and a folder of its own.
 
 In order: a python block whose first line is `# name.py` is written to that file, any other runs in the page's one
-namespace, and an sh block runs with `bash -e`. Other blocks are only shown.
+namespace, and an sh block runs with `bash -e`. Other blocks, such as bash ones, are only shown.
 """
 
 import os
@@ -14,8 +14,9 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
+README = DOCS.with_name("README.md")
 MARK = "<!-- The tests run the code on this page. -->"
-PAGES = sorted(page for page in DOCS.rglob("*.md") if MARK in page.read_text(encoding="utf-8"))
+PAGES = [page for page in (README, *sorted(DOCS.rglob("*.md"))) if MARK in page.read_text(encoding="utf-8")]
 BLOCK = re.compile(r"^```(\w*)[^\n]*\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -39,6 +40,8 @@ def outcome(page, tmp_path):
     programs, folder = tmp_path / "programs", tmp_path / "work"
     programs.mkdir()
     folder.mkdir()
+    if page == README:  # which is followed in a clone
+        (folder / "src").symlink_to(README.with_name("src"))
     for name, arguments in ("python", ""), ("opsmith", "-P -m opsmith"):
         (programs / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments} "$@"\n')
         (programs / name).chmod(0o755)
