@@ -44,6 +44,7 @@ __all__ = [
     "TensorType",
     "Value",
     "Visitor",
+    "__version__",
     "backends",
     "compile",
     "integer_form",

@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from opsmith.passes.rounding import rounding_of
+from opsmith.tools.compare.loading import load_both
 from tests.formats.tflite.models import Builder
 
 QUANTIZATION = {"scales": [0.25], "zero_points": [-8], "axis": None}
+QUICK = "--backends ref --seconds 0.001 --threads 1"
 
 
 @pytest.fixture(autouse=True)
@@ -60,3 +63,20 @@ def test_inspect_shows_the_quantization(command):
 def test_choices_reach_the_reader(command, name):
     assert "'other'" in command(f"{name} relu.tflite --signature other", 1).stderr
     assert "no rounding to choose" in command(f"{name} double.onnx --rounding micro", 1).stderr
+
+
+@pytest.mark.parametrize("rounding", ["onnx", "armnn"])
+@pytest.mark.parametrize("other", ["sum.osm", "sum.tflite"])
+def test_compare_gives_a_rounding_only_to_the_file_that_has_it(command, other, rounding):
+    builder = Builder()
+    x = builder.input(np.zeros((1, 4), np.int8), (0.25, -8), name="x")
+    builder.ADD(x, x)
+    Path("sum.tflite").write_bytes(builder.content())
+    command("convert sum.tflite sum.osm")
+    command("convert sum.tflite sum.armnn")
+    for files in f"sum.armnn {other}", f"{other} sum.armnn":
+        report = json.loads(command(f"compare {files} --rounding {rounding} {QUICK} --json").stdout)
+        assert report["first_diverging"] is None
+    a, b = load_both(Path(other), Path("sum.armnn"), {"rounding": rounding})
+    assert [{rounding_of(node) for node in graph.nodes} - {None} for graph in (a, b)] == [{"litert"}, {rounding}]
+    assert "rounding must be" in command(f"compare {other} {other} --rounding {rounding} {QUICK}", 1).stderr

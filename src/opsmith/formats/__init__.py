@@ -15,7 +15,10 @@ from opsmith.ir.graph import Graph
 
 
 class Format(Protocol):
-    """What a format's package defines. Importing it is cheap: heavy imports wait for `read`."""
+    """What a format's package defines. Importing it is cheap: heavy imports wait for `read`.
+
+    One with the option `rounding` also lists its choices, as `ROUNDINGS`.
+    """
 
     NAME: str
     OPTIONS: tuple[str, ...]  # the arguments of `load` that only some formats have, and that `read` takes

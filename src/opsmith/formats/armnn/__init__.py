@@ -8,6 +8,7 @@ from opsmith.ir.graph import Graph
 
 NAME = "Arm NN"
 OPTIONS = ("rounding",)
+ROUNDINGS = ("litert", "micro", "onnx", "armnn")
 SUFFIXES = (".armnn",)
 WRITE_OPTIONS = ("layout",)
 

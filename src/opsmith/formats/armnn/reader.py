@@ -5,6 +5,7 @@ import typing
 from collections.abc import Collection
 
 import opsmith.formats.armnn.translations  # noqa: F401 (importing registers them)
+from opsmith.formats.armnn import ROUNDINGS
 from opsmith.formats.armnn.file import ModelFile, Node
 from opsmith.formats.armnn.nodes import Branches, Source, translated
 from opsmith.formats.armnn.tensors import Tensor
@@ -26,8 +27,8 @@ class Reader:
     """Reading goes on past an unsupported layer, with the types that the file declares, to find every other one."""
 
     def __init__(self, file: ModelFile, cuts: Cuts, rounding: str) -> None:
-        if rounding not in (roundings := typing.get_args(Rounding)):
-            raise Error(f"rounding must be one of {listed(roundings)}, not {rounding!r}")
+        if rounding not in ROUNDINGS:
+            raise Error(f"rounding must be one of {listed(ROUNDINGS)}, not {rounding!r}")
         cuts.check_names(file.inputs, (), {**file.inputs, **file.outputs, **file.aliases, **file.tensors})
         self._file, self._cuts, self._rounding = file, cuts, typing.cast(Rounding, rounding)
         self._refusals = Refusals(file.path)

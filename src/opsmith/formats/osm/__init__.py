@@ -11,6 +11,7 @@ from opsmith.ir.graph import Graph
 
 NAME = "opsmith"
 OPTIONS = ("rounding",)
+ROUNDINGS = ("litert", "micro")
 SUFFIXES = (".osm", ".json")
 WRITE_OPTIONS = ()
 
@@ -31,7 +32,7 @@ def read(path: Path, cuts: Cuts, rounding: str | None = None) -> Graph:
     # Only what this file needs, since importing takes longer than opening it.
     from opsmith.formats.osm import decoding, operators
 
-    if rounding not in (None, "litert", "micro"):
+    if rounding not in (None, *ROUNDINGS):
         raise Error(f"rounding must be 'litert' or 'micro', not {rounding!r}")
     with path.open("rb") as file:
         if file.read(8)[4:] == IDENTIFIER:

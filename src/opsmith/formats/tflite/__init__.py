@@ -8,6 +8,7 @@ from opsmith.ir.graph import Graph
 
 NAME = "TFLite"
 OPTIONS = ("signature", "rounding")
+ROUNDINGS = ("litert", "micro")
 SUFFIXES = (".tflite",)
 WRITE_OPTIONS = ("channels_last",)
 

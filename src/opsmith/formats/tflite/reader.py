@@ -1,12 +1,14 @@
 """Builds a graph from the nodes of a file that the wanted outputs need."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
 from opsmith.formats import limits
 from opsmith.formats.cuts import Cuts, listed
 from opsmith.formats.inputs import InputShapes
+from opsmith.formats.tflite import ROUNDINGS
 from opsmith.formats.tflite.file import ModelFile, Node, Signature
 from opsmith.formats.tflite.scopes import Reading, Scope, Subgraph
 from opsmith.formats.translating import Refusals
@@ -18,16 +20,15 @@ from opsmith.ir.names import Names
 from opsmith.ir.types import Array
 from opsmith.ops.quantized import Rounding
 
-_ROUNDINGS: dict[str, Rounding] = {"litert": "litert", "micro": "micro"}
 _MOST_STATE_BYTES = 1 << 32
 
 
 class Reader:
     def __init__(self, file: ModelFile, cuts: Cuts, signature: str | None, rounding: str) -> None:
-        if not isinstance(rounding, str) or rounding not in _ROUNDINGS:
-            raise Error(f"rounding must be one of {listed(_ROUNDINGS)}, not {rounding!r}")
+        if rounding not in ROUNDINGS:
+            raise Error(f"rounding must be one of {listed(ROUNDINGS)}, not {rounding!r}")
         self._cuts, self._entry = cuts, _entry(file, signature)
-        self._reading = Reading(file, _ROUNDINGS[rounding], Refusals(file.path))
+        self._reading = Reading(file, cast(Rounding, rounding), Refusals(file.path))
         self._scope = Scope(self._reading, self._entry.body, {})
         body, inputs, outputs = self._entry.body, self._entry.inputs, self._entry.outputs
         cuts.check_names(inputs, outputs, {**inputs, **outputs, **body.tensors})

@@ -19,7 +19,8 @@ def load_both(first: Path, second: Path | None, options: Mapping[str, Any]) -> t
     """`options` are for `load`. One that only some formats have goes to whichever file takes it, and weights to A."""
     if second is None:
         return (graph := load(first, **options)), graph
-    takes_a, takes_b = _options_of(first), _options_of(second) - ({"weights"} & _options_of(first))
+    takes_a, takes_b = (_options_of(path, options.get("rounding")) for path in (first, second))
+    takes_b -= {"weights"} & takes_a
     a = load(first, **{name: it for name, it in options.items() if name in takes_a or name not in takes_b})
     for_b = {name: it for name, it in options.items() if name in takes_b}
     if not (shapes := options.get("inputs")):
@@ -33,9 +34,11 @@ def load_both(first: Path, second: Path | None, options: Mapping[str, Any]) -> t
     return a, load(second, inputs=shapes, **for_b)
 
 
-def _options_of(path: Path) -> set[str]:
+def _options_of(path: Path, rounding: str | None) -> set[str]:
     with suppress(Error, OSError):  # `load` will explain
-        return {*_OF_EVERY_FORMAT, *formats.identify(path).OPTIONS}
+        format = formats.identify(path)
+        lacking = () if rounding in getattr(format, "ROUNDINGS", ()) else ("rounding",)
+        return {*_OF_EVERY_FORMAT, *format.OPTIONS}.difference(lacking)
     return set(_OF_EVERY_FORMAT)
 
 
