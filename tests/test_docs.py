@@ -7,6 +7,7 @@ namespace, and an sh block runs with `bash -e`. Other blocks, such as bash ones,
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -43,7 +44,7 @@ def outcome(page, tmp_path):
     if page == README:  # which is followed in a clone
         (folder / "src").symlink_to(README.with_name("src"))
     for name, arguments in ("python", ""), ("opsmith", "-P -m opsmith"):
-        (programs / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments} "$@"\n')
+        (programs / name).write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments} "$@"\n', "utf-8")
         (programs / name).chmod(0o755)
     # A page may rewrite a file within a second, which cached bytecode would miss.
     environment = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "PYTHONDONTWRITEBYTECODE": "1"}
@@ -53,7 +54,7 @@ def outcome(page, tmp_path):
     )
 
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs bash")
+pytestmark = pytest.mark.skipif(sys.platform == "win32" or not shutil.which("bash"), reason="needs bash")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -67,7 +68,8 @@ def test_page(page, tmp_path, request):
 def test_the_guide_to_backends_is_run_and_shows_the_example_package():
     page = DOCS / "add-a-backend.md"
     assert page in PAGES
-    assert (DOCS.parent / "examples/plugin/opsmith_example/backend.py").read_text() in page.read_text(encoding="utf-8")
+    backend = DOCS.parent / "examples/plugin/opsmith_example/backend.py"
+    assert backend.read_text(encoding="utf-8") in page.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -80,7 +82,7 @@ def test_the_guide_to_backends_is_run_and_shows_the_example_package():
     ],
 )
 def test_the_convention(text, passes, tmp_path):
-    (tmp_path / "page.md").write_text(text)
+    (tmp_path / "page.md").write_text(text, encoding="utf-8")
     assert (outcome(tmp_path / "page.md", tmp_path).returncode == 0) == passes
 
 
