@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opsmith.api.compiling import choose_threads
-from opsmith.backends.cpu.compiler import meanwhile, pack_weights
+from opsmith.backends.cpu.compiler import packing
 from opsmith.backends.lowering import Lowered
 from opsmith.backends.plan import WEIGHTS
 from opsmith.codegen import llvm
@@ -148,7 +148,7 @@ def _build(
     test = vector and SelfTest(vector, interface, arena, data)
     modules += [test.module() if test else "", marks.module(), data.module()]
     text = joined(modules, name, [*entries.public, *marks.public, *([test.name] if test else [])])
-    with meanwhile(lambda: pack_weights(source.weights, weights)):
+    with packing(source.weights, weights):
         image = compiling.compiled(text, source, target)
 
     fixed_bytes = None if interface.free else arena_bytes

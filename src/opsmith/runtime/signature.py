@@ -96,7 +96,8 @@ class Signature:
     def arrays(self, given: Sequence[Any]) -> list[Array]:
         """Each input as a C-contiguous array of its own element type."""
         if len(given) != len(self.inputs):
-            raise Error(f"expected {len(self.inputs)} inputs ({self.listing()}), but got {len(given)}")
+            count = f"{len(self.inputs)} input{'s' * (len(self.inputs) != 1)}"
+            raise Error(f"expected {count} ({self.listing()}), but got {len(given)}")
         return [
             item
             if type(item) is np.ndarray and item.dtype == expected.dtype and item.flags.c_contiguous and not self.boxes
@@ -170,6 +171,7 @@ def _converted(name: str, item: Any, expected: TensorType) -> Array:
     if not acceptable:
         came = type(item).__name__ if array.dtype.kind in "OUS" and not array.ndim else TensorType.of(array)
         advice = "; ops.quantize converts real values" if expected.quantization and is_float(array.dtype) else ""
+        advice = "; to give inputs by name, call run" if isinstance(item, Mapping) else advice
         raise Error(f"input {name!r} must be {expected}, but is {came}{advice}")
     with np.errstate(over="ignore"):
         return np.asarray(array, expected.dtype, order="C")

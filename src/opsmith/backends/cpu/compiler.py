@@ -1,5 +1,7 @@
 """Turns a lowered graph into machine code and packed weights, or finds them in the cache."""
 
+import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -30,12 +32,7 @@ def build(lowered: Lowered, target: Target, cache: Cache, key: str | None = None
     plan = lowered.plan.to_bytes() if key else b""
     weights_key = digest(key or "", plan)
 
-    def pack() -> None:
-        pack_weights(lowered.weights, weights)
-        if key:
-            cache.write(weights_key, weights.data)
-
-    with meanwhile(pack):
+    with packing(lowered.weights, weights, (lambda: cache.write(weights_key, weights.data)) if key else None):
         objects = dict(compile_cached(text, target, cache) for text in lowered.modules.values())
     if key:
         cache.write(key, " ".join([weights_key, *objects]).encode() + b"\n" + plan)
@@ -43,16 +40,26 @@ def build(lowered: Lowered, target: Target, cache: Cache, key: str | None = None
 
 
 @contextmanager
-def meanwhile(work: Callable[[], None]) -> Iterator[None]:
-    """NumPy and LLVM both release the GIL, so packing overlaps compiling. If a thread cannot be had, it follows."""
+def packing(weights: Iterable[Weight], memory: Array, then: Callable[[], None] | None = None) -> Iterator[None]:
+    """Packs while the body compiles, as NumPy and LLVM both release the GIL. If no thread can be had, it packs last."""
+    abandoned = threading.Event()
+
+    def work() -> None:
+        pack_weights(itertools.takewhile(lambda _: not abandoned.is_set(), weights), memory)
+        if then and not abandoned.is_set():
+            then()
+
     with ThreadPoolExecutor(1) as background:
         try:
             headroom.require(_THREAD_BYTES, "start a thread")  # one that starts and then finds none hangs its starter
             finish: Callable[[], None] = background.submit(work).result
         except (MemoryError, RuntimeError):
             finish = work
-        yield
-        finish()
+        try:
+            yield
+            finish()
+        finally:
+            abandoned.set()  # so that an error or Ctrl-C waits for one weight only
 
 
 def compile_cached(text: str, target: Target, cache: Cache) -> tuple[str, bytes]:
