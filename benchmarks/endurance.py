@@ -4,7 +4,9 @@ It reads /proc, so it needs Linux. Nothing is timed.
 """
 
 import gc
+import itertools
 import json
+import operator
 import os
 import tempfile
 from collections.abc import Callable
@@ -39,16 +41,18 @@ def held() -> Held:
     return Held(resident_bytes(), len(mappings), code, descriptors, len(gc.get_objects()))
 
 
-def growth(step: Callable[[int], object], count: int) -> Held:
-    """What `count` steps add, after a warm-up."""
+def growth(step: Callable[[int], object], count: int) -> list[Held]:
+    """What each half of `count` steps adds, after a warm-up. A table that is bounded fills in the first."""
     first = max(int(WARM_UP * count), 3)
     for number in range(first):
         step(number)
     held()
-    before = held()
-    for number in range(first, first + count):
-        step(number)
-    return Held(*(after - it for after, it in zip(held(), before, strict=True)))
+    marks = [held()]
+    for half in range(first, first + count // 2), range(first + count // 2, first + count):
+        for number in half:
+            step(number)
+        marks.append(held())
+    return [Held(*map(operator.sub, after, before)) for before, after in itertools.pairwise(marks)]
 
 
 def classifier(classes: int) -> tuple[opsmith.Graph, Callable[[np.ndarray], np.ndarray]]:
@@ -59,7 +63,7 @@ def classifier(classes: int) -> tuple[opsmith.Graph, Callable[[np.ndarray], np.n
     return builder.build(), lambda x: np.maximum(x @ weight, 0).mean(-1)
 
 
-def runs(count: int) -> Held:
+def runs(count: int) -> list[Held]:
     """At changing batch sizes, by name and by position, and now and then with an input that is refused."""
     graph, expected = classifier(64)
     model, rows = opsmith.compile(graph, backends=["cpu"], threads=2), _rows(64)
@@ -74,7 +78,7 @@ def runs(count: int) -> Held:
     return growth(step, count)
 
 
-def cycles(count: int, folder: Path, differ: bool, closes: bool = True) -> Held:
+def cycles(count: int, folder: Path, differ: bool, closes: bool = True) -> list[Held]:
     """Each compiles a file, runs it, and closes or drops the model."""
     x = _rows(5)
 
@@ -94,9 +98,9 @@ def _rows(count: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal((count, INPUTS), np.float32)
 
 
-def _with_cache(cache: Path | None, function: Callable[..., Held], *arguments) -> dict[str, int]:
+def _with_cache(cache: Path | None, function: Callable[..., list[Held]], *arguments) -> list[dict[str, int]]:
     os.environ.update({"OPSMITH_CACHE": str(cache)} if cache else {"OPSMITH_CACHE_MB": "0"})
-    return function(*arguments)._asdict()
+    return [half._asdict() for half in function(*arguments)]
 
 
 @click.command()
@@ -119,9 +123,10 @@ def main(run_count: int, cycle_count: int, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(results, indent=2))
         return
-    click.echo(f"{'added by':36}" + "".join(f"{field.replace('_', ' '):>16}" for field in Held._fields))
-    for title, figures in results.items():
-        click.echo(f"{title:36}" + "".join(f"{figure:16,}" for figure in figures.values()))
+    click.echo(f"{'added by':>48}" + "".join(f"{field.replace('_', ' '):>16}" for field in Held._fields))
+    for title, halves in results.items():
+        for label, figures in zip((f"{title}: first half", "second half"), halves, strict=True):
+            click.echo(f"{label:>48}" + "".join(f"{figure:16,}" for figure in figures.values()))
 
 
 if __name__ == "__main__":

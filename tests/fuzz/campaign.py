@@ -16,7 +16,7 @@ from tests.fuzz.mutations import mutated
 
 FORMATS = sorted(path.stem for path in Path(__file__).with_name("seeds").glob("[a-z]*.py"))
 LONG = 5_000  # reads
-EACH_CHILD = 2_000  # mutants; compiled code is never freed
+EACH_CHILD = 2_000  # mutants; so what one leaves behind counts against few others' limit on memory
 
 
 @dataclass

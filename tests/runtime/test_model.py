@@ -117,7 +117,7 @@ def test_a_repeated_run_is_checked_like_the_first(rng, compile):
 
 
 def test_wrong_count_of_inputs(compile):
-    with pytest.raises(opsmith.Error, match=r"expected 1 inputs \('x0': float32\[batch, 3\]\), but got 2"):
+    with pytest.raises(opsmith.Error, match=r"expected 1 input \('x0': float32\[batch, 3\]\), but got 2"):
         compile(lambda x: x, TABLE)(GOOD, GOOD)
 
 
