@@ -13,15 +13,16 @@ import sys
 import webbrowser
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import resources
 from pathlib import Path
 
 import boards
 import numpy as np
+from PIL import Image
 
 import opsmith
-from opsmith.cli.demo import MODEL, PICTURE
-from opsmith.data.inputs import read_inputs
 
+DEMO = resources.files("opsmith") / "data/demo"
 COMPONENTS = 4
 
 
@@ -44,8 +45,9 @@ def novelty_model(samples: np.ndarray) -> opsmith.Graph:
 
 def write_sources(folder: Path) -> None:
     """The float models, samples to quantize them with, and the picture that the firmware looks at."""
-    digits = opsmith.load(MODEL, inputs={"image": (1, 1, 28, 28)})
-    picture = read_inputs([str(PICTURE)], {"image": digits.inputs["image"].type})["image"]
+    digits = opsmith.load(DEMO / "digits.onnx", inputs={"image": (1, 1, 28, 28)})
+    small = Image.open(DEMO / "digit.png").resize((28, 28), Image.Resampling.BILINEAR)
+    picture = np.asarray(small, np.float32)[None, None] / 255
     moves = [(down, across) for down in range(-2, 3) for across in range(-2, 3)]
     samples = np.concatenate([np.roll(picture, move, axis=(2, 3)) for move in moves])
     np.save(folder / "samples.npy", samples)

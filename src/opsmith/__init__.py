@@ -11,7 +11,7 @@ from opsmith.ir.builder import GraphBuilder
 from opsmith.ir.conditions import require_at_least, require_equal
 from opsmith.ir.errors import Error, FallbackWarning
 from opsmith.ir.example import Example
-from opsmith.ir.graph import Graph, Node, Value
+from opsmith.ir.graph import Graph, Node, Origin, Value
 from opsmith.ir.layout import Layout
 from opsmith.ir.operator import Operator
 from opsmith.ir.quantization import Quantization
@@ -37,6 +37,7 @@ __all__ = [
     "Model",
     "Node",
     "Operator",
+    "Origin",
     "Quantization",
     "QuantizationWarning",
     "Session",
