@@ -7,7 +7,9 @@ import sys
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from opsmith.api import recipes
 from opsmith.api.loading import load
 from opsmith.backends.catalogue import Unavailable, named
 from opsmith.backends.cores import usable_cores
@@ -19,6 +21,9 @@ from opsmith.ir.fingerprint import file_digest
 from opsmith.ir.graph import Graph
 from opsmith.runtime.model import Model
 from opsmith.runtime.observing import Callback
+
+if TYPE_CHECKING:
+    from opsmith.api.recall import Shortcut
 
 DEFAULT_BACKENDS = ("cpu", "ref")
 _MOST_THREADS = 256
@@ -45,37 +50,57 @@ def compile(
         if callback is not None and not callable(callback):
             raise Error(f"{name} must be a function of a node and its tensors, not {type(callback).__name__}")
     chosen, count = choose_backends(backends), choose_threads(threads)
+    options = {"backends": recipes.portable(backends), "threads": threads and count, "before": before, "after": after}
     if isinstance(graph, str | os.PathLike):
         path = os.fsdecode(graph)
         if before is None and after is None:
-            return compile_source(path, lambda: file_digest(Path(path)), lambda: load(path), chosen, count)
+            return compile_source(path, lambda: file_digest(Path(path)), lambda: load(path), chosen, count, options)
         graph = load(path)
     if not isinstance(graph, Graph):
         raise Error(f"expected a graph or the path of a model file, but got {type(graph).__name__}")
-    with located(graph.name):
-        model = Model(graph, chosen, count, before, after)
-    nbytes = _weight_bytes(graph)
-    del graph
-    _release_dead_weights(nbytes)
-    return model
+    held = [graph]
+    del graph  # so that it can be freed, if the caller has no other use for it
+    return compile_graph(held.pop, chosen, count, options)
 
 
 def compile_source(
-    name: str, identify: Callable[[], str | None], read: Callable[[], Graph], backends: list[Backend], threads: int
+    name: str,
+    identify: Callable[[], str | None],
+    read: Callable[[], Graph],
+    backends: list[Backend],
+    threads: int,
+    options: dict[str, Any] | None = None,
 ) -> Model:
-    """Compiles the graph that `read` makes, unless the cache has it under the digest that `identify` gives."""
+    """Compiles the graph that `read` makes, unless the cache has it under the digest that `identify` gives.
+
+    With `compile`'s `options`, `name` is a model file, and the model can be pickled.
+    """
     shortcut = None
     if backends[0].name == "cpu" and not isinstance(backends[0], GuardedBackend | Unavailable):
         from opsmith.api.recall import Shortcut  # it imports LLVM
 
-        shortcut = Shortcut(name, identify, backends[0])
-        if (model := shortcut.recall(threads)) is not None:
+        with located(name):
+            shortcut = Shortcut(name, identify, backends[0])
+        if (model := shortcut.recall(threads, options)) is not None:
             return model
-    graph = read()
+    return compile_graph(read, backends, threads, options, shortcut)
+
+
+def compile_graph(
+    read: Callable[[], Graph],
+    backends: list[Backend],
+    threads: int,
+    options: dict[str, Any] | None = None,
+    shortcut: "Shortcut | None" = None,
+) -> Model:
+    """Only with `compile`'s `options` can the model be pickled."""
+    graph, callbacks = read(), (options["before"], options["after"]) if options else ()
     with located(graph.name):
-        model = Model(graph, backends, threads)
-    if shortcut:
-        shortcut.remember(graph)
+        model = Model(graph, backends, threads, *callbacks)
+        if options:
+            model._recipe = recipes.Recipe(recipes.of_graph(graph), options)
+        if shortcut:
+            shortcut.remember(graph, is_file=options is not None)
     nbytes = _weight_bytes(graph)
     del graph
     _release_dead_weights(nbytes)

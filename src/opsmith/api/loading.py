@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from opsmith import formats
@@ -66,4 +67,6 @@ def load_with_defaults(
     except Error as error:
         raise type(error)(f"{name}: {error}") from error.__cause__
     graph.name = name
+    ends, weights = (cuts.inputs, cuts.outputs or None), weights and weights.absolute()
+    graph._read_again = partial(load_with_defaults, file.absolute(), defaults, *ends, limits, weights, **chosen)
     return graph

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import importlib
+import importlib.util
+import linecache
 import os
 import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from opsmith.api.entry_points import BACKENDS, OPERATORS, RUNTIMES, entry_points
 from opsmith.backends import catalogue, interface, tuned
@@ -24,6 +28,7 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 failures: dict[str, str] = {}  # why each installed plug-in that failed did so, by its entry point
+sources: dict[str, Source] = {}  # of the plug-in files, by their modules' names, in the order of loading
 
 _lock = threading.RLock()  # a plug-in may use opsmith while it is imported
 _files: dict[Path, ModuleType] = {}
@@ -37,6 +42,18 @@ _TABLES: tuple[MutableMapping[Any, Any], ...] = (
 )
 
 
+@dataclass(frozen=True)
+class Source:
+    """A plug-in's file as it was run, for processes that lack it."""
+
+    module: str
+    path: str
+    text: bytes
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return registry.reduced(self, protocol)
+
+
 def load_plugin(path: str | os.PathLike[str]) -> ModuleType:
     """Import a Python file, once. What it defines takes precedence over installed plug-ins and built-in operators."""
     discover()
@@ -48,8 +65,20 @@ def load_plugin(path: str | os.PathLike[str]) -> ModuleType:
     with _lock:
         if file not in _files:
             with located(os.fspath(path)), _importing():
-                _files[file] = _execute(source, file)
+                _files[file] = _execute(Source(_module_name(file, source), str(file), source), str(file))
         return _files[file]
+
+
+def load_source(module: str, path: str, text: bytes) -> ModuleType:
+    """Likewise, for a file that another process loaded."""
+    with _lock:
+        if module not in sys.modules:
+            # Errors, and the checks of kernels, quote the source. What lies at `path` here may be something else.
+            label, lines = f"<{module}>", importlib.util.decode_source(text).splitlines(keepends=True)
+            linecache.cache[label] = len(text), None, lines, label
+            with located(path), _importing():
+                _execute(Source(module, path, text), label)
+        return sys.modules[module]
 
 
 def discover() -> None:
@@ -126,18 +155,24 @@ def _report(name: str) -> None:
     warn(f"the plug-in {name!r} failed to load: {failures[name]}", RuntimeWarning)
 
 
-def _execute(source: bytes, file: Path) -> ModuleType:
-    """From the source and not from cached bytecode, which misses an edit made within a second."""
-    name = "opsmith_plugin_" + re.sub(r"\W", "_", file.stem)
+def _module_name(file: Path, text: bytes) -> str:
+    """By the content, so that in every process a name stands for the same code."""
+    name = "_".join(["opsmith_plugin", re.sub(r"\W", "_", file.stem), hashlib.sha256(text).hexdigest()[:12]])
     while name in sys.modules:
         name += "_"
-    module = sys.modules[name] = ModuleType(name)  # dataclasses and annotations look their module up
-    module.__file__ = str(file)
+    return name
+
+
+def _execute(source: Source, label: str) -> ModuleType:
+    """From the source and not from cached bytecode, which misses an edit made within a second."""
+    module = sys.modules[source.module] = ModuleType(source.module)  # dataclasses and annotations look it up
+    module.__file__ = source.path
     try:
-        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+        exec(compile(source.text, label, "exec", dont_inherit=True), vars(module))
     except BaseException:
-        del sys.modules[name]
+        del sys.modules[source.module]
         raise
+    sources[source.module] = source
     return module
 
 

@@ -1,7 +1,9 @@
 """Finds a compiled model in the code cache by what it was read from, so that a warm start builds no graph."""
 
 from collections.abc import Callable
+from typing import Any
 
+from opsmith.api import recipes
 from opsmith.backends.cache import Cache, digest
 from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.backends.interface import Backend
@@ -21,16 +23,21 @@ class Shortcut:
         self.name, self.identify, self.backend = name, identify, backend
         self.key = self._key()
 
-    def recall(self, threads: int) -> Model | None:
+    def recall(self, threads: int, options: dict[str, Any] | None) -> Model | None:
+        """`options` are for its recipe."""
         with located(self.name):
             if self.key is None or (entry := Cache().read(self.key)) is None:
                 return None
-            plan_key, _, text = entry.decode().partition("\n")
+            plan_key, identity, text = entry.decode().split("\n", 2)
             signature = Signature.from_json(text)
-            program = self.backend.restore(plan_key, *signature.program_ends(), threads)
-            return Model._of_program(program, signature, self.name, threads) if program else None
+            if not (program := self.backend.restore(plan_key, *signature.program_ends(), threads)):
+                return None
+            model = Model._of_program(program, signature, self.name, threads)
+            if options:
+                model._recipe = recipes.Recipe(recipes.of_file(self.name, identity), options)
+            return model
 
-    def remember(self, graph: Graph) -> None:
+    def remember(self, graph: Graph, is_file: bool) -> None:
         """Only if all of the graph is native code, and its source did not change while it was read."""
         if self.key is None or not graph.is_self_contained:
             return
@@ -39,7 +46,8 @@ class Shortcut:
         is_native = all(v.dtype.name in DTYPES for v in values) and not any(map(self.backend.refusal, graph.nodes))
         if is_native and self._key() == self.key:
             plan_key = self.backend.plan_key(graph.stateless())
-            Cache().write(self.key, f"{plan_key}\n{Signature.of(graph).to_json()}".encode())
+            identity = recipes.identity_of(graph) if is_file else ""
+            Cache().write(self.key, f"{plan_key}\n{identity}\n{Signature.of(graph).to_json()}".encode())
 
     def _key(self) -> str | None:
         """None if code from outside opsmith may take part."""

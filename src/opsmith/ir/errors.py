@@ -1,13 +1,19 @@
 """What opsmith raises and warns about."""
 
+import copyreg
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class Error(Exception):
     """Something is wrong with what the user gave: a file, an array, an option or an operator."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A subclass's constructor may take other arguments, so it is not called."""
+        return copyreg.__newobj__, (type(self), *self.args), vars(self)  # type: ignore[attr-defined]
 
 
 class UnsupportedError(Error):

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -237,6 +237,7 @@ class Graph:
 
     # A reader sets this if the file's own bytes were all that it needed, and it had nothing to warn of.
     is_self_contained = False
+    _read_again: Callable[[], Graph] | None = None  # what `load` did, so that a model need not keep the weights
 
     def __init__(
         self,
@@ -281,7 +282,11 @@ class Graph:
             {name: replacements.get(value, value) for name, value in values.items()}
             for values in (self.inputs, self.outputs, self.sizes)
         )
-        graph = Graph(inputs, outputs, self.name, sizes, metadata=self.metadata)
+        state = {
+            name: it._replace(before=replacements.get(it.before, it.before), after=replacements.get(it.after, it.after))
+            for name, it in self.state.items()
+        }
+        graph = Graph(inputs, outputs, self.name, sizes, state, self.rules, self.metadata)
         graph.rules = self.rules
         return graph
 
@@ -319,6 +324,9 @@ class Graph:
 
     def constants(self) -> list[Value]:
         return [value for value in self.readers if value.is_constant]
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        return registry.reduced(self, protocol)
 
     def __str__(self) -> str:
         return graph_text(self.stateless())

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import sys
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
@@ -91,7 +92,7 @@ class Operator:
                 owner = next(base for base in cls.__mro__ if trait in vars(base))
                 if owner is not cls and hasattr(owner, "reference"):
                     setattr(cls, trait, vars(Operator)[trait])
-        if register:
+        if register and not _is_being_copied():
             if missing := [method for method in ("infer", "reference") if not hasattr(cls, method)]:
                 raise Error(f"the operator {cls.__name__} needs a method `{missing[0]}`")
             registry.add_operator(cls)
@@ -101,13 +102,13 @@ class Operator:
     def __new__(cls, /, *inputs: Any, **given: Any) -> Self:
         if inputs:
             raise Error(f"{cls.__name__}(...) takes attributes, by keyword; inputs go in a second call: op(x)")
-        if unknown := given.keys() - _annotations(cls).keys():
+        if unknown := given.keys() - attribute_types(cls).keys():
             hint = ", since it has no type annotation" if hasattr(cls, min(unknown)) else ""
             raise Error(f"{cls.__name__} has no attribute {min(unknown)!r}{hint}")
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        for name, annotation in _annotations(type(self)).items():
+        for name, annotation in attribute_types(type(self)).items():
             value = getattr(self, name)
             try:
                 object.__setattr__(self, name, attributes.coerce(value, annotation))
@@ -231,7 +232,7 @@ class Operator:
     @functools.cached_property
     def graphs(self) -> Mapping[str, Graph]:
         """The attributes that are subgraphs."""
-        return {name: getattr(self, name) for name, kind in _annotations(type(self)).items() if kind is Graph}
+        return {name: getattr(self, name) for name, kind in attribute_types(type(self)).items() if kind is Graph}
 
     @functools.cached_property
     def symbols(self) -> frozenset[str]:
@@ -242,7 +243,7 @@ class Operator:
                 return frozenset().union(*map(found, value))
             return value.symbols if isinstance(value, Graph) else dims.symbols(value)
 
-        return found(tuple(getattr(self, name) for name in _annotations(type(self))))
+        return found(tuple(getattr(self, name) for name in attribute_types(type(self))))
 
     @property
     def is_symbolic(self) -> bool:
@@ -257,7 +258,7 @@ class Operator:
                 return tuple(map(fill, value))
             return dims.evaluate(value, sizes) if isinstance(value, Expr) else value
 
-        return self.replace(**{name: fill(getattr(self, name)) for name in _annotations(type(self))})
+        return self.replace(**{name: fill(getattr(self, name)) for name in attribute_types(type(self))})
 
     @classmethod
     def _from_source(cls, node: SourceNode) -> Value | tuple[Value, ...]:
@@ -268,7 +269,15 @@ class Operator:
         return cls(**given)(*node.all_inputs())
 
 
-def _annotations(cls: type) -> dict[str, Any]:
+def _is_being_copied() -> bool:
+    """cloudpickle makes a class empty, and gives it its methods afterwards. Nothing but the caller tells of that."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_name in ("__init_subclass__", "__new__", "new_class"):
+        frame = frame.f_back
+    return frame.f_code.co_name == "_make_skeleton_class"
+
+
+def attribute_types(cls: type) -> dict[str, Any]:
     """The attributes' types, by name."""
     if cls not in _ANNOTATIONS:
         # Not of the class itself, whose many class variables would take most of a millisecond.

@@ -8,7 +8,7 @@ import importlib
 import re
 from collections import ChainMap
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 if TYPE_CHECKING:
     from opsmith.ir.graph import Results
@@ -70,6 +70,11 @@ def call_eagerly(op: Operator, inputs: Sequence[Any], out: Any) -> Any:
 def apply_to_quantized(op: Operator, inputs: Sequence[Any]) -> Any:
     """It reaches up to the operators that quantize and dequantize."""
     return importlib.import_module("opsmith.ops.quantized.folding").applied(op, inputs)
+
+
+def reduced(subject: object, protocol: SupportsIndex) -> Any:
+    """For `__reduce_ex__`. It reaches up to the file format, which pickles are built on."""
+    return importlib.import_module("opsmith.api.pickling").reduced(subject, int(protocol))
 
 
 def translates(format: str, *names: str) -> Callable[[Translation], Translation]:

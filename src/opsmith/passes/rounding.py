@@ -36,9 +36,7 @@ def rounded_as(graph: Graph, runtime: str) -> Graph:
         new = replacements(graph.nodes, graph.readers, rule)
         for old, value in new.items():
             value.name = old.name
-        outputs, sizes = ({name: new.get(y, y) for name, y in it.items()} for it in (graph.outputs, graph.sizes))
-        state = {name: it._replace(after=new.get(it.after, it.after)) for name, it in graph.state.items()}
-        return Graph(graph.inputs, outputs, graph.name, sizes, state, graph.rules, graph.metadata)
+        return graph.rebuilt(new)
 
     if not any(map(differs, nodes)):
         return graph

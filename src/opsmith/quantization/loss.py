@@ -33,6 +33,10 @@ class Tally:
                 if isinstance(array, np.ndarray):
                     self._sums[name].add(array, actual[name])
 
+    def merge(self, other: "Tally") -> None:
+        for name, sums in other._sums.items():
+            self._sums[name].merge(sums)
+
     def losses(self) -> dict[str, Loss]:
         return {
             name: Loss(decibels(sums.ratio), sums.largest, sums.agreeing / sums.rows if sums.rows else None)
@@ -55,6 +59,11 @@ class _Sums:
     @property
     def ratio(self) -> float:
         return self.noise / self.signal if self.signal else math.inf if self.noise else 0
+
+    def merge(self, other: "_Sums") -> None:
+        self.signal, self.noise = self.signal + other.signal, self.noise + other.noise
+        self.largest = max(self.largest, other.largest)
+        self.rows, self.agreeing = self.rows + other.rows, self.agreeing + other.agreeing
 
     def add(self, expected: Array, actual: Array) -> None:
         is_real = is_float(expected.dtype)

@@ -8,8 +8,8 @@ import numpy as np
 from opsmith.api.compiling import DEFAULT_BACKENDS
 from opsmith.api.loading import load
 from opsmith.backends.interface import Backend
-from opsmith.data.samples import Samples, SampleSource
-from opsmith.ir.errors import Error, warn
+from opsmith.data.samples import SampleSource
+from opsmith.ir.errors import Error, locate, warn
 from opsmith.ir.graph import Graph, Node
 from opsmith.ir.types import FLOAT64, is_float
 from opsmith.ops.arithmetic import Cast
@@ -22,7 +22,8 @@ from opsmith.quantization.options import Options
 from opsmith.quantization.planning import planned
 from opsmith.quantization.preparing import refuse_quantized
 from opsmith.quantization.report import RUINED, QuantizationWarning, Report, constant_bytes, print_report
-from opsmith.quantization.running import Runner
+from opsmith.quantization.running import LocalRunner, Runner
+from opsmith.quantization.sharding import Executor, ShardedRunner
 from opsmith.quantization.weights import real_values
 
 
@@ -43,6 +44,7 @@ def quantize(
     report: Callable[[Report], object] | None = print_report,
     backends: Sequence[str | Backend] = DEFAULT_BACKENDS,
     threads: int | None = None,
+    executor: Executor | None = None,
 ) -> Graph:
     """A smaller version of a float graph, or of the model in a file. The source is not changed.
 
@@ -52,6 +54,7 @@ def quantize(
     `budget` is the signal to noise, in dB, that every output must keep. The fewest tensors stay wider to meet it.
     `full_integer` also rounds what is better left in floats. `integer_io` implies it, and makes the ends integers.
     `report` is called with the loss; by default it is printed. `backends` and `threads` are for running the samples.
+    With an `executor`, such as Dask's `Client`, `samples` is a list of shards of them, and its workers run those.
     """
     source = load(graph) if isinstance(graph, str | os.PathLike) else graph
     if not isinstance(source, Graph):
@@ -67,9 +70,15 @@ def quantize(
         raise Error("a graph whose state grows, such as a KV cache, cannot be quantized")
     if samples is None and budget is not None:
         raise Error("a budget needs samples to measure the loss on")
-    types = {name: value.type for name, value in source.inputs.items()}
-    runner = None if samples is None else Runner(source, Samples(samples, types), backends, threads)
-    result, found = _quantized(source, options, runner)
+    runner: Runner | None = None
+    try:
+        if executor is not None:
+            runner = ShardedRunner(source, samples, executor, backends, threads)
+        elif samples is not None:
+            runner = LocalRunner(source, samples, backends, threads)
+        result, found = _quantized(source, options, runner)
+    except MemoryError as error:
+        raise locate(error, source.name) from None
     if report:
         report(found)
     for complaint in (*_complaints(found, options), *_float_ends(result, options)):

@@ -33,6 +33,14 @@ class Statistics:
             if whole < len(rows):
                 self._add(rows[whole:])
 
+    def merge(self, other: "Statistics") -> None:
+        """As if its samples had been added here."""
+        self.lows, self.highs = np.minimum(self.lows, other.lows), np.maximum(self.highs, other.highs)
+        self._sums += other._sums
+        self._squares += other._squares
+        self._rows += other._rows
+        self.counts += other.counts
+
     def _add(self, block: Array) -> None:
         shape = (-1, len(self.lows))
         self.lows = np.minimum(self.lows, block.min(0).reshape(shape).min(0))

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from types import MappingProxyType
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, SupportsIndex
 
 from opsmith.backends.interface import Backend, Program, Refused
+from opsmith.ir import registry
 from opsmith.ir.containers import OBJECT, unboxed
 from opsmith.ir.errors import Error, locate, located
 from opsmith.ir.graph import Graph, Node
@@ -21,6 +22,8 @@ from opsmith.runtime.unmapping import unmapped
 
 class Model:
     """What `opsmith.compile` returns. Any number of threads may call it at once, until it is closed."""
+
+    _recipe: object = None  # what `compile` leaves for pickling (see `api/recipes.py`)
 
     def __init__(
         self,
@@ -106,6 +109,7 @@ class Model:
 
     def close(self) -> None:
         """Free the weights, the arenas and the code. Runs that are under way finish, and the last of them does it."""
+        self._recipe = None
         with located(self._name):
             self._sessions.close()
 
@@ -115,8 +119,13 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __reduce__(self) -> NoReturn:
-        raise Error("a model holds machine code, so it cannot be pickled or copied; share it, or compile it again")
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """Its graph and its options, to be compiled again where it arrives."""
+        with located(self._name):
+            if (recipe := self._recipe) is None:
+                reason = "is closed" if self._sessions.closed else "was not made by opsmith.compile"
+                raise Error(f"the model {reason}, so it cannot be pickled or copied; each process can make its own")
+            return registry.reduced(recipe, protocol)
 
     def __repr__(self) -> str:
         outputs = ", ".join(f"{name!r}: {type}" for name, type in self._signature.outputs.items())

@@ -32,6 +32,7 @@ def exact(function: Callable[..., Any]) -> Callable[..., Value]:
             return function(lang, *inputs)
 
     Exact.__name__ = Exact.__qualname__ = Exact.kind
+    Exact.__module__, function.__globals__[Exact.kind] = function.__module__, Exact  # where pickle will look for it
     return lambda *inputs: Exact()(*(x.astype(INT64) if isinstance(x, Value) else int(x) for x in inputs))
 
 
