@@ -1,6 +1,6 @@
 """What a model keeps so that another process can compile it too. It is never much memory."""
 
-import hashlib
+import tempfile
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from opsmith.api.loading import load
-from opsmith.api.snapshots import LIGHT, Snapshot, is_light
+from opsmith.backends.cache import digest
 from opsmith.backends.interface import Backend
 from opsmith.ir import registry
 from opsmith.ir.errors import Error
 from opsmith.ir.fingerprint import array_digest, fingerprint
 from opsmith.ir.graph import Graph
 from opsmith.ops.quantized.node import Quantized
+from opsmith.runtime.unmapping import LIGHT, is_light, snapshot
 
 _ADVICE = "to pickle a model whose file may change, pickle its graph instead"
 
@@ -35,7 +36,8 @@ def portable(backends: Sequence[str | Backend]) -> list[str | Backend]:
 def of_graph(graph: Graph) -> Callable[[], Graph]:
     """What gives the graph as it is now, without keeping it alive."""
     if graph._read_again is None or is_light(graph) or not _is_all_built_in(graph):
-        return Snapshot(graph).graph
+        copy = snapshot(graph)
+        return lambda: copy
     alive, read, name, identity = weakref.ref(graph), graph._read_again, graph.name, identity_of(graph)
 
     def recovered() -> Graph:
@@ -57,8 +59,6 @@ def of_file(name: str, identity: str) -> Callable[[], Graph]:
 
 
 def _load_content(name: str, content: bytes) -> Graph:
-    import tempfile  # here, to keep `import opsmith` quick
-
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, name).write_bytes(content)
         return load(Path(folder, name))
@@ -79,7 +79,7 @@ def identity_of(graph: Graph) -> str:
     """A fingerprint leaves out what shapes no code."""
     state = [(name, array_digest(it.initial), it.capacity, it.block) for name, it in graph.state.items()]
     whole = fingerprint(graph.stateless()), list(graph.inputs), list(graph.outputs), state
-    return hashlib.sha256(ascii(whole).encode()).hexdigest()
+    return digest(ascii(whole))
 
 
 def _is_all_built_in(graph: Graph) -> bool:

@@ -1,68 +1,81 @@
-"""Frees a graph from the file that it was read from, without making its weights resident."""
+"""Frees a graph from the file or the arrays that it was made from, without making its weights resident."""
 
 import mmap
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from opsmith.backends.cache import Cache
 from opsmith.ir import mapped
-from opsmith.ir.control import Control
-from opsmith.ir.graph import Graph, Node, Value, originating
+from opsmith.ir.graph import Graph, Value
+from opsmith.ir.layout import memory_order
 from opsmith.ir.types import Array, unbroadcast
 from opsmith.lang.storage import ALIGNMENT
+
+LIGHT = 1 << 20  # bytes of weights that are not worth a file
+
+
+def is_light(graph: Graph) -> bool:
+    return sum(unbroadcast(array).nbytes for array in _weights(graph).values()) <= LIGHT
 
 
 def unmapped(graph: Graph) -> Graph:
     """The same graph, whose mapped weights lie in a nameless file instead, which nobody can change or cut short."""
-    constants = (value for part in graph.nested() for value in part.constants())
-    weights = {it: unbroadcast(it.data) for it in constants if it.data is not None and mapped.mapping_of(it.data)}
-    if not weights:
-        return graph
-    copies = {
-        value: Value(value.type, value.name, data=np.broadcast_to(copy, value.type.sized({})))
-        for value, copy in zip(weights, _spooled(list(weights.values())), strict=True)
-    }
-    return _with_constants(graph, copies)
+    weights = {value: array for value, array in _weights(graph).items() if mapped.mapping_of(array) is not None}
+    return _with_constants(graph, _spooled(weights)) if weights else graph
 
 
-def _spooled(arrays: Sequence[Array]) -> list[Array]:
-    """Copies. If there is no room for the file, that only costs memory."""
-    try:
-        with tempfile.TemporaryFile(dir=Cache().folder) as file:  # the usual folder is often in memory
-            starts = []
-            for array in arrays:
-                starts.append(file.tell())
-                file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-                file.write(bytes(ALIGNMENT - array.nbytes % ALIGNMENT))
-                mapped.release(array)
-            file.flush()
-            content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-    except OSError:
-        return [array.copy() for array in arrays]
-    return [np.ndarray(it.shape, it.dtype, content, start) for it, start in zip(arrays, starts, strict=True)]
+def snapshot(graph: Graph) -> Graph:
+    """Likewise for all its weights, so that it shares no array. A few are only copied."""
+    return _with_constants(graph, (_copied if is_light(graph) else _spooled)(_weights(graph)))
 
 
-def _with_constants(graph: Graph, constants: Mapping[Value, Value]) -> Graph:
+def _weights(graph: Graph) -> dict[Value, Array]:
+    return {value: value.data for part in graph.nested() for value in part.constants() if value.data is not None}
+
+
+def _copied(weights: Mapping[Value, Array]) -> dict[Value, Array]:
+    return {value: np.broadcast_to(unbroadcast(array).copy("K"), array.shape) for value, array in weights.items()}
+
+
+def _spooled(weights: Mapping[Value, Array]) -> dict[Value, Array]:
+    """If there is no room for the file, that only costs memory."""
+    with suppress(OSError):
+        return dict(zip(weights, _in_a_file(list(weights.values())), strict=True))
+    return _copied(weights)
+
+
+def _in_a_file(arrays: Sequence[Array]) -> list[Array]:
+    """Each keeps its order in memory, so that writing it copies nothing."""
+    places = []
+    with tempfile.TemporaryFile(dir=Cache().folder) as file:  # the usual folder is often in memory
+        for array in arrays:
+            stored = unbroadcast(array).transpose(order := memory_order(array.strides))
+            places.append((file.tell(), stored.shape, np.argsort(order)))
+            file.write(np.ascontiguousarray(stored).reshape(-1).view(np.uint8).data)
+            file.write(bytes(ALIGNMENT - stored.nbytes % ALIGNMENT))
+            mapped.release(array)
+        file.flush()
+        content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+    return [
+        np.broadcast_to(np.ndarray(shape, array.dtype, content, start).transpose(axes), array.shape)
+        for array, (start, shape, axes) in zip(arrays, places, strict=True)
+    ]
+
+
+def _with_constants(graph: Graph, weights: Mapping[Value, Array]) -> Graph:
     """Every node and input is new, since an old one may lead to the old constants."""
     given = (*graph.inputs.values(), *(it.before for it in graph.state.values()))
     copies = {value: Value(value.type, value.name) for value in given}
-
-    def new(value: Value) -> Value:
-        return copies.get(value, constants.get(value, value))
-
+    copies |= {it: Value(it.type, it.name, data=weights.get(it, it.data)) for it in graph.constants()}
     for node in graph.nodes:
-        op = node.op.with_graphs(lambda it: _with_constants(it, constants)) if isinstance(node.op, Control) else node.op
-        with originating(*node.origins):
-            results = Node(op, map(new, node.inputs)).outputs
-        for value, result in zip(node.outputs, results, strict=True):
-            copies[value], result.name = result, value.name
-    inputs, outputs, sizes = (
-        {name: new(value) for name, value in values.items()} for values in (graph.inputs, graph.outputs, graph.sizes)
-    )
-    state = {
-        name: it._replace(before=new(it.before), after=new(it.after), initial=it.initial.copy())
-        for name, it in graph.state.items()
-    }
-    return Graph(inputs, outputs, graph.name, sizes, state, graph.rules, graph.metadata)
+        copy = node.repeated((copies[x] for x in node.inputs), node.origins)
+        if node.op.graphs:
+            copy.op = node.op.replace(**{name: _with_constants(it, weights) for name, it in node.op.graphs.items()})
+        for value, result in zip(node.outputs, copy.outputs, strict=True):
+            copies.setdefault(value, result).name = value.name
+    result = Graph.rebuilt(graph, copies)  # a plain one, whatever a subclass would keep
+    result.state = {name: it._replace(initial=it.initial.copy()) for name, it in result.state.items()}
+    return result
