@@ -1,6 +1,7 @@
 """A compiled graph as plain data: what the cache keeps, and all that a warm start needs beside code and weights."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 from itertools import starmap
 from typing import Any, NamedTuple, get_args
@@ -90,11 +91,24 @@ class Jump:
 Step = Launch | Load | Assign | Require | Reserve | Copy | Label | Jump
 
 
+class Usage(NamedTuple):
+    """When each block of memory is in use."""
+
+    steps: Sequence[tuple[int, Sequence[int]]]  # for each step of the outline, its position in the plan and its scratch
+    lifetimes: Sequence[tuple[int, int]]  # for each block, the positions of its first step and its last
+
+    def alive(self, position: int) -> list[int]:
+        return [block for block, (first, last) in enumerate(self.lifetimes) if first <= position <= last]
+
+
 class Notes(NamedTuple):
     """What only a trace needs. It stays text until one is made."""
 
     outline: str
-    usage: str  # JSON: for each step of the outline, its position and scratch; for each block, its lifetime
+    usage_json: str
+
+    def usage(self) -> Usage:
+        return Usage(*json.loads(self.usage_json))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ which other tensors use before and after them. Blocks whose sizes depend on data
 """
 
 import itertools
-import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -32,7 +31,7 @@ class Arena:
     def __init__(self, source: Plan, interface: Interface, counts: Mapping[str, int]) -> None:
         """`counts` has the most that some run-time sizes can be."""
         self.source, self.interface = source, interface
-        positions, lifetimes = json.loads(source.notes.usage)
+        positions, lifetimes = source.notes.usage()
         self.blocks = {it.block: Block(it.nbytes, *lifetimes[it.block]) for it in source.slots}
         self.scratch = {block for _, blocks in positions for block in blocks}
         self.homes: dict[int, int] = {}  # the block of each base that has one

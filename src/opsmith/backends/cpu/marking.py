@@ -1,7 +1,6 @@
 """A second copy of a program's instructions, with marks that record events. An untraced run never meets one."""
 
 import itertools
-import json
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -52,7 +51,7 @@ class _Marker(Arithmetic):
                 self.work[id(plain.steps[at])].append(at)
 
     def mark_operators(self, first: int, is_whole: bool) -> None:
-        positions, lifetimes = json.loads(self.source.notes.usage)
+        positions, lifetimes = self.source.notes.usage()
         alive = defaultdict(list)
         for block, (start, end) in enumerate(lifetimes):
             for position in range(start, end + 1):

@@ -1,7 +1,6 @@
 """A device's buffers: the weights, and a runner's arena."""
 
 import bisect
-import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -73,12 +72,6 @@ class Weights:
         return self.buffers[bank], offset - self.starts[bank]
 
 
-def lifetimes(plan: Plan) -> list[tuple[int, int]]:
-    """Of each block: its first step and its last."""
-    found: list[tuple[int, int]] = json.loads(plan.notes.usage)[1]
-    return found
-
-
 def arrange(plan: Plan, limits: Limits, evaluate: Callable[[Dim], int]) -> tuple[dict[int, tuple[int, int]], list[int]]:
     """For each block of the arena, the number of its buffer and its offset; and the buffers' sizes.
 
@@ -91,7 +84,7 @@ def arrange(plan: Plan, limits: Limits, evaluate: Callable[[Dim], int]) -> tuple
     offsets, total = locate(plan.slots, size)
     if total <= limits.buffer_bytes:
         return {block: (0, offset) for block, offset in offsets.items()}, [total]
-    spans = lifetimes(plan)
+    spans = plan.notes.usage().lifetimes
     numbers = plan_heaps({slot.block: Block(size(slot.nbytes), *spans[slot.block]) for slot in plan.slots})
     sizes = [0] * len(set(numbers.values()))
     for slot in plan.slots:

@@ -1,6 +1,5 @@
 """Turns a device's timestamps into the events of a trace, on the host's clock."""
 
-import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,9 +29,9 @@ class Timeline:
         """Once the queue is empty."""
         if not (steps := self._ended()):
             return
-        positions, lifetimes = json.loads(plan.notes.usage)
-        outlined = {position: (number, scratch) for number, (position, scratch) in enumerate(positions, first)}
-        rooms = list(map(block_bytes, range(len(lifetimes))))
+        usage = plan.notes.usage()
+        outlined = {position: (number, scratch) for number, (position, scratch) in enumerate(usage.steps, first)}
+        rooms = list(map(block_bytes, range(len(usage.lifetimes))))
         earliest, latest = self._began, now()
         # The device notes when a command is queued and when it ends. The host sees each a little later.
         shift = min(min(seen - events[-1].profile.queued, latest - events[-1].profile.end) for _, events, seen in steps)
@@ -40,7 +39,7 @@ class Timeline:
             if position not in outlined:
                 continue
             number, scratch = outlined[position]
-            used = sum(room for room, (born, last) in zip(rooms, lifetimes, strict=True) if born <= position <= last)
+            used = sum(rooms[block] for block in usage.alive(position))
             tail = sum(rooms[block] for block in scratch)
             for kind, time in (OPERATOR, events[0].profile.start), (OPERATOR + EXIT, events[-1].profile.end):
                 earliest = min(max(time + shift, earliest), latest)  # the clocks may drift apart

@@ -1,7 +1,6 @@
 """Which events an exported model writes, and where."""
 
 import itertools
-import json
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -154,7 +153,7 @@ done:
 
 def _operators(plan: Plan, outline: Outline, threads: int) -> Iterator[tuple[int, dict[str, Any]]]:
     """The fields of each operator's events, by its position in the plan."""
-    positions, lifetimes = json.loads(plan.notes.usage)
+    usage = plan.notes.usage()
     known = {str(WORKERS): threads}
     fixed = (slot for slot in plan.slots if dims.symbols(slot.nbytes) <= known.keys())
     sizes = {slot.block: dims.evaluate(slot.nbytes, known) for slot in fixed}
@@ -162,10 +161,9 @@ def _operators(plan: Plan, outline: Outline, threads: int) -> Iterator[tuple[int
     def total(blocks: Sequence[int]) -> int:
         return sum(sizes[block] for block in blocks) if sizes.keys() >= set(blocks) else builtin.UNKNOWN
 
-    for number, step, (position, scratch) in zip(itertools.count(), outline.steps, positions):
-        alive = [block for block, (first, last) in enumerate(lifetimes) if first <= position <= last]
+    for number, step, (position, scratch) in zip(itertools.count(), outline.steps, usage.steps):
         place = {"subgraph_idx": step.subgraph, "op_idx": number, "tag": _shortened(step.tag)}
-        yield position, place | {"arena_used_bytes": total(alive), "arena_tail_usage": total(scratch)}
+        yield position, place | {"arena_used_bytes": total(usage.alive(position)), "arena_tail_usage": total(scratch)}
 
 
 def _shortened(text: str) -> str:
