@@ -45,6 +45,11 @@ def listed(names: Collection[str], most: int = _MOST_LISTED) -> str:
     return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
+def listed_nodes(names: Collection[str]) -> str:
+    """Fewer, since an error has such a list for each operator."""
+    return listed(names, 8)
+
+
 def _shape(name: str, shape: Any) -> GivenShape:
     complaint = f"the shape of {name!r} must be a sequence of sizes, names and None, but is {shape!r}"
     if not isinstance(shape, Sequence) or isinstance(shape, str | bytes):

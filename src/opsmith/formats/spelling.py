@@ -5,14 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from opsmith.formats.cuts import listed
+from opsmith.formats.cuts import listed_nodes
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Graph, Node, Origin, Results, Value, originating
 from opsmith.ir.names import Names
 from opsmith.ir.operator import Operator
 from opsmith.passes.composition import expand
-
-_MOST_NODES_LISTED = 8
 
 
 @dataclasses.dataclass
@@ -99,7 +97,7 @@ def spelt_nodes(nodes: Iterable[Node], spelling: Spelling, format_name: str) -> 
             what = f"{node.op.kind} with {error}" if str(error) else node.op.kind
             refused[what] |= {origin.name or origin.kind: None for origin in node.origins}
     if refused:
-        lines = (f"  {what}: {listed(names, _MOST_NODES_LISTED)}" for what, names in refused.items())
+        lines = (f"  {what}: {listed_nodes(names)}" for what, names in refused.items())
         raise Error("\n".join([f"{format_name} cannot express these operators, at these nodes:", *lines]))
     return targets
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, MutableMapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from opsmith.formats.cuts import listed
+from opsmith.formats.cuts import listed, listed_nodes
 from opsmith.formats.limits import plausible
 from opsmith.formats.meanings import broadcasting, shapes
 from opsmith.formats.missing import MissingNode, MissingOperatorsError, starting_command
@@ -18,8 +18,6 @@ from opsmith.ir.registry import Translation, translates
 from opsmith.ir.source import SourceNode
 from opsmith.passes.constants import folded
 from opsmith.passes.rewriting import replacements
-
-_MOST_NODES_LISTED = 8
 
 F = TypeVar("F", bound=Callable[[Any], Results])
 Manner = TypeVar("Manner")
@@ -114,7 +112,7 @@ class Refusals:
             return
         lines = ["these operators are not supported, at these nodes:"]
         for what, names in self._names.items():
-            lines.append(f"  {what if what.isprintable() else repr(what)}: {listed(names, _MOST_NODES_LISTED)}")
+            lines.append(f"  {what if what.isprintable() else repr(what)}: {listed_nodes(names)}")
         if self._missing:
             lines.append("To add one, start its file with this command, and then load that file with --plugin:")
             lines += (f"  {starting_command(kind, self._path)}" for kind in self._missing)

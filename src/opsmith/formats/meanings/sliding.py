@@ -1,4 +1,4 @@
-"""The padding of sliding windows, as TensorFlow and its heirs define it."""
+"""The steps, weights and padding of sliding windows, as TensorFlow and its heirs define them."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,10 +9,31 @@ from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
+from opsmith.ir.source import SourceNode
 from opsmith.ops.conv import Conv, ConvTranspose
+from opsmith.ops.pad import Pad
+
+LONGEST_STEP = 2**15  # of a stride or a dilation
 
 
-def padded(
+def check_steps(strides: list[int], dilations: list[int]) -> None:
+    if not all(0 < step <= LONGEST_STEP for step in (*strides, *dilations)):
+        raise Error(f"strides {strides} and dilations {dilations} must be from 1 to {LONGEST_STEP}")
+
+
+def weight_of(node: SourceNode, rank: int) -> Value:
+    weight = node.ranked(1, rank)
+    if not all(isinstance(size, int) and size for size in weight.shape):
+        raise Error(f"the weight must have constant sizes above zero, but is {weight.type}")
+    return weight
+
+
+def padded_space(x: Value, pads: Sequence[tuple[Dim, Dim]], *value: Value) -> Value:
+    """Of (batch, *space, channels)."""
+    return Pad(pads=((0, 0), *pads, (0, 0)))(x, *value)
+
+
+def pads_of(
     padding: str, space: Sequence[Dim], strides: Sequence[int], reaches: Sequence[Dim]
 ) -> tuple[tuple[Dim, Dim], ...]:
     if padding not in ("SAME", "VALID"):

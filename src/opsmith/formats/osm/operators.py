@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import opsmith.ops  # noqa: F401 (importing registers them)
-from opsmith.formats.cuts import listed
+from opsmith.formats.cuts import listed, listed_nodes
 from opsmith.formats.osm import members
 from opsmith.ir import registry
 from opsmith.ir.blame import blamed
@@ -53,7 +53,6 @@ INTERNAL: Mapping[str, str] = {
     "take_value": "opsmith.formats.onnx.containers:TakeValue",
 }
 _NAMES = {home: name for name, home in INTERNAL.items()}
-_MOST_NODES_LISTED = 8
 
 
 class AbsentError(UnsupportedError):
@@ -132,5 +131,5 @@ def refuse_absent(graph: Graph) -> None:
         if isinstance(it.op, Absent):
             places.setdefault(it.op.reason, {})[it.name or it.label] = None
     if places:
-        lines = [f"  {reason}: {listed(names, _MOST_NODES_LISTED)}" for reason, names in places.items()]
+        lines = [f"  {reason}: {listed_nodes(names)}" for reason, names in places.items()]
         raise UnsupportedError("\n".join(["these operators are not supported, at these nodes:", *lines]))

@@ -23,7 +23,6 @@ from opsmith.ops.pool import AveragePool, MaxPool
 from opsmith.ops.resize import Coordinates, Resize
 
 _SCHEMES = {1: "SAME", 2: "VALID"}
-_LONGEST_STEP = 2**15
 _EXPLICIT = "pad_left pad_right pad_top pad_bottom"
 _WEIGHTED = "x:T[4] filter:filter[4] bias:bias[1]"
 _LATER = "|1.2 nchw:layout |1.2 dilation_w dilation_h"
@@ -129,7 +128,7 @@ def _window(node: Source, taps: Sequence[Dim]) -> dict[str, Any]:
     strides, dilations = _steps(node, "stride"), _steps(node, "dilation")
     if "padding" in node.attributes:
         reaches = [(count - 1) * dilation + 1 for count, dilation in zip(taps, dilations, strict=True)]
-        pads = sliding.padded(_scheme(node), node.input(0).shape[1:3], strides, reaches)
+        pads = sliding.pads_of(_scheme(node), node.input(0).shape[1:3], strides, reaches)
     else:
         top, bottom, left, right = node.at_least(0, "pad_top", "pad_bottom", "pad_left", "pad_right")
         pads = (top, bottom), (left, right)
@@ -138,8 +137,8 @@ def _window(node: Source, taps: Sequence[Dim]) -> dict[str, Any]:
 
 def _steps(node: Source, name: str) -> tuple[int, ...]:
     """Down, then across."""
-    if max(steps := node.at_least(1, f"{name}_h", f"{name}_w")) > _LONGEST_STEP:
-        raise UnsupportedError(f"a {name} of {max(steps)} is not supported: the most is {_LONGEST_STEP}")
+    if max(steps := node.at_least(1, f"{name}_h", f"{name}_w")) > sliding.LONGEST_STEP:
+        raise UnsupportedError(f"a {name} of {max(steps)} is not supported: the most is {sliding.LONGEST_STEP}")
     return steps
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from opsmith.formats.armnn.nodes import Source, means
 from opsmith.formats.armnn.schema import SIDES
 from opsmith.formats.armnn.translations.products import bias_of, weight_of
+from opsmith.formats.meanings import sliding
 from opsmith.formats.meanings.building import channels_last, reshaped, transposed
 from opsmith.formats.meanings.indexing import positions, sliced
 from opsmith.formats.meanings.rearranging import nearest_resized
@@ -18,8 +19,6 @@ from opsmith.ops.pool import AveragePool, MaxPool
 from opsmith.ops.quantized import reinterpreted
 from opsmith.ops.resize import Coordinates, Resize
 from opsmith.ops.sizes import scalar_size
-
-_LONGEST_STEP = 2**15
 
 
 @means("Convolution2d", "TransposeConvolution2d")
@@ -78,8 +77,7 @@ def pool(node: Source) -> Value:
 def _window(node: Source, axes: str, *, least_stride: int = 0) -> dict[str, Any]:
     strides = [max(node.attribute(f"stride_{axis}"), least_stride) for axis in axes]
     dilations = [node.attribute(f"dilation_{axis}", 1) for axis in axes]
-    if not all(0 < step <= _LONGEST_STEP for step in (*strides, *dilations)):
-        raise Error(f"strides {strides} and dilations {dilations} must be from 1 to {_LONGEST_STEP}")
+    sliding.check_steps(strides, dilations)
     pads = [tuple(map(node.attribute, SIDES[axis])) for axis in axes]
     return {"strides": strides, "dilations": dilations, "pads": pads}
 

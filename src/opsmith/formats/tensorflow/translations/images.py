@@ -4,9 +4,10 @@ import numpy as np
 
 from opsmith.formats.meanings import shapes
 from opsmith.formats.meanings.building import as_scalar, cast, required, reshaped
+from opsmith.formats.meanings.operands import image_size
 from opsmith.formats.meanings.rearranging import nearest_resized
 from opsmith.formats.tensorflow.nodes import Source, translates
-from opsmith.ir import conditions, dims
+from opsmith.ir import dims
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.graph import Value
@@ -23,7 +24,7 @@ from opsmith.ops.views import Expand
 
 @translates("ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor")
 def resize(node: Source) -> Value:
-    x, space = node.ranked(0, 4), _space(node, 1)
+    x, space = node.ranked(0, 4), image_size(node, 1)
     corners, centres = node.flag("align_corners"), node.flag("half_pixel_centers")
     if corners and centres:
         raise Error("align_corners and half_pixel_centers cannot both be set")
@@ -39,7 +40,7 @@ def resize(node: Source) -> Value:
 @translates("CropAndResize")
 def crop_and_resize(node: Source) -> Value:
     """A box is (top, left, bottom, right), where 0 and 1 are the centres of the first and the last cell."""
-    x, images, space = cast(node.ranked(0, 4), FLOAT32), node.ranked(2, 1), _space(node, 3)
+    x, images, space = cast(node.ranked(0, 4), FLOAT32), node.ranked(2, 1), image_size(node, 3)
     count, method = images.shape[0], node.setting("method", str, "bilinear")
     boxes = reshaped(node.ranked(1, 2), (count, 4))
     if method not in ("bilinear", "nearest"):
@@ -63,12 +64,3 @@ def _samples(start: Value, end: Value, size: Dim, count: Dim) -> Value:
     last = cast(as_scalar(size - 1), FLOAT32)
     spread = start * last + cast(Arange(length=count)(), FLOAT32) * ((end - start) * last / dims.maximum(count - 1, 1))
     return Where()(as_scalar(count) > 1, spread, (start + end) * 0.5 * last)
-
-
-def _space(node: Source, position: int) -> list[Dim]:
-    space = shapes.sizes(node.input(position), "a size")
-    if len(space) != 2:
-        raise Error(f"the size must be a height and a width, not {dims.show(space)}")
-    for size in (*space, *node.input(0).shape[1:3]):
-        conditions.require_at_least(size, 1, "an image cannot be empty")
-    return space

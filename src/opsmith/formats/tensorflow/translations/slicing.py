@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 
-from opsmith.formats.meanings import rearranging, shapes, slicing
+from opsmith.formats.meanings import shapes, slicing
 from opsmith.formats.meanings.building import reshaped, scalar
 from opsmith.formats.meanings.indexing import sliced
-from opsmith.formats.meanings.operands import integer, pairs
+from opsmith.formats.meanings.operands import integer, mirror_padded, pairs
 from opsmith.formats.meanings.slicing import reversed_along
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir import conditions, dims
 from opsmith.ir.dims import Dim
-from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.errors import Error
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.layout import replaced
 from opsmith.ops.concat import Concat
@@ -61,10 +61,7 @@ def pad(node: Source) -> Value:
 
 @translates("MirrorPad")
 def mirror_pad(node: Source) -> Value:
-    x, mode = node.input(0), node.setting("mode", str)
-    if mode not in ("REFLECT", "SYMMETRIC"):
-        raise UnsupportedError(f"mode {mode}")
-    return rearranging.mirrored(x, pairs(node, 1, x.rank, "pads"), repeats_edge=mode == "SYMMETRIC")
+    return mirror_padded(node, node.setting("mode", str))
 
 
 @translates("ReverseV2")

@@ -22,13 +22,11 @@ from opsmith.ops.pad import Pad
 from opsmith.ops.pool import AveragePool, MaxPool
 from opsmith.ops.sizes import Arange
 
-_LONGEST_STEP = 2**15
-
 
 @translates("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 def conv(node: Source) -> Value:
     rank = 5 if node.kind == "Conv3D" else 4
-    weight, blocks = _weight(node, rank), node.integers(BLOCKS, ())
+    weight, blocks = sliding.weight_of(node, rank), node.integers(BLOCKS, ())
     x = node.ranked(0, len(blocks) + 2) if blocks else node.image(0, rank)
     x, channels = x if x.rank == rank else x[:, None], dims.typical(weight.shape[-2])
     groups = max(x.shape[-1] // channels, 1) if isinstance(x.shape[-1], int) else 1
@@ -58,7 +56,7 @@ def _dilated(node: Source, op: Conv, blocks: Sequence[int], x: Value, weight: Va
 @translates("Conv2DBackpropInput", "Conv3DBackpropInputV2")
 def conv_transpose(node: Source) -> Value:
     rank = 4 if node.kind == "Conv2DBackpropInput" else 5
-    x, weight = node.image(2, rank), transposed(_weight(node, rank), (rank - 2, *range(rank - 2), rank - 1))
+    x, weight = node.image(2, rank), transposed(sliding.weight_of(node, rank), (rank - 2, *range(rank - 2), rank - 1))
     if node.input(0).shape == (rank - 2,):
         shape = [x.shape[0], *shapes.sizes(node.input(0), "the output's shape"), weight.shape[0]]
     else:
@@ -85,7 +83,7 @@ def patches(node: Source) -> Value:
     x = node.ranked(0, 4)
     taps, strides, rates = (_spatial(node, name, 4, node.integers(name)) for name in ("ksizes", "strides", "rates"))
     reaches = [(count - 1) * rate + 1 for count, rate in zip(taps, rates, strict=True)]
-    pads = sliding.padded(node.setting("padding", str), x.shape[1:3], strides, reaches)
+    pads = sliding.pads_of(node.setting("padding", str), x.shape[1:3], strides, reaches)
     y = Pad(pads=((0, 0), *pads, (0, 0)))(x)
     for n in 1, 0:
         conditions.require_at_least(size := y.shape[n + 1], reaches[n], f"{x.type} is smaller than a patch")
@@ -117,14 +115,6 @@ def einsum(node: Source) -> Value:
     return Einsum(equation=node.setting("equation", str))(*node.all_inputs())
 
 
-def _weight(node: Source, rank: int) -> Value:
-    """It is (*window, inputs, outputs)."""
-    weight = node.ranked(1, rank)
-    if not all(isinstance(size, int) and size for size in weight.shape):
-        raise Error(f"the weight must have constant sizes above zero, but is {weight.type}")
-    return weight
-
-
 def _pool(node: Source) -> tuple[Value, dict[str, Any]]:
     x = node.image(0, 5 if node.kind.endswith("3D") else 4)
     taps, strides = (
@@ -139,8 +129,8 @@ def _strides(node: Source, rank: int) -> list[int]:
 
 
 def _spatial(node: Source, name: str, rank: int, given: Sequence[int]) -> list[int]:
-    if len(given) != rank or not all(0 < amount <= _LONGEST_STEP for amount in given):
-        raise Error(f"{name} must be {rank} integers from 1 to {_LONGEST_STEP}, not {list(given)}")
+    if len(given) != rank or not all(0 < amount <= sliding.LONGEST_STEP for amount in given):
+        raise Error(f"{name} must be {rank} integers from 1 to {sliding.LONGEST_STEP}, not {list(given)}")
     batch, *space, channels = node.channels_last(given)
     if (batch, channels) != (1, 1):
         raise UnsupportedError(f"{name} along the batch or the channels")
@@ -152,7 +142,7 @@ def _window(node: Source, shape: Sequence[Dim], taps: Sequence[Dim], strides: Se
     dilations = _spatial(node, "dilations", rank, node.integers("dilations", (1,) * rank))
     if padding != "EXPLICIT":
         reaches = [(count - 1) * dilation + 1 for count, dilation in zip(taps, dilations, strict=True)]
-        pads = sliding.padded(padding, shape[1:-1], strides, reaches)
+        pads = sliding.pads_of(padding, shape[1:-1], strides, reaches)
         return {"strides": strides, "dilations": dilations, "pads": pads}
     each = node.channels_last(list(zip(stated[::2], stated[1::2], strict=False)))
     if len(stated) != 2 * rank or any((*each[0], *each[-1])):

@@ -1,10 +1,8 @@
 """Resizing images."""
 
-from opsmith.formats.meanings import shapes
+from opsmith.formats.meanings.operands import image_size
 from opsmith.formats.meanings.rearranging import nearest_resized
 from opsmith.formats.tflite.nodes import Source, computes, moves
-from opsmith.ir import conditions, dims
-from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Value
 from opsmith.ops.quantized import reinterpreted
@@ -17,20 +15,11 @@ def resize_bilinear(node: Source) -> Value:
     if corners and centres:
         raise Error("align_corners and half_pixel_centers cannot both be set")
     coordinates: Coordinates = "align_corners" if corners else "half_pixel" if centres else "asymmetric"
-    op = Resize(shape=(x.shape[0], *_space(node), x.shape[3]), mode="linear", coordinates=coordinates)
+    op = Resize(shape=(x.shape[0], *image_size(node, 1), x.shape[3]), mode="linear", coordinates=coordinates)
     return node.computed(op, reinterpreted(x, node.result.label))
 
 
 @moves("RESIZE_NEAREST_NEIGHBOR")
 def resize_nearest_neighbor(node: Source) -> Value:
     x, corners, centres = node.ranked(0, 4), node.attribute("align_corners"), node.attribute("half_pixel_centers")
-    return nearest_resized(x, _space(node), corners=corners, centres=centres)
-
-
-def _space(node: Source) -> list[Dim]:
-    space = shapes.sizes(node.input(1), "a size")
-    if len(space) != 2:
-        raise Error(f"the size must be a height and a width, not {dims.show(space)}")
-    for size in (*space, *node.input(0).shape[1:3]):
-        conditions.require_at_least(size, 1, "an image cannot be empty")
-    return space
+    return nearest_resized(x, image_size(node, 1), corners=corners, centres=centres)

@@ -1,12 +1,12 @@
 """Operators that take a part of a tensor, or add a border to it."""
 
-from opsmith.formats.meanings import rearranging, shapes, slicing
+from opsmith.formats.meanings import shapes, slicing
 from opsmith.formats.meanings.building import as_scalar, reshaped, scalar
-from opsmith.formats.meanings.operands import integer, pairs
+from opsmith.formats.meanings.operands import integer, mirror_padded, pairs
 from opsmith.formats.meanings.slicing import reversed_along
 from opsmith.formats.tflite.nodes import Source, moves
 from opsmith.ir import conditions
-from opsmith.ir.errors import Error, UnsupportedError
+from opsmith.ir.errors import Error
 from opsmith.ir.graph import Results, Value
 from opsmith.ir.layout import replaced
 from opsmith.ops.arithmetic import Maximum, Minimum
@@ -62,10 +62,7 @@ def pad(node: Source) -> Value:
 
 @moves("MIRROR_PAD")
 def mirror_pad(node: Source) -> Value:
-    x, mode = node.input(0), node.attribute("mode")
-    if mode not in ("REFLECT", "SYMMETRIC"):
-        raise UnsupportedError(f"mode {mode}")
-    return rearranging.mirrored(x, pairs(node, 1, x.rank, "pads"), repeats_edge=mode == "SYMMETRIC")
+    return mirror_padded(node, node.attribute("mode"))
 
 
 @moves("REVERSE_V2")

@@ -16,13 +16,11 @@ from opsmith.ops.functions import Sqrt
 from opsmith.ops.pool import AveragePool, MaxPool
 from opsmith.ops.quantized import reinterpreted
 
-_LONGEST_STEP = 2**15
-
 
 @computes("CONV_2D", "CONV_3D")
 def conv(node: Source) -> Value:
     axes = "hw" if node.kind == "CONV_2D" else "dhw"
-    x, weight = node.ranked(0, len(axes) + 2), _weight(node, len(axes) + 2)
+    x, weight = node.ranked(0, len(axes) + 2), sliding.weight_of(node, len(axes) + 2)
     weight = weight if node.kind == "CONV_2D" else transposed(weight, (4, 0, 1, 2, 3))
     groups = dims.typical(x.shape[-1] // weight.shape[-1]) if isinstance(x.shape[-1], int) else 1
     op = Conv(groups=max(groups, 1), **_window(node, x, axes, weight.shape[1:-1]))
@@ -31,7 +29,7 @@ def conv(node: Source) -> Value:
 
 @computes("DEPTHWISE_CONV_2D")
 def depthwise_conv(node: Source) -> Value:
-    x, weight = node.ranked(0, 4), _weight(node, 4)
+    x, weight = node.ranked(0, 4), sliding.weight_of(node, 4)
     if weight.shape[0] != 1:
         raise Error(f"the weight's first size must be 1, but it is {weight.type}")
     groups = x.shape[3] if isinstance(x.shape[3], int) else dims.typical(weight.shape[3])
@@ -42,7 +40,7 @@ def depthwise_conv(node: Source) -> Value:
 @computes("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
 def transpose_conv(node: Source) -> Value:
     axes = "hw" if node.kind == "TRANSPOSE_CONV" else "dhw"
-    x, weight = node.ranked(2, len(axes) + 2), _weight(node, len(axes) + 2)
+    x, weight = node.ranked(2, len(axes) + 2), sliding.weight_of(node, len(axes) + 2)
     weight = weight if node.kind == "TRANSPOSE_CONV" else transposed(weight, (3, 0, 1, 2, 4))
     shape = sliding.output_shape(node.input(0), x, weight)
     forward = Conv(**_window(node, shape, axes, weight.shape[1:-1]))
@@ -74,7 +72,7 @@ def pool_3d(node: Source) -> Value:
         is_list = isinstance(given, tuple) and all(isinstance(size, int) and size > 0 for size in given)
         if not (is_list and len(given) == 5 and given[0] == given[4] == 1):
             raise Error(f"{name} must be three positive integers between two 1s, not {given}")
-    pads = sliding.padded(node.attribute("padding"), x.shape[1:4], steps[1:4], sizes[1:4])
+    pads = sliding.pads_of(node.attribute("padding"), x.shape[1:4], steps[1:4], sizes[1:4])
     return (MaxPool if node.kind == "MaxPool3D" else AveragePool)(window=sizes[1:4], strides=steps[1:4], pads=pads)(x)
 
 
@@ -87,13 +85,6 @@ def _convolved(
     return node.computed(op, x, weight, *bias)
 
 
-def _weight(node: Source, rank: int) -> Value:
-    weight = node.ranked(1, rank)
-    if not all(isinstance(size, int) and size for size in weight.shape):
-        raise Error(f"the weight must have constant sizes above zero, but is {weight.type}")
-    return weight
-
-
 def _pool(node: Source) -> dict[str, Any]:
     taps = [node.attribute(f"window_{axis}") for axis in "hw"]
     if min(taps) < 1:
@@ -103,12 +94,11 @@ def _pool(node: Source) -> dict[str, Any]:
 
 def _window(node: Source, x: Value | Sequence[Dim], axes: str, taps: Sequence[Dim]) -> dict[str, Any]:
     strides, dilations = ([node.attribute(f"{name}_{axis}", 1) for axis in axes] for name in ("stride", "dilation"))
-    if not all(0 < step <= _LONGEST_STEP for step in (*strides, *dilations)):
-        raise Error(f"strides {strides} and dilations {dilations} must be from 1 to {_LONGEST_STEP}")
+    sliding.check_steps(strides, dilations)
     reaches = [(count - 1) * dilation + 1 for count, dilation in zip(taps, dilations, strict=True)]
     space = (x.shape if isinstance(x, Value) else x)[1:-1]
     return {
         "strides": strides,
         "dilations": dilations,
-        "pads": sliding.padded(node.attribute("padding"), space, strides, reaches),
+        "pads": sliding.pads_of(node.attribute("padding"), space, strides, reaches),
     }

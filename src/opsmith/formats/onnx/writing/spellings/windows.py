@@ -16,6 +16,7 @@ from opsmith.formats.meanings.building import (
     widened,
 )
 from opsmith.formats.meanings.indexing import filled
+from opsmith.formats.meanings.sliding import padded_space
 from opsmith.formats.onnx.writing.nodes import number, result, standard, vector
 from opsmith.formats.spelling import rewrites
 from opsmith.ir import dims
@@ -39,7 +40,7 @@ def first(type: TensorType) -> TensorType:
 @rewrites("onnx", Conv)
 def conv(op: Conv, x: Value, weight: Value, *bias: Value) -> Value:
     if _padding(op.window_axes(x.shape, weight.shape[1:-1])) is None:
-        return op.replace(pads=())(padded(x, op.pads), weight, *bias)
+        return op.replace(pads=())(padded_space(x, op.pads), weight, *bias)
     return convolved("Conv", op, x, weight, result(op, x, weight), (), bias)
 
 
@@ -109,7 +110,7 @@ def _pool_of_padded(op: MaxPool | AveragePool, x: Value) -> Value:
     ends = [dims.maximum(a.source(a.count(op.ceil_mode) - 1, 0) + a.reach - a.size, 0) for a in axes]
     pads = [(axis.before, end) for axis, end in zip(axes, ends, strict=True)]
     if isinstance(op, MaxPool):
-        return bare(padded(x, pads, number(-math.inf if is_float(x.dtype) else np.iinfo(x.dtype).min, x)))
+        return bare(padded_space(x, pads, number(-math.inf if is_float(x.dtype) else np.iinfo(x.dtype).min, x)))
     wide = widened(x)
     beyond: Sequence[tuple[dims.Dim, dims.Dim]]
     if op.count_include_pad:
@@ -117,11 +118,9 @@ def _pool_of_padded(op: MaxPool | AveragePool, x: Value) -> Value:
         beyond = [(0, dims.maximum(end - a.after, 0)) for a, end in zip(axes, ends, strict=True)]
     else:
         space, beyond = [axis.size for axis in axes], pads
-    return cast(bare(padded(wide, pads)) / bare(padded(filled((1, *space, 1), 1, wide.dtype), beyond)), x.dtype)
-
-
-def padded(x: Value, pads: Sequence[tuple[dims.Dim, dims.Dim]], *value: Value) -> Value:
-    return Pad(pads=((0, 0), *pads, (0, 0)))(x, *value)
+    return cast(
+        bare(padded_space(wide, pads)) / bare(padded_space(filled((1, *space, 1), 1, wide.dtype), beyond)), x.dtype
+    )
 
 
 def _window(axes: Sequence[Axis]) -> dict[str, Any]:

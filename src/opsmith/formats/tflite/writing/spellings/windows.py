@@ -11,6 +11,7 @@ import numpy as np
 
 from opsmith.formats.meanings.building import reshaped, same_padding, transposed
 from opsmith.formats.meanings.indexing import filled, sliced
+from opsmith.formats.meanings.sliding import padded_space
 from opsmith.formats.tflite.writing.builtins import Option, builtin, ints, made_by, stored_weights
 from opsmith.formats.tflite.writing.calls import Call, spells
 from opsmith.formats.tflite.writing.integers import INT8, labelled, per_tensor
@@ -24,7 +25,6 @@ from opsmith.ir.types import is_float
 from opsmith.ops.arithmetic import Maximum
 from opsmith.ops.concat import Concat
 from opsmith.ops.conv import Conv, ConvTranspose
-from opsmith.ops.pad import Pad
 from opsmith.ops.pool import AveragePool, MaxPool, Pool
 from opsmith.ops.quantized.conversion import relabelled
 from opsmith.ops.reduce import extreme
@@ -44,7 +44,7 @@ def conv(op: Conv, call: Call, x: Value, weight: Value, bias: Value | None = Non
     axes = op.window_axes(x.shape, weight.shape[1:-1])
     weight, bias, options = weighted(x, weight, bias, call.type)
     padding = _padding(axes, call.type.shape[1:-1])
-    x = x if padding else _padded(x, [(axis.before, axis.after) for axis in axes])
+    x = x if padding else padded_space(x, [(axis.before, axis.after) for axis in axes])
     options |= {"padding": padding or "VALID", **_each("stride", axes), **_each("dilation", axes)}
     if x.rank == 5:
         return call.computed("CONV_3D", x, transposed(weight, (1, 2, 3, 4, 0)), bias, **options)
@@ -120,16 +120,16 @@ def pool(op: Pool, call: Call, x: Value) -> Value:
         return _rescaling_average(call, x, axes, padding)
     options = {"padding": padding or "VALID", **_each("stride", axes), **_each("window", axes, "taps")}
     if is_max:
-        return call.moved("MAX_POOL_2D", x if padding else _padded(x, pads, _lowest(x)), **options)
+        return call.moved("MAX_POOL_2D", x if padding else padded_space(x, pads, _lowest(x)), **options)
     if padding:
         return call.moved("AVERAGE_POOL_2D", x, **options)
     ones = filled((1, *x.shape[1:-1], 1), 1, x.dtype)
     unpadded = AveragePool(window=op.window, strides=op.strides)
-    return reshaped(unpadded(_padded(x, pads)) / unpadded(_padded(ones, pads)), call.type.shape)
+    return reshaped(unpadded(padded_space(x, pads)) / unpadded(padded_space(ones, pads)), call.type.shape)
 
 
 def _with_counted_pads(op: Any, call: Call, x: Value, axes: Sequence[Axis]) -> Value:
-    x = _padded(x, [(axis.before, axis.after) for axis in axes])
+    x = padded_space(x, [(axis.before, axis.after) for axis in axes])
     bare = op.replace(pads=(), count_include_pad=False)
     if (shape := bare.infer(x.type).shape) == call.type.shape:
         return pool(bare, call, x)
@@ -187,7 +187,7 @@ def _by_axis(op: Pool, call: Call, x: Value, axes: Sequence[Axis]) -> Value:
 
 
 def _taps(rows: Value, axis: Axis, ceil_mode: bool, fill: float) -> list[Value]:
-    rows = _padded(rows, [(axis.before, _end(axis, ceil_mode))], labelled(np.array(fill, rows.dtype), None))
+    rows = padded_space(rows, [(axis.before, _end(axis, ceil_mode))], labelled(np.array(fill, rows.dtype), None))
     length = (axis.count(ceil_mode) - 1) * axis.stride + 1
     taps = (rows[:, start : start + length : axis.stride] for start in range(0, axis.reach, axis.dilation))
     return [reshaped(tap, (rows.shape[0], axis.count(ceil_mode), rows.shape[2])) for tap in taps]
@@ -223,10 +223,6 @@ def _is_same(axis: Axis, count: Dim) -> bool:
         return count in (axis.count(), dims.ceil_divide(axis.size, axis.stride))
     starts_alike = axis.before == total // 2 or (axis.before == 0 and axis.reach <= 2)
     return starts_alike and count == dims.ceil_divide(axis.size, axis.stride)
-
-
-def _padded(x: Value, pads: Sequence[tuple[Dim, Dim]], *value: Value) -> Value:
-    return Pad(pads=((0, 0), *pads, (0, 0)))(x, *value)
 
 
 def _each(name: str, axes: Sequence[Axis], field: str = "") -> dict[str, Option]:
