@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING
@@ -34,10 +35,12 @@ class Decoder:
         quantize: str | None = None,
         backends: Sequence[str | Backend] = compiling.DEFAULT_BACKENDS,
     ) -> None:
+        digest = functools.cache(checkpoint.digest)  # a cold start asks again at its end
+
         def identify() -> str | None:
             # Anything may shape a user's architecture, so only its graph can identify it.
             is_built_in = all(map(registry.is_built_in, registry.architectures.values()))
-            return repr((checkpoint.digest(), context, cache, quantize)) if is_built_in else None
+            return repr((digest(), context, cache, quantize)) if is_built_in and not checkpoint.overwritten() else None
 
         def read() -> Graph:
             from opsmith.llm.decoder_graph import decoder_graph  # a warm start needs no architectures

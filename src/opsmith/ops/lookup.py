@@ -1,6 +1,7 @@
 """Any function of one small integer, as a table."""
 
-from typing import Self
+from collections.abc import Sequence
+from typing import Self, cast
 
 import numpy as np
 
@@ -11,17 +12,24 @@ from opsmith.ir.operator import Operator
 from opsmith.ir.types import Array, TensorType
 
 
+class _Examples:
+    """Made when they are asked for, since one has a table of 128 KiB."""
+
+    def __get__(self, *_: object) -> list[Example]:
+        return [
+            Example(TensorType("int8", ("m", "n")), TensorType("int8", (256,))),
+            Example(TensorType("uint8", ("n",)), TensorType("float32", (256,))),
+            Example(TensorType("int16", ("n",)), TensorType("int16", (65536,))),
+            Example(TensorType("int16", ("n",)), np.arange(-32768, 32768, dtype=np.int16) // 3),
+        ]
+
+
 class Lookup(Operator):
     """The entry of `table` for each element. It has one for every value of the type of `x`, the lowest first."""
 
     dtypes = ("int8", "uint8", "int16")
     takes_epilogue = True
-    examples = [
-        Example(TensorType("int8", ("m", "n")), TensorType("int8", (256,))),
-        Example(TensorType("uint8", ("n",)), TensorType("float32", (256,))),
-        Example(TensorType("int16", ("n",)), TensorType("int16", (65536,))),
-        Example(TensorType("int16", ("n",)), np.arange(-32768, 32768, dtype=np.int16) // 3),
-    ]
+    examples = cast(Sequence[Example], _Examples())
 
     def infer(self, x: TensorType, table: TensorType) -> TensorType:
         if table.shape != (count := 256**x.dtype.itemsize,):

@@ -89,7 +89,7 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
                 kernels.append(KernelSummary(launch.kernel, lowered.modules[launch.kernel], part.backend.target))
 
     constants = dict.fromkeys(value for part in graph.nested() for value in part.constants())
-    weights = [value.data for value in constants if value.data is not None and _is_real(value)]
+    weights = [value.data for value in constants if value.data is not None and is_real(value)]
     parameters = sum(unbroadcast(weight).size for weight in weights)
     arena, live = (None, None) if sizes is None else (arena_bytes, _live_bytes(graph, sizes))
     flops = sum(node.flops for node in graph.nodes)
@@ -123,5 +123,5 @@ def _live_bytes(graph: Graph, sizes: Mapping[str, int]) -> int:
     return max(itertools.accumulate(changes))
 
 
-def _is_real(value: Value) -> bool:
+def is_real(value: Value) -> bool:
     return is_float(value.dtype) or value.type.quantization is not None

@@ -26,11 +26,14 @@ class Checkpoint:
     metadata: Mapping[str, Any] = field(default_factory=dict, repr=False)
     stamps: tuple[Stamp, ...] = field(default=(), repr=False)  # of the files that the tensors lie in
 
+    def overwritten(self) -> Path | None:
+        """A file that has changed since it was opened."""
+        return next((stamp.path for stamp in self.stamps if stamp.is_overwritten()), None)
+
     def require_unchanged(self) -> None:
         """Before tensors are read long after opening: those of a rewritten file are garbage, or kill the process."""
-        for stamp in self.stamps:
-            if stamp.is_overwritten():
-                raise Error(f"{stamp.path} was overwritten after it was loaded; load the model again")
+        if path := self.overwritten():
+            raise Error(f"{path} was overwritten after it was loaded; load the model again")
 
     def digest(self) -> str:
         """Of the settings and the weights. The tokenizer is no part of it."""

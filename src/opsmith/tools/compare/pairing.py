@@ -9,7 +9,6 @@ import numpy as np
 from opsmith.ir.errors import Error
 from opsmith.ir.graph import Graph, Node, Origin, Value, ancestors
 from opsmith.ir.names import RESCALED
-from opsmith.ir.operator import Operator
 from opsmith.ir.types import TensorType, is_float
 from opsmith.ops.arithmetic import Cast
 from opsmith.ops.conv import Convolution
@@ -18,6 +17,8 @@ from opsmith.ops.quantized.conversion import Dequantize, Quantize, Reinterpret
 from opsmith.ops.quantized.node import Quantized
 from opsmith.ops.quantized.operations import Affine, FullyConnected, Identity
 from opsmith.ops.views import Reshape, Transpose
+from opsmith.passes.layouts import operator_of
+from opsmith.tools.summary import is_real
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Tensors:
             if any(value in self.root for value in node.inputs):
                 source = self.root.get(node.inputs[0]) if _only_restates(node) else None
                 # Plain integers that are given a scale become something else.
-                is_same = source is not None and (_is_real(source) or not _is_real(node.outputs[0]))
+                is_same = source is not None and (is_real(source) or not is_real(node.outputs[0]))
                 self.root |= {value: source if source is not None and is_same else value for value in node.outputs}
 
     def named(self) -> dict[str, Value]:
@@ -61,7 +62,7 @@ class Tensors:
     def rounded(self, value: Value) -> Value:
         """`value` as the next layer gets it: after the rounding, if that is all that reads it."""
         match self._readers[value]:
-            case [node] if isinstance(_operator(node), Quantize | Cast | Identity) and _only_restates(node):
+            case [node] if isinstance(operator_of(node), Quantize | Cast | Identity) and _only_restates(node):
                 return node.outputs[0]
         return value
 
@@ -132,7 +133,7 @@ def _unmarked(keys: Mapping[str, Value]) -> dict[str, Value]:
 
 def _may_match(x: Value, y: Value) -> bool:
     """A name may have gone to something else."""
-    if not type(x.type) is type(y.type) is TensorType or _is_real(x) != _is_real(y):
+    if not type(x.type) is type(y.type) is TensorType or is_real(x) != is_real(y):
         return False
     sizes = x.type.size, y.type.size
     return sizes[0] == sizes[1] or not all(isinstance(size, int) for size in sizes)
@@ -149,7 +150,7 @@ def _channel_axis(value: Value) -> int:
     """Where the last axis of the product before it has gone."""
     places = list(range(value.rank))
     while (node := value.node) and not isinstance(
-        op := _operator(node), Convolution | MatMul | Affine | FullyConnected
+        op := operator_of(node), Convolution | MatMul | Affine | FullyConnected
     ):
         if isinstance(op, Transpose):
             places = [places[op.order.index(axis)] for axis in range(value.rank)]
@@ -159,12 +160,8 @@ def _channel_axis(value: Value) -> int:
     return places[-1]
 
 
-def _operator(node: Node) -> Operator:
-    return node.op.op if isinstance(node.op, Quantized) else node.op
-
-
 def _only_restates(node: Node) -> bool:
-    op = _operator(node)
+    op = operator_of(node)
     if isinstance(op, Cast):
         return is_float(node.inputs[0].dtype) and is_float(node.outputs[0].dtype)
     if isinstance(node.op, Quantized) and (node.op.low, node.op.high) != (Quantized.low, Quantized.high):
@@ -185,7 +182,3 @@ def _clips(before: TensorType, after: TensorType) -> bool:
         for it, dtype in ((before.quantization, before.dtype), (after.quantization, after.dtype))
     )
     return max(new_low - low, high - new_high) > max(before.quantization.scale, after.quantization.scale)
-
-
-def _is_real(value: Value) -> bool:
-    return is_float(value.dtype) or value.type.quantization is not None

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from opsmith.quantization.report import decibels
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -120,10 +122,6 @@ class Report:
 LAYER_HEADINGS = ("layer", "operators", "SNR", "max error", "SNR alone", "max error alone")
 OUTPUT_HEADINGS = ("output", "SNR", "max error", "top-1 agreement")
 MODEL_HEADINGS = ("", "A", "B", "B is")
-
-
-def decibels(snr: float) -> str:
-    return "exact" if snr == math.inf else f"{snr:.1f} dB"
 
 
 def _share(output: Output) -> str:

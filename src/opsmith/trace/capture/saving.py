@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-START_TAG = b"_zpl_ctf_start__"
+from opsmith.trace.reading.layouts import START_TAG
 
 
 def split_traces(received: bytes, path: Path) -> dict[Path, bytes]:

@@ -1,5 +1,6 @@
 """A function of int16 without its 128 KiB table. Flash holds straight pieces, and each entry's distance from them."""
 
+import functools
 from typing import TypeVar
 
 import numpy as np
@@ -30,14 +31,21 @@ def _line(left: _Integers, right: _Integers, position: _Integers) -> _Integers:
     return left + ((right - left) * (position & (1 << _PIECE_BITS) - 1) >> _PIECE_BITS)
 
 
-def _distances(table: Array, bits: int) -> Array:
-    """Raised so that `bits` unsigned bits hold as much below the line as above. The line is rounded down."""
+def _distances(table: Array) -> Array:
+    """From the line, which is rounded down."""
     corners, position = _corners(table), np.arange(_ENTRIES, dtype=INT32)
     piece = position >> _PIECE_BITS
-    return table - _line(corners[piece], corners[piece + 1], position) + _raise(bits)
+    return table - _line(corners[piece], corners[piece + 1], position)
+
+
+@functools.lru_cache(maxsize=8)  # every pass asks each width's condition
+def _extremes(table: bytes) -> tuple[int, int]:
+    distances = _distances(np.frombuffer(table, np.int16))
+    return int(distances.min()), int(distances.max())
 
 
 def _raise(bits: int) -> int:
+    """What is added to a distance, so that `bits` unsigned bits hold as much below the line as above."""
     return (1 << bits - 1) - 1
 
 
@@ -52,10 +60,10 @@ def _register(bits: int) -> None:
     def applies(op: Lookup, x: Value, table: Value) -> bool:
         if not (lang.target().microcontroller and x.dtype == table.dtype == np.int16 and table.data is not None):
             return False
-        return not (_distances(table.data, bits) >> bits).any()
+        return all(0 <= distance + _raise(bits) < 1 << bits for distance in _extremes(table.data.tobytes()))
 
     def fill_distances(table: Array, result: Array) -> None:
-        result[...] = (_distances(table, bits).reshape(-1, per_byte) << np.arange(0, 8, bits)).sum(1)
+        result[...] = ((_distances(table) + _raise(bits)).reshape(-1, per_byte) << np.arange(0, 8, bits)).sum(1)
 
     @tuned("cpu", Lookup, applies=applies, takes_epilogue=True)
     def smooth_lookup(op: Lookup, y: Buffer, x: Buffer, table: Buffer) -> None:
