@@ -2,20 +2,20 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError, Future
+from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from opsmith.ir import deadlines
 from opsmith.ir.errors import Error
 from opsmith.ir.types import Array
 from opsmith.nnapi.arguments import Request, bind
+from opsmith.nnapi.background import in_background, wait_for
 from opsmith.nnapi.codes import Version
 from opsmith.nnapi.ends import Bound, End, combined
 from opsmith.nnapi.programs import Program, Programs
 from opsmith.nnapi.status import DriverError, OutputShape, Status, check_deadline, failure, seconds
+from opsmith.nnapi.transfers import bound_array, deliver, output_places, readable
 
 DEFAULT_LOOP_TIMEOUT, LONGEST_LOOP_TIMEOUT = 2.0, 15.0
 
@@ -96,7 +96,7 @@ class PreparedModel:
         """Run on arrays, with None for an omitted input. The outputs are new arrays."""
         if not isinstance(inputs, tuple | list) or len(inputs) != len(self._inputs):
             raise DriverError(f"expected a list of {len(self._inputs)} inputs, but got {inputs!r:.60}")
-        bound = [Bound() if x is None else _bound_array(end, x) for end, x in zip(self._inputs, inputs, strict=True)]
+        bound = [Bound() if x is None else bound_array(end, x) for end, x in zip(self._inputs, inputs, strict=True)]
         outputs = [Bound(end.dimensions) for end in self._outputs]
         return self._compute(bound, outputs, *_limits(deadline, loop_timeout))[0]
 
@@ -109,7 +109,7 @@ class PreparedModel:
         started = time.monotonic()
         try:
             results, on_device = self._compute(inputs, outputs, deadline, loop_timeout)
-            shapes = _deliver(results, outputs)
+            shapes = deliver(results, outputs)
         except BaseException:
             for output in outputs:
                 if output.buffer:
@@ -144,10 +144,10 @@ class PreparedModel:
         return results, elapsed
 
     def _arrange(self, inputs: list[Bound], outputs: list[Bound]) -> _Call:
-        arrays = list(map(_readable, self._inputs, inputs))
+        arrays = list(map(readable, self._inputs, inputs))
         program = self._programs.find(arrays)
         given: list[Any] = [arrays[position] for position in program.positions]
-        places = _places(program, given, outputs) if program.knows_shapes else None
+        places = output_places(program, given, outputs) if program.knows_shapes else None
         call = _Call(inputs + outputs, program, given, places)
         # It can be repeated if it copied nothing, and if no input's contents chose the program.
         is_direct = places and all(it.key and it.array is x for it, x in zip(call.bound, arrays + places, strict=True))
@@ -178,37 +178,6 @@ class Burst:
             return self._model._execute(*self._known[1], measure, *_limits(deadline, loop_timeout))
 
 
-def in_background(work: Callable[[], Any], may_never_end: bool = False) -> Future[Any]:
-    """The process waits for it before it exits, unless it may never end."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def main() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    try:
-        threading.Thread(target=main, name="opsmith.nnapi", daemon=may_never_end).start()
-    except RuntimeError as error:
-        raise DriverError(f"it cannot run in the background: {error}", Status.RESOURCE_EXHAUSTED_TRANSIENT) from None
-    return future
-
-
-def wait_for(earlier: Sequence[Future[Any]], deadline: float) -> None:
-    for number, future in enumerate(earlier):
-        try:
-            error = future.exception(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
-        except TimeoutError:
-            message = f"the deadline passed while it waited for dependency {number}"
-            raise DriverError(message, Status.MISSED_DEADLINE_TRANSIENT) from None
-        except CancelledError:
-            raise DriverError(f"dependency {number} was cancelled", Status.GENERAL_FAILURE) from None
-        if error is not None:
-            raise DriverError(f"dependency {number} failed: {error}", Status.GENERAL_FAILURE) from error
-
-
 def _limits(deadline: float | None, loop_timeout: float) -> tuple[float, float]:
     if (timeout := seconds("loop_timeout", loop_timeout)) > LONGEST_LOOP_TIMEOUT:
         raise DriverError(f"loop_timeout is {loop_timeout}, and the most is {LONGEST_LOOP_TIMEOUT:g} seconds")
@@ -221,57 +190,3 @@ def _is_same(request: Request, known: Request) -> bool:
         return arguments == (known.inputs, known.outputs) and [*map(id, request.pools)] == [*map(id, known.pools)]
     except (AttributeError, TypeError, ValueError):
         return False  # binding it says what is wrong
-
-
-def _bound_array(end: End, array: Any) -> Bound:
-    if not isinstance(array, np.ndarray | np.generic) or array.dtype != end.dtype:
-        came = getattr(array, "dtype", type(array).__name__)
-        raise DriverError(f"{end.label} must be an array of {end.dtype}, not {came}")
-    flat = np.ascontiguousarray(array).reshape(-1)
-    return end.bind(flat.view(np.uint8).data, end.narrowed(array.shape if end.is_tensor else ()))
-
-
-def _readable(end: End, bound: Bound) -> Array | None:
-    array = bound.buffer._contents(bound.dimensions) if bound.buffer else bound.array
-    if array is None:
-        return None
-    if end.is_bool:  # NNAPI takes any other byte than 0 for true, and kernels only 1
-        return array.view(np.uint8).astype(bool)
-    return array if array.flags.aligned else array.copy()
-
-
-def _places(program: Program, inputs: list[Array], outputs: list[Bound]) -> list[Array]:
-    """Where the program writes each output: in its own memory if that is large enough, aligned and not shared."""
-    taken = [*inputs]
-    for output, (shape, dtype) in zip(outputs, program.outputs, strict=True):
-        place = output.array
-        if place is None or place.shape != shape or not place.flags.aligned:
-            place = np.empty(shape, dtype)
-        else:
-            for other in taken:
-                if np.may_share_memory(place, other):
-                    place = np.empty(shape, dtype)
-                    break
-        taken.append(place)
-    return taken[len(inputs) :]
-
-
-def _deliver(results: list[Array], outputs: list[Bound]) -> tuple[OutputShape, ...]:
-    shapes: list[OutputShape] = []
-    faults = []
-    for result, output in zip(results, outputs, strict=True):
-        fits, memory = True, output.memory
-        if output.buffer:
-            output.buffer._array = result
-        elif memory is not None and result is not output.array:
-            if fits := result.nbytes <= len(memory):
-                np.ndarray(result.shape, result.dtype, memory)[...] = result
-            else:
-                needs = f"has dimensions {list(result.shape)} and needs {result.nbytes} bytes"
-                faults.append(f"output {len(shapes)} {needs}, but was given {len(memory)}")
-        shapes.append(OutputShape(result.shape, fits))
-    if faults:
-        error = DriverError("; ".join(faults), Status.OUTPUT_INSUFFICIENT_SIZE)
-        error.output_shapes = tuple(shapes)
-        raise error
-    return tuple(shapes)

@@ -41,10 +41,10 @@ class Report:
         lines = [f"Quantized to {self.scheme}: weights from {self.bytes_before:,} to {self.bytes_after:,} bytes"]
         for name, loss in self.outputs.items():
             agreement = "" if loss.top1_agreement is None else f", top-1 agreement {loss.top1_agreement:.1%}"
-            figures = f"signal to noise {decibels(loss.snr)}, largest error {loss.largest_error:.3g}{agreement}"
+            figures = f"signal to noise {snr_text(loss.snr)}, largest error {loss.largest_error:.3g}{agreement}"
             lines.append(f"  output {name!r}: {figures}, on {self.samples} sample{'s' * (self.samples != 1)}")
         if not self.outputs:
-            lines.append(f"  signal to noise of the worst weights: {decibels(self.weight_snr)}; outputs need samples")
+            lines.append(f"  signal to noise of the worst weights: {snr_text(self.weight_snr)}; outputs need samples")
         lines += [f"  kept as {dtype} for the budget: {name!r}" for name, dtype in self.widened.items()]
         if count := len(self.float_nodes):
             some = "; ".join(self.float_nodes[:3]) + "; ..." * (count > 3)
@@ -52,7 +52,7 @@ class Report:
         return lines
 
 
-def decibels(snr: float) -> str:
+def snr_text(snr: float) -> str:
     return "exact" if snr == math.inf else f"{snr:.1f} dB"
 
 

@@ -391,7 +391,7 @@ def test_no_exception_crosses_the_boundary(nn, adder, y, monkeypatch, raised, co
         raise raised
 
     with monkeypatch.context() as patch:
-        patch.setattr(prepared, "_deliver", fail)
+        patch.setattr(prepared, "deliver", fail)
         assert nn.code("Execution_compute", nn.execution(adder, [X, X], [y])) == code
     nn.do("Execution_compute", nn.execution(adder, [X, X], [y]))
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from opsmith.ir.errors import Error
+from opsmith.nnapi.background import in_background
 from opsmith.nnapi.ndk import pointers
 from opsmith.nnapi.ndk.results import Code, CodedError
 from opsmith.nnapi.ndk.table import exported, find, release
-from opsmith.nnapi.prepared import in_background
 
 
 class Fence:

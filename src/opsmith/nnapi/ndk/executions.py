@@ -7,6 +7,7 @@ from typing import Any
 
 from opsmith.ir.errors import Error
 from opsmith.nnapi.arguments import stretch
+from opsmith.nnapi.background import in_background, wait_for
 from opsmith.nnapi.buffers import Buffer
 from opsmith.nnapi.ends import Bound, Dimensions, End
 from opsmith.nnapi.ndk import pointers
@@ -15,7 +16,7 @@ from opsmith.nnapi.ndk.events import Event, fenced
 from opsmith.nnapi.ndk.memories import Memory
 from opsmith.nnapi.ndk.results import Code, CodedError, bad_state
 from opsmith.nnapi.ndk.table import exported, find_all, freed
-from opsmith.nnapi.prepared import DEFAULT_LOOP_TIMEOUT, LONGEST_LOOP_TIMEOUT, Timing, in_background, wait_for
+from opsmith.nnapi.prepared import DEFAULT_LOOP_TIMEOUT, LONGEST_LOOP_TIMEOUT, Timing
 from opsmith.nnapi.status import DriverError, OutputShape
 
 DURATIONS = ("DURATION_ON_HARDWARE", "DURATION_IN_DRIVER", "FENCED_DURATION_ON_HARDWARE", "FENCED_DURATION_IN_DRIVER")

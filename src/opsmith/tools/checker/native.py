@@ -3,103 +3,22 @@
 import itertools
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
 
 from opsmith.backends import catalogue, tuned
-from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.backends.generating import GeneratingBackend
 from opsmith.backends.interface import Backend
 from opsmith.backends.opencl import OpenCLBackend
-from opsmith.ir.errors import UnsupportedError
-from opsmith.ir.graph import Graph, Node
-from opsmith.ir.operator import Operator
-from opsmith.ops.elementwise import Elementwise
-from opsmith.runtime.model import Model
+from opsmith.ir.graph import Graph
 from opsmith.tools.checker import wiring
+from opsmith.tools.checker.agreement import Agreement, authors_part, compilation, label
 from opsmith.tools.checker.cases import VALUES, Case
-from opsmith.tools.checker.comparing import compare, expected
 from opsmith.tools.checker.machines import microcontrollers, widths
 from opsmith.tools.checker.subject import Family, Subject
-from opsmith.tools.checker.trials import Declined, Fault, Trial, calling
+from opsmith.tools.checker.trials import Declined, Fault, Trial
 
-_THREADS = 2
 _CASES_PER_TUNED_KERNEL = 4  # on each vector width
-
-
-@dataclass(eq=False)
-class Agreement:
-    """A test: a backend gives what the reference does."""
-
-    backend: Backend
-    wire: wiring.Wiring = wiring.alone
-    circumstance: str = ""
-    culprit: Any = None  # by default, the form of the operator that the backend runs
-    _last: tuple[object, Model, Any] | None = None  # a model with free sizes serves many cases
-
-    def __call__(self, case: Case) -> None:
-        wanted = expected(case)
-        key = _compilation(case)
-        if self._last is None or self._last[0] != key:
-            self._last = (key, *self._compiled(case))
-        _, model, culprit = self._last
-        with calling(culprit):
-            results = model.run({f"x{n}": x.copy() for n, x in enumerate(case.arrays) if n not in case.constants})
-        compare(case, list(results.values()), wanted, f"{label(self.backend)}{self.circumstance}", culprit)
-
-    def graph(self, case: Case) -> tuple[Graph, Any]:
-        """With the culprit."""
-        with calling(case.op.infer, may_refuse=True):
-            node = case.node()
-            if any(condition.failure(case.sizes) for condition in node.conditions):
-                raise Declined
-        with calling(type(node.op)):
-            culprit = self.culprit or form_of(node, self.backend)
-        with calling(culprit), self._declining():
-            outputs = {f"y{number}": y for number, y in enumerate(self.wire(node))}
-            graph = Graph({x.name: x for x in node.inputs if x.data is None}, outputs)
-            if reason := next(filter(None, map(self.backend.refusal, graph.nodes)), None):
-                raise Declined(reason if self.wire is wiring.alone else "")
-        return graph, culprit
-
-    def _compiled(self, case: Case) -> tuple[Model, Any]:
-        graph, culprit = self.graph(case)
-        with calling(culprit), self._declining():
-            return Model(graph, [self.backend], _THREADS), culprit
-
-    @contextmanager
-    def _declining(self) -> Iterator[None]:
-        try:
-            yield
-        except UnsupportedError as error:
-            failures = self.backend.library.failures if isinstance(self.backend, OpenCLBackend) else {}
-            if any(failure in str(error) for failure in failures.values()):
-                raise  # Code that does not build is a fault.
-            raise Declined(str(error)) from None
-
-
-def _compilation(case: Case) -> object:
-    """Cases that agree in this share a model."""
-    return case.template, case.fixed_sizes, case.constants, case.constants and (case.values, case.seed)
-
-
-def label(backend: Backend) -> str:
-    return f"cpu ({backend.target.name})" if isinstance(backend, CpuBackend) else backend.name
-
-
-def form_of(node: Node, backend: Backend) -> Any:
-    """The function that a backend computes a node by."""
-    op = node.op
-    if not isinstance(backend, GeneratingBackend):
-        return type(op)
-    found = tuned.implementation(backend.name, backend.target, op, node.inputs)
-    return op.view or op.parts or (found and _written(type(op), found.kernel)) or op.compose or type(op)
-
-
-def _written(operator: type[Operator], kernel: Any) -> Any:
-    """The author's part of a kernel."""
-    return getattr(operator, "formula", operator) if kernel is Elementwise.kernel else kernel
 
 
 def every_backend(subject: Subject) -> Iterator[Trial]:
@@ -130,7 +49,7 @@ def on_backend(subject: Subject, backend: Backend) -> Iterator[Trial]:
 
 
 def _graphs(trials: list[Trial]) -> Iterator[Graph]:
-    for _, (trial, *_) in itertools.groupby(trials, lambda it: (it.test, _compilation(it.case))):
+    for _, (trial, *_) in itertools.groupby(trials, lambda it: (it.test, compilation(it.case))):
         if isinstance(trial.test, Agreement):
             with suppress(Declined, Fault):  # Its trial will say so.
                 yield trial.test.graph(trial.case)[0]
@@ -175,7 +94,7 @@ def hidden_forms(subject: Subject) -> Iterator[Trial]:
     operator, best = subject.operator, widths()[0]
     has_tuned = bool(tuned.registered.get(("cpu", operator)))
     if operator.kernel and has_tuned:
-        test = Agreement(best, wiring.untuned, ", without tuned kernels,", _written(operator, operator.kernel))
+        test = Agreement(best, wiring.untuned, ", without tuned kernels,", authors_part(operator, operator.kernel))
         yield from _sweep(subject, "portable kernel", test)
     if operator.compose:
         test = Agreement(catalogue.named("ref"), wiring.composed, ", running what `compose` gives,", operator.compose)

@@ -17,10 +17,10 @@ from opsmith.ir.types import FLOAT32, Array, TensorType, is_float
 from opsmith.ops.quantized import Dequantize, Quantize, Quantized, quantized, reinterpreted
 from opsmith.ops.quantized.node import forms_of
 from opsmith.runtime.model import Model
+from opsmith.tools.checker.agreement import label
 from opsmith.tools.checker.cases import Case
 from opsmith.tools.checker.comparing import expected, output_types
 from opsmith.tools.checker.machines import widths
-from opsmith.tools.checker.native import label
 from opsmith.tools.checker.subject import Subject
 from opsmith.tools.checker.trials import Declined, Fault, Trial, calling
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from opsmith.ir.layout import replaced
 from opsmith.ir.types import ALL_DTYPES, Array, TensorType
+from opsmith.tools.checker.agreement import Agreement
 from opsmith.tools.checker.cases import Case, Template
 from opsmith.tools.checker.definition import reference_fits
 from opsmith.tools.checker.machines import widths
-from opsmith.tools.checker.native import Agreement
 from opsmith.tools.checker.subject import Subject
 from opsmith.tools.checker.trials import Declined, Fault, Trial
 

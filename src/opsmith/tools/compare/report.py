@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from opsmith.quantization.report import decibels
+from opsmith.quantization.report import snr_text
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Difference:
     max_error: float
 
     def cells(self) -> tuple[str, str]:
-        return decibels(self.snr_db), f"{self.max_error:.3g}"
+        return snr_text(self.snr_db), f"{self.max_error:.3g}"
 
 
 @dataclass(frozen=True)
@@ -83,14 +83,14 @@ class Report:
             lines = [f"Measured on {count} of seeded random values, which say little about accuracy; use --samples."]
         limit = f"{self.threshold_db:g} dB"
         if first := self.first_diverging:
-            snr = decibels(first.accumulated.snr_db)
+            snr = snr_text(first.accumulated.snr_db)
             lines.append(f"First to diverge (under {limit}): {first.name} ({first.operators}), at {snr}.")
         elif any(output.snr_db < self.threshold_db for output in self.outputs.values()):
             lines.append(f"An output is under {limit}, but no layer is: look at fusion, and at the final reshaping.")
         else:
             lines.append(f"No layer diverges: none is under {limit}.")
         if worst := self.worst_alone:
-            lines.append(f"Worst alone: {worst.name} ({worst.operators}), at {decibels(worst.alone.snr_db)}.")
+            lines.append(f"Worst alone: {worst.name} ({worst.operators}), at {snr_text(worst.alone.snr_db)}.")
         if any(layer.is_rescaled for layer in self.layers):
             lines.append(
                 "* Equalisation rescaled this layer's channels. A's are scaled likewise, by estimated factors."
@@ -105,7 +105,7 @@ class Report:
 
     def output_rows(self) -> list[tuple[str, ...]]:
         return [
-            (name, decibels(it.snr_db), f"{it.max_error:.3g}", "" if it.top1_agreement is None else _share(it))
+            (name, snr_text(it.snr_db), f"{it.max_error:.3g}", "" if it.top1_agreement is None else _share(it))
             for name, it in self.outputs.items()
         ]
 
