@@ -182,3 +182,14 @@ def test_list(command):
             [it] for it in expected
         ]
     assert "softmax(x)" in command("op list").output
+
+
+def test_opencl_is_checked_only_for_a_kernel_of_its_own(command):
+    Path("on_device.py").write_text(
+        "import opsmith\n"
+        "opsmith.tuned('opencl', opsmith.ops.logical_not)(lambda op, y, x: opsmith.lang.apply(lambda it: ~it, y, x))\n"
+    )
+    plain, tuned = (
+        json.loads(command(f"op check {it} --json").stdout)[0]["checks"] for it in ("logical_not", "on_device.py")
+    )
+    assert ("opencl" in plain, "opencl" in tuned) == (False, True)

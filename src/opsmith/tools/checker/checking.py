@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from opsmith.backends import catalogue
 from opsmith.backends.interface import Backend
-from opsmith.backends.tuned import Implementation
+from opsmith.backends.tuned import Implementation, registered
 from opsmith.ir.operator import Operator
 from opsmith.tools.checker import definition, native, quantized, refusals, saving
 from opsmith.tools.checker.cases import Case, smaller
@@ -70,11 +71,15 @@ def check(
     timed: bool = True,
     backend: Backend | None = None,
 ) -> Report:
-    """Each seed gives other sizes and values. It is a failure if no case reaches one of the tuned `kernels`.
+    """Each seed gives other sizes and values. It is a failure if no case reaches one of the `kernels` for `cpu`.
 
-    With a `backend`, the only check is that it agrees with the reference.
+    With a `backend`, the only check is that it agrees with the reference. Without, `opencl` is checked only if one of
+    the `kernels` is for it.
     """
     checks: list[Check] = [functools.partial(native.on_backend, backend=backend)] if backend else CHECKS
+    on_device = [found for found in kernels if found in registered.get(("opencl", operator), ())]
+    if on_device and not backend:
+        checks = [*checks, functools.partial(native.on_backend, backend=catalogue.named("opencl"))]
     report, stage = Report(operator.__name__), "examples"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # NumPy's, about the mean of nothing and the like
@@ -88,7 +93,7 @@ def check(
                         return report
             if backend:
                 return report
-            _require_cases(report, operator, kernels)
+            _require_cases(report, operator, [found for found in kernels if found not in on_device])
             stage = "large case"
             with suppress(Declined):
                 report.speed = speed(subject) if timed else None

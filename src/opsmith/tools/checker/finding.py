@@ -27,9 +27,9 @@ def named(name: str) -> type[Operator] | None:
 def _in_file(path: str) -> Targets:
     module = load_plugin(path).__name__
     found: Targets = {cls: [] for cls in registry.operators.values() if cls.__module__ == module}
-    for (backend, operator), choices in tuned.registered.items():
+    for (_, operator), choices in tuned.registered.items():
         if own := [choice for choice in choices if registry.home(choice.kernel) == module]:
-            found.setdefault(operator, []).extend(own if backend == "cpu" else ())
+            found.setdefault(operator, []).extend(own)
     if not found:
         raise Error(f"{path} defines no operator and registers no tuned kernel")
     return found

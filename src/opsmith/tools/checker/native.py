@@ -22,11 +22,12 @@ _CASES_PER_TUNED_KERNEL = 4  # on each vector width
 
 
 def every_backend(subject: Subject) -> Iterator[Trial]:
+    """But for `opencl`, whose compiler may take minutes."""
     for name in catalogue.names():
         if name == "cpu":
             for number, backend in enumerate(widths()):
                 yield from _sweep(subject, label(backend), Agreement(backend), number)
-        elif name != "ref":
+        elif name not in ("ref", "opencl"):
             yield from on_backend(subject, catalogue.named(name))
 
 
