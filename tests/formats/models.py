@@ -22,6 +22,11 @@ def positive(*shape, seed=0):
     return np.abs(normal(*shape, seed=seed)) + np.float32(0.5)
 
 
+def codes(dtype, *shape, seed=0):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max, shape, dtype, endpoint=True)
+
+
 def ints(*values):
     return np.array(values, np.int64)
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from opsmith.formats.armnn import schema
-from tests.formats.armnn.models import Network, held, info, normal, single, steps, vectors
+from tests.formats.armnn.models import Network, held, info, single, steps, vectors
+from tests.formats.models import normal
 
 NEW = (1, 1, 1)
 IMAGE, ROWS = normal(1, 5, 6, 4), normal(3, 4)

@@ -13,10 +13,6 @@ from opsmith.formats.table_writing import Member, packed
 _TYPES = {dtype: name for name, dtype in schema.DTYPES.items()}
 
 
-def normal(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
-
-
 def steps(dtype, *shape, seed=0, reach=None):
     low, high = (-reach, reach) if reach else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return np.random.default_rng([seed, *shape]).integers(low, high + 1, shape).astype(dtype)

@@ -6,7 +6,8 @@ import pytest
 from opsmith.formats.armnn import schema, translations  # noqa: F401
 from opsmith.ir import registry
 from tests.formats.armnn import layers
-from tests.formats.armnn.models import Network, assert_same, held, info, load, normal, run, steps
+from tests.formats.armnn.models import Network, assert_same, held, info, load, run, steps
+from tests.formats.models import normal
 
 # Arm NN rounds every gate of a QLstm to int16, and even every term of its sums.
 STEPS = {"QLstm": 1, "QLstm projected": 1}

@@ -10,7 +10,8 @@ from opsmith.formats.table_writing import Member
 from opsmith.ir import registry
 from tests.formats.armnn import layers
 from tests.formats.armnn.layers import BYTES, IMAGE, ROWS
-from tests.formats.armnn.models import Network, Slot, assert_same, held, info, load, normal, run, single
+from tests.formats.armnn.models import Network, Slot, assert_same, held, info, load, run, single
+from tests.formats.models import normal
 
 
 def chain():

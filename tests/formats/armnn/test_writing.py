@@ -10,7 +10,8 @@ from opsmith.ir.graph import Graph, State, Value
 from opsmith.ir.types import TensorType
 from opsmith.ops.quantized import reinterpreted
 from tests.formats.armnn import layers
-from tests.formats.armnn.models import assert_same, load, normal, run, steps
+from tests.formats.armnn.models import assert_same, load, run, steps
+from tests.formats.models import normal
 from tests.support import graph_of
 
 IMAGE, ROWS, LINE = normal(2, 5, 6, 4), normal(3, 4), normal(2, 7, 4)

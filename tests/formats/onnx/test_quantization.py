@@ -8,12 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 import opsmith
 from opsmith.ir.errors import UnsupportedError
-from tests.formats.models import BOTH, Builder, check, compiled, floats, load, normal, positive, single
-
-
-def codes(dtype, *shape, seed=0):
-    limits = np.iinfo(dtype)
-    return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max, shape, dtype, endpoint=True)
+from tests.formats.models import BOTH, Builder, check, codes, compiled, floats, load, normal, positive, single
 
 
 def packed(x, format, shape):

@@ -10,16 +10,24 @@ from onnxruntime import InferenceSession, quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
 import opsmith
-from tests.formats.models import BOTH, Builder, check, compiled, floats, kinds, load, normal, positive, session, single
+from tests.formats.models import (
+    BOTH,
+    Builder,
+    check,
+    codes,
+    compiled,
+    floats,
+    kinds,
+    load,
+    normal,
+    positive,
+    session,
+    single,
+)
 from tests.support import kernel_kinds
 
 MICROSOFT = {"domain": "com.microsoft"}
 SHAPE = (2, 5, 12, 10)
-
-
-def codes(dtype, *shape, seed=0):
-    limits = np.iinfo(dtype)
-    return np.random.default_rng([seed, *shape]).integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
 def network():

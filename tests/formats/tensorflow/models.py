@@ -181,7 +181,3 @@ def load(content, **options):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "model").write_bytes(content)
         return opsmith.load(path, **options)
-
-
-def kinds(graph):
-    return [node.op.kind for node in graph.nodes]

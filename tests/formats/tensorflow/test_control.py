@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import opsmith
-from tests.formats.tensorflow.models import F32, I32, Net, Shape, Tensor, kinds
+from tests.formats.models import kinds
+from tests.formats.tensorflow.models import F32, I32, Net, Shape, Tensor
 from tests.support import normal
 
 

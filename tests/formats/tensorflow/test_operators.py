@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import opsmith
-from tests.formats.tensorflow.models import F32, I32, Net, Shape, kinds
+from tests.formats.models import kinds
+from tests.formats.tensorflow.models import F32, I32, Net, Shape
 from tests.support import normal, pick
 
 UNARY = {

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import opsmith
-from tests.formats.tensorflow.models import Net, kinds
+from tests.formats.models import kinds
+from tests.formats.tensorflow.models import Net
 from tests.support import integers, normal, pick
 
 torch = pytest.importorskip("torch")
