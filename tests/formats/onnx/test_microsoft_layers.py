@@ -164,3 +164,9 @@ BLOCKS = {"K": 16, "N": 2, "block_size": 16}
 def test_what_cannot_be_run_is_named(kind, operands, options, error, message):
     with pytest.raises(error, match=message):
         load(single(kind, *operands, **options, **MICROSOFT))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 3, 3), (2, 1, 17, 17)])
+def test_inverse(rng, shape):
+    x = normal(rng, *shape) + np.roll(np.eye(shape[-1], dtype=np.float32), 1, 0) * 9  # every step swaps rows
+    check(single("Inverse", x, **MICROSOFT))
