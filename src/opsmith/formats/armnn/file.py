@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from opsmith.formats import limits
 from opsmith.formats.armnn import schema
 from opsmith.formats.armnn.tensors import Tensor
+from opsmith.formats.mapping import content_of
 from opsmith.formats.ordering import FileNode, WiringError
 from opsmith.formats.tables import Record, Tables
 from opsmith.ir.errors import Error, UnsupportedError, located
@@ -36,7 +35,7 @@ Node: TypeAlias = FileNode[Layer]
 class ModelFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._tables = Tables(np.asarray(np.memmap(path, np.uint8, "r")), schema.TABLES, schema.ENUMS)
+        self._tables = Tables(content_of(path), schema.TABLES, schema.ENUMS)
         root = self._tables.follow(0, schema.TABLES["Graph"], "graph")
         limits.check_nodes(len(root.layers))
         versions = vars(root.versions or self._tables.follow(None, schema.TABLES["Versions"], ""))

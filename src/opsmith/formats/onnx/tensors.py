@@ -1,7 +1,6 @@
 """A tensor's data: raw bytes, typed fields, or a part of a file beside the model."""
 
 import math
-import mmap
 import os
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper
 
 from opsmith.formats.limits import plausible
+from opsmith.formats.mapping import content_of
 from opsmith.formats.onnx import names
 from opsmith.ir.errors import Error, UnsupportedError
 from opsmith.ir.types import BOOL, Array, DType, TensorType, bit_width, working_type
@@ -88,9 +88,7 @@ class TensorReader:
         try:
             if not real.is_file():
                 raise Error(f"its external data should be in the file {folder / relative}, but there is no such file")
-            with real.open("rb") as file:
-                is_empty = not real.stat().st_size
-                return memoryview(b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return content_of(real).data
         except OSError as error:
             raise Error(f"cannot read its external data {folder / relative}: {error.strerror}") from None
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from opsmith.formats.mapping import content_of
 from opsmith.formats.ordering import FileNode, WiringError
 from opsmith.formats.tables import Record, Tables
 from opsmith.formats.tflite import schema
@@ -61,7 +62,7 @@ class Signature:
 class ModelFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._tables = Tables(np.asarray(np.memmap(path, np.uint8, "r")), schema.TABLES, schema.ENUMS)
+        self._tables = Tables(content_of(path), schema.TABLES, schema.ENUMS)
         self._model = model = self._tables.follow(0, schema.TABLES["Model"], "model")
         if model.version != _VERSION:
             raise UnsupportedError(f"its schema version is {model.version}, and only {_VERSION} is supported")

@@ -1,5 +1,6 @@
 """Writes a model, with its weights in a second file if they are too large for one."""
 
+import contextlib
 import glob
 import hashlib
 import os
@@ -52,7 +53,8 @@ def store(model: onnx.ModelProto, arrays: Mapping[str, Array], path: Path) -> No
         raise
     finally:
         for old in stale:
-            old.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # Windows keeps a file that a graph has mapped
+                old.unlink()
 
 
 def _laid_out(arrays: Mapping[str, Array]) -> Iterator[tuple[str, int, memoryview]]:
