@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opsmith.ir.fingerprint import fingerprint
+import opsmith
+from opsmith.ir.fingerprint import array_digest, fingerprint
 from opsmith.ir.graph import Graph, Origin, Value, constant, originating
 from opsmith.ir.types import TensorType
 from opsmith.ops.activations import LeakyRelu
 from opsmith.ops.arithmetic import Add, Mul, Sub
 from opsmith.ops.softmax import LogSoftmax, Softmax
-from tests.support import integers, pick
+from tests.support import graph_of, integers, pick
 
 WEIGHT = np.arange(9, dtype=np.float32).reshape(3, 3)
 
@@ -86,3 +87,14 @@ def test_the_same_bytes_with_another_meaning():
 
 def test_a_broadcast_weight_is_not_spread_out():
     assert of_constant(np.broadcast_to(1.0, (2**25, 2**25))) != of_constant(np.broadcast_to(2.0, (2**25, 2**25)))
+
+
+def test_each_compilation_hashes_a_weight_once(monkeypatch, tmp_path):
+    hashed, weight, x = [], np.full(5, 0.8125, np.float32), np.ones(5, np.float32)
+    monkeypatch.setattr("opsmith.ir.fingerprint.array_digest", lambda it: hashed.append(it) or array_digest(it))
+    opsmith.save(graph := graph_of(lambda x: x * weight, x), tmp_path / "model.osm")
+    opsmith.compile(tmp_path / "model.osm")
+    assert len(hashed) == 1
+    opsmith.compile(graph)
+    opsmith.compile(graph)
+    assert len(hashed) == 3

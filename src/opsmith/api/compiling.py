@@ -17,7 +17,7 @@ from opsmith.backends.guard import GuardedBackend
 from opsmith.backends.interface import ARM_NN_NAMES, Backend
 from opsmith.ir import registry
 from opsmith.ir.errors import Error, FallbackWarning, located, warn
-from opsmith.ir.fingerprint import file_digest
+from opsmith.ir.fingerprint import file_digest, hashing_once
 from opsmith.ir.graph import Graph
 from opsmith.runtime.model import Model
 from opsmith.runtime.observing import Callback
@@ -95,7 +95,7 @@ def compile_graph(
 ) -> Model:
     """Only with `compile`'s `options` can the model be pickled."""
     graph, callbacks = read(), (options["before"], options["after"]) if options else ()
-    with located(graph.name):
+    with located(graph.name), hashing_once():
         model = Model(graph, backends, threads, *callbacks)
         if options:
             model._recipe = recipes.Recipe(recipes.of_graph(graph), options)

@@ -1,6 +1,9 @@
 """Digests of all that a model computes with, for finding its compiled form again."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +17,30 @@ from opsmith.ir.types import Array, unbroadcast
 _CHUNK_BYTES = 1 << 20
 _RESIDENT_BYTES = 8 << 20  # of a mapped array, while it is hashed
 
+_known: ContextVar[dict[Value, str] | None] = ContextVar("digests", default=None)
+
+
+@contextmanager
+def hashing_once() -> Iterator[None]:
+    """Within it, fingerprints share each constant's digest. They cannot for good: a user may change an array."""
+    token = _known.set({})
+    try:
+        yield
+    finally:
+        _known.reset(token)
+
 
 def fingerprint(graph: Graph) -> str:
     digest = hashlib.sha256()
     numbers: dict[Value, int] = {}
+    known = {} if (shared := _known.get()) is None else shared
 
     def number(value: Value) -> int:
         if value not in numbers:
             numbers[value] = len(numbers)
-            contents = None if value.data is None else array_digest(value.data)
+            if value not in known and value.data is not None:
+                known[value] = array_digest(value.data)
+            contents = known.get(value)
             digest.update(repr((value.type.dtype.name, value.shape, value.type.quantization, contents)).encode())
         return numbers[value]
 
