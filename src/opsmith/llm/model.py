@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, NoReturn, TypeAlias, TypedDict, Unpack
 
 from opsmith.ir.errors import Error, located, warn
 from opsmith.llm.checkpoints import Checkpoint, open_checkpoint
@@ -109,6 +109,9 @@ class LanguageModel:
         from opsmith.llm.saving import save
 
         save(self._checkpoint, path, quantize=self._quantize)
+
+    def __reduce__(self) -> NoReturn:
+        raise Error("a language model cannot be pickled or copied; call opsmith.llm.load in each process")
 
     def _render(self, messages: Messages, variables: Mapping[str, Any]) -> str:
         if not isinstance(messages, Sequence) or not messages:
