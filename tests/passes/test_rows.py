@@ -48,6 +48,11 @@ def test_near_matches(rng, near_match):
     check(near_match, normal(rng, 20, 20))
 
 
+@pytest.mark.parametrize("shape", [(33, 33), (5, 5, 5)])
+def test_a_reduction_does_not_overwrite_an_operand_that_every_row_reads(rng, shape):
+    check(lambda x, w: ops.softmax(ops.sum(x * ops.softmax(w), -1)), normal(rng, *shape), normal(rng, *shape[1:]))
+
+
 @pytest.mark.parametrize("shape", [(0, 4), (4, 0)])
 def test_empty(shape):
     x, scale = np.zeros(shape, np.float32), np.ones((shape[0], 1), np.float32)

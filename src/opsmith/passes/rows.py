@@ -24,7 +24,12 @@ class FusedRows(Merged, register=False):
     """Element-wise steps and reductions, all of which reduce the same axes of one shape."""
 
     takes_epilogue = True
-    in_place = True
+
+    @property
+    def in_place(self) -> bool:  # type: ignore[override]
+        """Once axes are dropped, an operand of the result's shape may run along the rows, which all read it whole."""
+        last = self.steps[-1][0]
+        return not isinstance(last, Reduction) or last.keepdims
 
     def kernel(self, y: lang.Buffer, *inputs: lang.Buffer) -> None:
         types = self.all_types([TensorType(x.dtype, x.shape) for x in inputs])
