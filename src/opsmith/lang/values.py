@@ -298,6 +298,8 @@ def lane_count(lanes: int) -> int:
 def supported(dtype: DTypeLike | None) -> DType:
     if dtype is None:
         return current().default_float
+    if isinstance(dtype, np.dtype) and dtype in _COMMON:
+        return dtype
     with contextlib.suppress(TypeError):
         if (dtype := element_type(dtype)) in _COMMON or dtype.name in DTYPES:
             return dtype
