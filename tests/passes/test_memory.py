@@ -7,16 +7,13 @@ from opsmith.backends.cpu.backend import CpuBackend
 from opsmith.ir import dims
 from opsmith.ops.activations import Relu, Tanh
 from opsmith.ops.concat import Concat
-from opsmith.ops.conv import Conv
 from opsmith.ops.matmul import MatMul
-from opsmith.ops.pool import AveragePool
-from opsmith.ops.reduce import Mean
 from opsmith.ops.softmax import Softmax
 from opsmith.ops.views import Reshape, Slice, Transpose
 from opsmith.passes.memory import Block, locate, plan_arena
 from opsmith.tools.summary import summarize
 from tests.formats.models import Builder, load
-from tests.support import check, free_axes, kernel_kinds, normal, pick
+from tests.support import check, kernel_kinds, normal, pick
 
 
 def arena_bytes(graph):
@@ -79,41 +76,6 @@ def test_views_and_concatenation_move_no_data(rng):
         return Reshape(shape=(2, 3, -1))(MatMul()(even, normal(rng, 12, 5)))
 
     assert kernel_kinds(check(network, normal(rng, 6, 8))) == ["softmax", "tanh", "relu", "matmul"]
-
-
-@pytest.mark.seeds(40)
-def test_random_graphs_with_shared_values(rng, seed):
-    """Every value has one shape, so any can feed any: the rewrites and the planner meet in many combinations."""
-    size = pick(rng, [4, 13])
-
-    def weights(*shape):
-        return normal(rng, *shape) / np.float32(np.sqrt(np.prod(shape[1:])))
-
-    layers = [
-        lambda a, b: a + b,
-        lambda a, b: Tanh()(a * b),
-        lambda a, b: a * normal(rng, size),
-        lambda a, b: Relu()(a),
-        lambda a, b: a - Mean(axes=(pick(rng, [1, 2, 3]),), keepdims=True)(b),
-        lambda a, b: Softmax(axis=pick(rng, [1, 2, 3]))(a),
-        lambda a, b: Transpose(order=(0, *(1 + rng.permutation(3))))(a),
-        lambda a, b: Slice(axis=pick(rng, [1, 3]), step=-1)(a),
-        lambda a, b: Slice(axis=3, start=1, step=2)(Concat(axis=3)(a, b)),
-        lambda a, b: Reshape(shape=a.shape)(Transpose(order=(0, 2, 1))(Reshape(shape=(a.shape[0], size, -1))(a))),
-        lambda a, b: Conv()(Concat(axis=3)(a, b), weights(size, 1, 1, 2 * size)),
-        lambda a, b: Conv(pads=[(1, 1)] * 2)(a, weights(size, 3, 3, size)),
-        lambda a, b: Conv(pads=[(1, 1)] * 2, groups=size)(a, weights(size, 3, 3, 1)),
-        lambda a, b: AveragePool(window=(2, 2), pads=[(0, 1)] * 2)(a),
-        lambda a, b: MatMul()(a, b) / size,
-    ]
-
-    def network(x):
-        values = [x]
-        for _ in range(12):
-            values.append(pick(rng, layers)(pick(rng, values[-2:]), pick(rng, values)))
-        return [values[-1], *(pick(rng, values) for _ in range(rng.integers(3)))]
-
-    check(network, normal(rng, 2, size, size, size), seed=seed, free=free_axes(rng, [0]))
 
 
 def test_the_tensors_alive_at_once_are_those_of_the_file():

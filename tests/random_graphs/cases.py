@@ -19,11 +19,19 @@ _RARE = dict.fromkeys(
 _MIXED = _COMMON | _RARE | {plain.cast: 5, plain.compare: 2, plain.select: 2, plain.constants: 2, plain.gather: 2}
 _MIXED |= {plain.reduce: 3, plain.rows: 2, plain.locate: 1, plain.product: 1, plain.whole_numbers: 1, plain.pool: 1}
 _ROWS = _COMMON | {plain.product: 7, plain.rows: 4, plain.normalize: 3, plain.reduce: 3, plain.softmax: 2}
-_ROWS |= {plain.attention: 1, plain.run_time_size: 1, plain.select: 1, plain.last_rows: 2, plain.contract: 1}
+_ROWS |= {
+    plain.attention: 2,
+    plain.residual: 2,
+    plain.run_time_size: 1,
+    plain.select: 1,
+    plain.last_rows: 2,
+    plain.contract: 1,
+}
 _CUBES = {plain.binary: 9, plain.unary: 2, plain.transpose: 3, plain.flip: 2, plain.contract: 4, plain.reduce: 2}
 _CUBES |= {plain.rows: 2, plain.softmax: 1, plain.product: 1, plain.concat: 1, plain.cumulate: 1, plain.cast: 1}
+_CUBES |= {plain.convolution: 1, plain.pool: 1, plain.reshape: 1}
 _IMAGES = _COMMON | {plain.convolution: 18, plain.bottleneck: 8, plain.channels_first: 8, plain.pool: 7}
-_IMAGES |= {plain.resize: 1, plain.normalize: 1, plain.reduce: 1, plain.whole_numbers: 1}
+_IMAGES |= {plain.residual: 6, plain.resize: 1, plain.normalize: 1, plain.reduce: 1, plain.whole_numbers: 1}
 _QUANTIZED = {quantized.convolution: 5, quantized.product: 2, quantized.binary: 3, quantized.move: 4}
 _QUANTIZED |= {quantized.concat: 2, quantized.unary: 2, quantized.pool: 2, quantized.reduce: 1, quantized.dequantize: 2}
 
@@ -55,6 +63,7 @@ def generate(seed):
             except Unfit:
                 continue
         used, ends = _grow(d, menu, count)
+        ends = [plain.hidden(d, y) if d.chance(0.15) else y for y in ends]
     outputs = [*ends, *(d.pick(d.values) for _ in range(d.pick([0, 0, 0, 1, 1, 2])))]
     outputs = {f"y{number}": y for number, y in enumerate(d.shuffled(outputs))}
     graph = Graph({x.name: x for x in d.feeds}, outputs, sizes=measured.sizes)

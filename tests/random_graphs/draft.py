@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from opsmith.ir import dims, measures
+from opsmith.ir import dims
 from opsmith.ir.graph import Value, ancestors, constant
 from opsmith.ir.types import TensorType, element_type, is_float
 from tests.random_graphs import rounding
@@ -32,6 +32,7 @@ class Draft:
         self.has_infinities = self.chance(0.05)  # and NaN, in its inputs
         self.feeds = {}  # for each input, its array in each run
         self.values = []
+        self._free = set()  # the names of the sizes that inputs may have, unlike run-time sizes
 
     def chance(self, probability):
         return self._random() < probability
@@ -56,7 +57,7 @@ class Draft:
 
         if not (self.is_free and self.chance(0.45)):
             return fixed()
-        name = f"n{len(self.runs[0])}"
+        self._free.add(name := f"n{len(self._free)}")
         for sizes in self.runs:
             sizes[name] = fixed()
         return dims.symbol(name)
@@ -82,7 +83,7 @@ class Draft:
     def input(self, dtype, shape, quantization=None, make=None):
         """`make` gives the array from a run's sizes and the shape in it."""
         x = Value(TensorType(dtype, shape, quantization), f"x{len(self.feeds)}")
-        need(self._is_small(x) and all(measures.current().sizes.keys().isdisjoint(dims.symbols(n)) for n in x.shape))
+        need(self._is_small(x) and all(dims.symbols(size) <= self._free for size in x.shape))
         make = make or (lambda _, shape: self._spiked(self.array(dtype, shape)))
         self.feeds[x] = [make(sizes, x.type.sized(sizes)) for sizes in self.runs]
         return x

@@ -190,7 +190,10 @@ def reduce(d, x):
 
 def contract(d, x):
     """A reduction of something computed, as in a dot product that is written out."""
-    return reduce(d, binary(d, x))
+    if d.chance(0.5):
+        return reduce(d, binary(d, x))
+    y = reduce(d, ops.maximum(x, abs(d.input(x.dtype, x.shape[d.between(0, 1) :]))))  # which `y` may overwrite
+    return hidden(d, y)
 
 
 def rows(d, x):
@@ -257,7 +260,9 @@ def last_rows(d, x):
 
 def attention(d, x):
     need(x.rank > 1 and is_float(x.dtype))
-    keys = d.pick([x, d.input(x.dtype, replaced(x.shape, x.rank - 2, d.size(may_be_empty=False)))])
+    keys = d.pick([x, d.input(x.dtype, replaced(x.shape, x.rank - 2, d.size()))])
+    if x.rank > 2 and d.chance(0.3):
+        return ops.attention(x, keys, keys, causal=d.chance(0.5))
     scores = x @ keys.swapaxes(-1, -2) * 0.25
     if d.chance(0.6):
         scores = d.pick([binary, select])(d, scores)
@@ -363,6 +368,19 @@ def channels_first(d, x):
     y = d.pick([convolution, convolution, pool])(d, y.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
     y = d.pick([binary, binary, unary, concat, cut, normalize])(d, y)
     return y.transpose(0, 2, 3, 1) if y.rank == 4 and d.chance(0.7) else y
+
+
+def residual(d, x):
+    """A kernel whose epilogue may overwrite an operand. That goes wrong if it stores twice, or keeps sums there."""
+    y = d.pick([convolution, convolution, pool, product] if x.rank in (3, 4) else [product, product, reduce, gather])(
+        d, x
+    )
+    return hidden(d, y - abs(d.input(y.dtype, y.shape)))
+
+
+def hidden(d, x):
+    """`x` through a view that nothing can be written into, so that it lies in the arena and not in an output."""
+    return x[..., ::-1] if x.rank else ops.expand(x, (2,))
 
 
 def _measured(d, most):
