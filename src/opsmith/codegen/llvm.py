@@ -1,7 +1,6 @@
 """Every call into LLVM. It ends the process on many mistakes, so what reaches it is verified or checksummed first."""
 
 import functools
-import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
@@ -11,7 +10,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from opsmith.codegen import headroom
+from opsmith.codegen import headroom, process
 from opsmith.codegen.host import aarch64_features
 from opsmith.ir.errors import Error
 from opsmith.lang.targets import TARGETS, Target
@@ -39,11 +38,7 @@ llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
 
 _compiling = threading.RLock()  # target machines and the pass manager are shared
-
-if hasattr(os, "register_at_fork"):
-    # A child forked while another thread compiles would wait for ever on these. The second has no public name.
-    for _lock in (llvm.ffi.lib._lock._lock, _compiling):
-        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+process.guard(_compiling, llvm.ffi.lib._lock._lock)  # the second is llvmlite's own, and has no public name
 
 
 def host_architecture() -> str:
