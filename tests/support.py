@@ -1,5 +1,8 @@
 """Builds small graphs, and compares native code with the references."""
 
+import ctypes
+import os
+
 import numpy as np
 
 import opsmith
@@ -9,6 +12,8 @@ from opsmith.ir.graph import Graph, Value, as_results
 from opsmith.ir.types import TensorType
 
 TARGETS = [target.name for target in host_targets()]
+# Windows has its own words for all but `open`.
+NO_SUCH_FILE = ctypes.FormatError(2).rstrip(".") if os.name == "nt" else "No such file"
 
 
 def pick(rng, options):

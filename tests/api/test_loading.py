@@ -9,6 +9,7 @@ import pytest
 
 import opsmith
 from tests.formats.models import Builder, compiled, ints, kinds, load, normal, single
+from tests.support import NO_SUCH_FILE
 
 X = normal(2, 3)
 
@@ -120,7 +121,7 @@ def test_a_truncated_file(tmp_path, builder):
 
 
 def test_a_path_that_is_no_file(tmp_path):
-    with pytest.raises(opsmith.Error, match=r"cannot read .*absent\.onnx: No such file"):
+    with pytest.raises(opsmith.Error, match=rf"cannot read .*absent\.onnx: {NO_SUCH_FILE}"):
         opsmith.load(tmp_path / "absent.onnx")
     with pytest.raises(opsmith.Error, match="but got a folder"):
         opsmith.load(tmp_path)

@@ -1,3 +1,5 @@
+import os
+
 import onnx
 import pytest
 from click.testing import CliRunner
@@ -20,6 +22,7 @@ def command(tmp_path, monkeypatch):
         onnx.save(model, f"{name}.onnx")
 
     def command(line, exit_code=0):
+        line = line.replace(os.sep, "/") if isinstance(line, str) else line  # a backslash would escape
         result = CliRunner().invoke(main, line, catch_exceptions=False)
         assert result.exit_code == exit_code, result.output
         return result

@@ -8,6 +8,7 @@ import pytest
 from opsmith.api import plugins
 from opsmith.ir import registry
 from opsmith.trace.events import EVENTS
+from tests.support import NO_SUCH_FILE
 from tests.trace.devices import BOOT, Device, saved, spans
 
 DEVICE = Device()
@@ -74,7 +75,7 @@ def test_losses_are_warnings_or_json(command):
 @pytest.mark.parametrize(
     ("line", "code", "cause"),
     [
-        ("nothing -o out.json", 1, "cannot read nothing: No such file"),
+        ("nothing -o out.json", 1, f"cannot read nothing: {NO_SUCH_FILE}"),
         ("double.onnx -o out.json", 1, "double.onnx: expected a trace"),
         ("empty -o out.json", 1, "empty: expected a folder with the stream files"),
         ("trace.bin -o trace.bin", 1, "it is the trace itself"),

@@ -1,6 +1,7 @@
 """Debian's babeltrace2 is the judge."""
 
 import json
+import os
 import shutil
 import subprocess
 import threading
@@ -137,6 +138,7 @@ def test_nothing_else_is_overwritten(tmp_path):
         (tmp_path / "notes.txt", "Not a directory"),
         (tmp_path / "no" / "trace", "No such file"),
     ]:
-        with pytest.raises(Error, match=f"cannot write .*{message}"):
+        is_worded_otherwise = os.name == "nt" and target != tmp_path
+        with pytest.raises(Error, match=f"cannot write .*{target.name if is_worded_otherwise else message}"):
             ctf_writing.write_ctf([], target)
     assert [it.read_text() for it in tmp_path.iterdir()] == ["mine"]

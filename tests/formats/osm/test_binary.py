@@ -171,6 +171,7 @@ def test_damaged_mapped_weights_are_never_used(large):
             use()
 
 
+@pytest.mark.posix
 def test_a_mapped_file_that_is_cut_short_is_an_error(large):
     graph = opsmith.load(large)
     large.write_bytes(b"")
@@ -178,6 +179,7 @@ def test_a_mapped_file_that_is_cut_short_is_an_error(large):
         row_of(graph)
 
 
+@pytest.mark.posix
 def test_saving_over_a_mapped_file_disturbs_nothing(large):
     unread, content = opsmith.load(large), large.read_bytes()
     running = opsmith.compile(large, backends=["ref"])

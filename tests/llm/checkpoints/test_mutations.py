@@ -26,6 +26,7 @@ def mutated_safetensors(content, rng):
 
 @pytest.mark.seeds(1)
 @pytest.mark.parametrize("mutated", [mutated_gguf, mutated_safetensors])
+@pytest.mark.posix
 def test_mutated_headers(tmp_path, mutated, rng):
     path = gguf_file(tmp_path / "m.gguf", 32) if mutated is mutated_gguf else folder(tmp_path) / "model.safetensors"
     original, refused = path.read_bytes(), 0

@@ -255,6 +255,7 @@ def test_numbers_too_large_for_zephelins_event_take_a_wider_one():
     assert builtin.WIDE_ENTER.record(0, **records[2].fields).fields["arena_used_bytes"] == 5 << 30
 
 
+@pytest.mark.linux
 def test_memory_and_load_are_sampled():
     gc.collect()  # so that earlier tests free nothing meanwhile
     with trace.record(sample=60) as recording:
