@@ -56,7 +56,9 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         finally:
             unfinished.unlink(missing_ok=True)
     except OSError as error:
-        raise Error(f"cannot write {path}: {error.strerror or error}") from error
+        is_held = os.name == "nt" and isinstance(error, PermissionError) and error.filename2
+        hint = "; Windows cannot replace a file that is in use, as by a graph loaded from it" if is_held else ""
+        raise Error(f"cannot write {path}: {error.strerror or error}{hint}") from error
 
 
 def decode_text(content: bytes) -> str:

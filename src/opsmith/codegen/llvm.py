@@ -126,8 +126,10 @@ def _machine(target: Target) -> Any:
         tuning = [*_AARCH64_TUNING, *([] if "dotprod" in target.features else [_A53_ERRATUM])]
     features = ",".join(feature if feature[0] == "-" else f"+{feature}" for feature in (*target.features, *tuning))
     cpu = "" if target.architecture == "any" else target.cpu
-    relocation = "static" if target.microcontroller else "pic"
-    return llvm.Target.from_triple(triple(target)).create_target_machine(cpu, features, 2, relocation, "small")
+    # Windows's linker (see `Library`) may put constants out of a 32-bit offset's reach, so addresses are whole there.
+    is_far = triple(target).startswith("x86_64-pc-windows")
+    relocation, reach = "static" if target.microcontroller or is_far else "pic", "large" if is_far else "small"
+    return llvm.Target.from_triple(triple(target)).create_target_machine(cpu, features, 2, relocation, reach)
 
 
 @functools.cache
