@@ -42,7 +42,7 @@ def test_a_generated_file_is_fresh_even_beside_a_new_operator(name, newcomer):
 
 
 def test_a_new_operator_is_typed_and_listed_at_once(newcomer):
-    assert "def newcomer(x: Any, gain: float = 2.0, *, out: Any = None) -> Any:" in stub.text()
+    assert "def newcomer(x: Value, gain: float = 2.0, *, out: Any = None) -> Value:" in stub.text()
     typed = {it.name for it in ast.parse(stub.text()).body if isinstance(it, ast.FunctionDef)}
     assert typed == {*registry.built_in, "__getattr__"}
     assert sources.sources()[newcomer] == {"onnx": ["com.example.New"], "tflite": ["NEW"]}

@@ -23,7 +23,7 @@ class Elementwise(Operator, register=False):
         if cls.kernel in (None, Elementwise.kernel):  # the kernel is only as good as its formula
             cls.kernel = Elementwise.kernel if getattr(cls, "formula", None) else None  # type: ignore[method-assign, assignment]
 
-    def infer(self, *inputs: TensorType) -> TensorType:
+    def infer(self, *inputs: Any, **_: Any) -> TensorType:  # typed so that a subclass may name its own inputs
         return TensorType(common_dtype(*inputs), conditions.broadcast(*(x.shape for x in inputs)))
 
     def kernel(self, y: lang.Buffer, *inputs: lang.Buffer) -> None:

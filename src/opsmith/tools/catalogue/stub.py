@@ -10,18 +10,33 @@ from typing import Any, Literal
 from opsmith.ir import registry
 from opsmith.ir.functions import signature_of
 from opsmith.ir.operator import Operator
+from opsmith.ir.types import TensorType
 
 PATH = "opsmith/ops/__init__.pyi"
 
-_WIDTH = 120
+_Typed = tuple[Parameter, str]
+
+_OVERLOAD = "@overload\n"
 _HEAD = """# Generated from the operators' definitions. Do not edit.
 # fmt: off
+# ruff: noqa: E501
+# mypy: disable-error-code="overload-overlap"
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, TypeAlias, overload
+
+import numpy as np
 
 from opsmith.ir.dims import Expr
+from opsmith.ir.graph import Value
 from opsmith.ir.quantization import Quantization
+from opsmith.ir.types import Array
+
+class _Tensor(Protocol):
+    def __dlpack__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+_Data: TypeAlias = Array | _Tensor | np.generic | float | list[Any] | tuple[Any, ...]
+_Operand: TypeAlias = Value | Expr | _Data
 
 def __getattr__(name: str) -> Callable[..., Any]: ...  # users' operators
 """
@@ -32,22 +47,46 @@ def text() -> str:
 
 
 def _definition(operator: type[Operator]) -> str:
-    hints = typing.get_type_hints(operator)
-    inputs = {parameter.name for parameter in operator.input_parameters()}
+    """An overload for a graph value in each place, and one for arrays. Were two to fit an array, it would get Any."""
+    parameters = list(signature_of(operator).parameters.values())
+    count, hints = len(operator.input_parameters()), typing.get_type_hints(operator)
+    inputs = parameters[:count]
+    others = [(it, "Any" if it.name == "out" else _accepted(hints[it.name])) for it in parameters[count:]]
+    forms = [(_with_value(inputs, position), "Value") for position in range(count)]
+    forms.append(([(it, "_Data") for it in inputs], "Array" if inputs else "Any"))
+    doc = inspect.cleandoc(operator.__doc__ or "")
+    heads = (
+        f"def {operator.function_name}({_listed(typed + others)}) -> {_result(operator, it)}" for typed, it in forms
+    )
+    return "".join(f"\n{_OVERLOAD * bool(inputs)}{head}:\n    {doc!r}\n" for head in heads)
+
+
+def _with_value(inputs: list[Parameter], position: int) -> list[_Typed]:
+    """The inputs where this is the first graph value."""
+    *before, value = (it.replace(default=Parameter.empty) for it in inputs[: position + 1])
+    after = inputs[position + 1 :]
+    if value.kind is Parameter.VAR_POSITIONAL:
+        value, after = Parameter("_value", Parameter.POSITIONAL_OR_KEYWORD), [value]
+    return [*((it, "_Data | Expr") for it in before), (value, "Value"), *((it, "_Operand") for it in after)]
+
+
+def _listed(parameters: list[_Typed]) -> str:
     words: list[str] = []
-    for name, parameter in signature_of(operator).parameters.items():
+    for parameter, annotation in parameters:
         if parameter.kind is Parameter.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
             words.append("*")
         star = "*" * (parameter.kind is Parameter.VAR_POSITIONAL)
-        annotation = "Any" if name in inputs or name == "out" else _accepted(hints[name])
-        words.append(f"{star}{name}: {annotation}{_default(parameter.default)}")
-    head = f"def {operator.function_name}({', '.join(words)}) -> Any:"
-    if len(head) > _WIDTH:
-        lines = (f"    {word}," if len(word) + 5 <= _WIDTH else f"    {word},  # noqa: E501" for word in words)
-        head = "\n".join([f"def {operator.function_name}(", *lines, ") -> Any:"])
-    first, *rest = inspect.cleandoc(operator.__doc__ or "").splitlines() or [""]
-    doc = "\n".join([first, *(f"    {line}".rstrip() for line in rest), "    "]) if rest else first
-    return f'\n{head}\n    """{doc}"""\n'
+        optional = " | None" * (parameter.default is None and annotation in ("_Data", "_Operand"))
+        words.append(f"{star}{parameter.name}: {annotation}{optional}{_default(parameter.default)}")
+    return ", ".join(words)
+
+
+def _result(operator: type[Operator], each: str) -> str:
+    """One, or a tuple of them, as `infer` is annotated."""
+    inferred = typing.get_type_hints(operator.infer).get("return")
+    if typing.get_origin(inferred) is tuple:
+        return f"tuple[{', '.join('...' if it is Ellipsis else each for it in typing.get_args(inferred))}]"
+    return each if inferred is TensorType else "Any"
 
 
 def _default(value: Any) -> str:
