@@ -58,9 +58,10 @@ def translation(node: opsmith.SourceNode) -> Value:
 class Net(nn.Module):
     def __init__(self) -> None:
         self.linear = nn.Linear(2, 2, bias=False)
+        self.gain = nn.Parameter((2,))
 
     def forward(self, x: Value) -> Value:
-        y: Value = Leaky()(Scaled(factor=3.0)(self.linear(x)))
+        y: Value = Leaky()(Scaled(factor=3.0)(ops.mul(self.linear(x), self.gain)))
         return assert_type(ops.concat(np.zeros((1, 2), np.float32), y[:1] + 1, axis=0), Value)
 
 
@@ -69,7 +70,7 @@ def watch(node: opsmith.Origin, tensors: Mapping[str, Array]) -> None:
 
 
 x: Array = np.array([[1, -4]], np.float32)
-net = assert_type(Net().load({"linear.weight": np.eye(2)}), Net)
+net = assert_type(Net().load({"linear.weight": np.eye(2), "gain": np.ones(2)}), Net)
 opsmith.save(net.graph({"x": TensorType("float32", (1, 2))}), Path("net.osm"))
 graph = assert_type(opsmith.load("net.osm"), Graph)
 assert_type(graph.nodes[0].inputs[0], Value)

@@ -31,11 +31,13 @@ from opsmith.ir.dims import Expr
 from opsmith.ir.graph import Value
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import Array
+from opsmith.nn.parameter import Parameter
 
 class _Tensor(Protocol):
     def __dlpack__(self, *args: Any, **kwargs: Any) -> Any: ...
 
-_Data: TypeAlias = Array | _Tensor | np.generic | float | list[Any] | tuple[Any, ...]
+# A module's parameter reads as an array, or as a constant of the graph.
+_Data: TypeAlias = Array | _Tensor | Parameter | np.generic | float | list[Any] | tuple[Any, ...]
 _Operand: TypeAlias = Value | Expr | _Data
 
 def __getattr__(name: str) -> Callable[..., Any]: ...  # users' operators
