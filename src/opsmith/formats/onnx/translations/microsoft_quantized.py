@@ -9,14 +9,11 @@ from opsmith.formats.meanings import broadcasting
 from opsmith.formats.meanings.building import channels_first, channels_last, transposed
 from opsmith.formats.onnx.extensions import Ints, extension, plus, shaped
 from opsmith.formats.onnx.operands import with_rank
+from opsmith.formats.onnx.translations.integer_products import folded, product, product_scale, requantized
 from opsmith.formats.onnx.translations.quantization import (
     dequantize_linear,
     dynamic_quantize_linear,
-    folded,
-    product,
-    product_scale,
     quantize_linear,
-    requantized,
 )
 from opsmith.ir import registry
 from opsmith.ir.errors import Error
