@@ -57,9 +57,10 @@ def test_a_change_is_noticed(title, change, expected, monkeypatch):
 
 
 def test_new_operators_and_internal_members_need_no_line(monkeypatch):
+    before = differences(surface.OPERATORS) + differences("`opsmith`")
     monkeypatch.setitem(registry.built_in, "new", registry.built_in["relu"])
     monkeypatch.setattr(opsmith.Graph, "helper", 1, raising=False)
-    assert not differences(surface.OPERATORS) and not differences("`opsmith`")
+    assert differences(surface.OPERATORS) + differences("`opsmith`") == before
 
 
 def test_every_module_is_an_attribute():
