@@ -353,6 +353,7 @@ def _stored(_):
 
     versions = {
         ".osm and .json models": "formats.osm.schema:VERSION",
+        "pickles of graphs and models": "api.pickling:VERSION",
         "OpenCL tuning files": "backends.opencl.tuning:_VERSION",
         "NNAPI cache files": "nnapi.caching:_VERSION",
     }
