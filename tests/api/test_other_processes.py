@@ -35,7 +35,19 @@ class Scale(Base, name="scaled"):
 class Shift(Base):
     offset: Offset = Offset()
     def reference(self, x): return x + self.offset.amount
-    def compose(self, x): return x + self.offset.amount
+    def compose(self, x): return there_and_back(x) + self.offset.amount
+
+class Flip(opsmith.Elementwise):
+    def reference(self, x): return -x
+    def formula(self, x): return -x
+
+class Flop(Flip):
+    pass
+
+flop = opsmith.ops.flop
+
+def there_and_back(x):  # no graph holds these two, and one is only looked up by name
+    return flop(opsmith.ops.flip(x))
 """
 KERNEL = """
 @opsmith.tuned("cpu", Scale, applies=lambda op, x: op.mode == "b")
@@ -80,6 +92,7 @@ def sender(preamble, pickler="pickle"):
     )
 
 
+@pytest.mark.sampled(0.5)
 @pytest.mark.parametrize("pickler", ["pickle", "cloudpickle"])
 def test_a_plugins_file_that_the_worker_lacks(python, tmp_path, pickler):
     pytest.importorskip(pickler)

@@ -8,6 +8,7 @@ exactly when it is copied, and plain pickle never meets their lambdas.
 import dataclasses
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import CodeType, FunctionType
 from typing import Any
 
 from opsmith.api import plugins
@@ -24,8 +25,7 @@ _CARRIED = "_opsmith_registrations"
 
 def needed(classes: Iterable[type]) -> dict[str, Any]:
     """What `register` needs in another process, for these classes to work there as they do here."""
-    bases = dict.fromkeys(base for cls in dict.fromkeys(classes) for base in cls.__mro__)
-    own = [cls for cls in bases if not registry.is_built_in(cls)]
+    own = _users_classes(classes)
     homes = dict.fromkeys(map(registry.home, own))
     carriers: dict[Any, list[Registration]] = {}
     imports: dict[str, None] = {}
@@ -57,13 +57,44 @@ def register(definitions: Mapping[str, Any]) -> None:
         importlib.import_module(module)
     for cls in definitions["named"]:
         if issubclass(cls, Operator):
-            registry.operators.setdefault(cls.function_name, cls)
+            if registry.is_built_in(registry.operators.get(cls.function_name, Operator)):
+                registry.add_operator(cls)
         else:
             interface.defined.setdefault(cls.name, cls)
     carried = [it for carrier in definitions["carriers"] for it in vars(carrier).get(_CARRIED, ())]
     present = [_identity(it) for cls in {it[0] for it in carried} for it in _registrations(cls)]
     for cls, backend, function, options in (it for it in carried if _identity(it) not in present):
         (tuned.tuned(backend, cls, **options) if backend else integer_form(cls))(function)
+
+
+def _users_classes(classes: Iterable[type]) -> list[type]:
+    """With their bases, and the operators that their code may look up by name, as in `ops.my_norm(x)`."""
+    found: dict[type, None] = {}
+    waiting = list(dict.fromkeys(classes))
+    while waiting:
+        for cls in waiting.pop().__mro__:
+            if cls not in found and not registry.is_built_in(cls):
+                found[cls] = None
+                if issubclass(cls, Operator):
+                    names = _names([*vars(cls).values(), *(it[2] for it in _registrations(cls))])
+                    waiting += [it for name, it in registry.operators.items() if name in names]
+    return list(found)
+
+
+def _names(members: Iterable[object]) -> set[str]:
+    """Those that the functions among `members` mention, and the functions that they call in their own module."""
+    names: set[str] = set()
+    waiting = [(it.__code__, it.__globals__) for it in members if isinstance(it, FunctionType)]
+    seen: set[CodeType] = set()
+    while waiting:
+        code, scope = waiting.pop()
+        if code not in seen:
+            seen.add(code)
+            names.update(code.co_names)
+            called = (it for it in map(scope.get, code.co_names) if isinstance(it, FunctionType))
+            waiting += [(it.__code__, scope) for it in called if it.__module__ == scope.get("__name__")]
+            waiting += [(it, scope) for it in code.co_consts if isinstance(it, CodeType)]
+    return names
 
 
 def _registrations(cls: type[Operator]) -> Iterator[Registration]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from inspect import Parameter
 from typing import Any
 
+from opsmith.ir import registry
 from opsmith.ir.errors import Error
 from opsmith.ir.operator import Operator
 
@@ -73,7 +74,16 @@ def _function(cls: type[Operator]) -> Callable[..., Any]:
     function.__module__, function.__doc__ = "opsmith.ops", cls.__doc__
     function.__signature__ = signature  # type: ignore[attr-defined]
     function.operator = cls  # type: ignore[attr-defined]
-    return function
+    return function if registry.is_built_in(cls) else functools.update_wrapper(_UsersFunction(function), function)
+
+
+class _UsersFunction(functools.partial[Any]):
+    """Pickle would name a plain function, and the `opsmith.ops` of another process may lack that name."""
+
+    operator: type[Operator]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return function_of, (self.operator,)
 
 
 def _default(field: dataclasses.Field[Any]) -> Any:

@@ -74,6 +74,8 @@ class Operator:
 
     def __init_subclass__(cls, *, name: str = "", register: bool = True) -> None:
         """`name` is that of the function in `opsmith.ops`. A base class for other operators says `register=False`."""
+        if is_being_copied():
+            return
         cls.function_name = name or registry.snake_case(cls.__name__)
         if declared := inspect.get_annotations(cls):  # otherwise the inherited methods serve, and importing is quick
             attributes.check_annotations(cls)
@@ -92,7 +94,7 @@ class Operator:
                 owner = next(base for base in cls.__mro__ if trait in vars(base))
                 if owner is not cls and hasattr(owner, "reference"):
                     setattr(cls, trait, vars(Operator)[trait])
-        if register and not _is_being_copied():
+        if register:
             if missing := [method for method in ("infer", "reference") if not hasattr(cls, method)]:
                 raise Error(f"the operator {cls.__name__} needs a method `{missing[0]}`")
             registry.add_operator(cls)
@@ -269,8 +271,11 @@ class Operator:
         return cls(**given)(*node.all_inputs())
 
 
-def _is_being_copied() -> bool:
-    """cloudpickle makes a class empty, and gives it its methods afterwards. Nothing but the caller tells of that."""
+def is_being_copied() -> bool:
+    """For `__init_subclass__`, which must then do nothing: cloudpickle makes a class empty, and later fills it in.
+
+    Nothing but the caller tells of that.
+    """
     frame = sys._getframe(2)
     while frame.f_back and frame.f_code.co_name in ("__init_subclass__", "__new__", "new_class"):
         frame = frame.f_back

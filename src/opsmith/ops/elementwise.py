@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from opsmith import lang
 from opsmith.ir import conditions
-from opsmith.ir.operator import Operator
+from opsmith.ir.operator import Operator, is_being_copied
 from opsmith.ir.types import TensorType, common_dtype
 
 
@@ -20,7 +20,8 @@ class Elementwise(Operator, register=False):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.kernel in (None, Elementwise.kernel):  # the kernel is only as good as its formula
+        # The kernel is only as good as its formula.
+        if cls.kernel in (None, Elementwise.kernel) and not is_being_copied():
             cls.kernel = Elementwise.kernel if getattr(cls, "formula", None) else None  # type: ignore[method-assign, assignment]
 
     def infer(self, *inputs: Any, **_: Any) -> TensorType:  # typed so that a subclass may name its own inputs
