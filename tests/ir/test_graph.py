@@ -5,9 +5,10 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
+import opsmith
 from opsmith.ir.errors import Error
 from opsmith.ir.fingerprint import fingerprint
-from opsmith.ir.graph import Graph, Origin, Value, constant, originating
+from opsmith.ir.graph import Graph, Origin, State, Value, constant, originating
 from opsmith.ir.operator import Operator
 from opsmith.ir.types import TensorType
 from tests.support import pick
@@ -138,3 +139,11 @@ def test_a_rebuilt_node_keeps_the_names_from_the_source():
         node = (-given()).node
     assert node.with_inputs([given()]).label == "Gemm 'first', Relu"
     assert (-given()).node.label == "Neg"
+
+
+def test_a_rebuilt_graph_keeps_its_state():
+    x, before = (Value(TensorType("float32", [1])) for _ in range(2))
+    total = x + before
+    graph = Graph({"x": x}, {"y": total}, state={"total": State(before, total, np.float32([1]))})
+    session = opsmith.compile(graph.rebuilt({total: x * before}), backends=["ref"]).session()
+    assert [session(np.float32([3])).item() for _ in range(2)] == [3, 9]
