@@ -37,6 +37,14 @@ def test_gelu_and_a_residual_ride_on_products_whose_rows_are_flattened(rng, gelu
 
 
 @pytest.mark.parametrize(
+    ("shift", "top", "divisor", "is_found"), [(3, 6, 6, True), (2, 6, 6, False), (3, 5, 6, False), (3, 6, 3, False)]
+)
+def test_only_a_true_hard_swish_loses_its_division(rng, shift, top, divisor, is_found):
+    graph = check(lambda x: x * ops.clip(x + shift, low=0, high=top) / divisor, 4 * normal(rng, 5, 19))
+    assert (kernel_kinds(graph) == ["hardswish"]) == is_found
+
+
+@pytest.mark.parametrize(
     "near_match",
     [
         lambda x, w: (x @ w + x).reshape(2, 3, 6) * 2,

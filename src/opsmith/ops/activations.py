@@ -141,6 +141,7 @@ class HardSwish(Elementwise):
     """x * clip(x / 6 + 1 / 2, 0, 1)."""
 
     source_names = {"onnx": "HardSwish"}
+    cheap = True
     quantizes = "rescale"
 
     def reference(self, x: Array) -> Array:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from opsmith.ir.graph import Graph, Node, Value, originating
 from opsmith.ir.types import FLOAT32
-from opsmith.ops.arithmetic import Add, Div
+from opsmith.ops.activations import Clip, HardSwish
+from opsmith.ops.arithmetic import Add, Div, Mul
 from opsmith.ops.functions import Erf, Rsqrt, Sqrt
 from opsmith.ops.matmul import MatMul
 from opsmith.ops.views import Reshape
@@ -19,8 +20,8 @@ def recognise(graph: Graph, is_formula: Callable[[Node], bool], is_tuned: Callab
     """The functions tell which nodes the backend computes by their formula, and which by its attention kernel."""
 
     def rule(node: Node, readers: Counter[Value]) -> Value | None:
-        found = _RULES.get(type(node.op))
-        return found(node, readers) if found else None
+        found = (each(node, readers) for each in _RULES.get(type(node.op), ()))
+        return next((value for value in found if value is not None), None)
 
     return hoist_slices(rewrite(fuse_attention(graph, is_formula, is_tuned), rule))
 
@@ -65,4 +66,22 @@ def _gelu(node: Node, readers: Counter[Value]) -> Value | None:
     return result
 
 
-_RULES = {Reshape: _reshape, Div: _norm, Erf: _gelu}
+def _hard_swish(node: Node, readers: Counter[Value]) -> Value | None:
+    """x * clip(x + 3, 0, 6) / 6 would spend longer on its division than a depthwise layer does on its window."""
+    product, divisor = node.inputs
+    factors = inputs_of(product, Mul)
+    if not factors or number_in(divisor) != 6 or product.dtype != FLOAT32 or readers[product] != 1:
+        return None
+    for x, gate in factors, factors[::-1]:
+        if not (gate.node and type(gate.node.op) is Clip and (gate.node.op.low, gate.node.op.high) == (0, 6)):
+            continue
+        terms = inputs_of(gate.node.inputs[0], Add)
+        if x in terms and 3 in map(number_in, terms) and x.type == node.outputs[0].type:
+            steps = (gate.node.inputs[0].node, gate.node, product.node, node)
+            with originating(*(origin for step in steps if step for origin in step.origins)):
+                result: Value = HardSwish()(x)
+            return result
+    return None
+
+
+_RULES = {Reshape: (_reshape,), Div: (_norm, _hard_swish), Erf: (_gelu,)}
