@@ -43,7 +43,7 @@ def slide(
     if are_planes and not lang.target().is_gpu:
         _slide_in_planes(y, x, axes, start, tap, finish)
         return
-    for (batch, *outer), tiles, own in _tasks(y.shape, last):
+    for (batch, *outer), tiles, own in line_tasks(y.shape, last):
         paths = list(zip(outer_axes, outer, strict=True))
         ranges = [axis.taps_within(position, 0, axis.size) for axis, position in paths]
         for first, count, offsets, guarded in tiles:
@@ -128,7 +128,7 @@ def _offsets(axis: Axis, width: int) -> list[int]:
     return sorted({n * axis.stride + t * axis.dilation for n in range(width) for t in range(axis.taps)})
 
 
-def _tasks(shape: Shape, axis: Axis) -> Iterator[tuple[Sequence[Position], Iterable[_Tile], Span | None]]:
+def line_tasks(shape: Shape, axis: Axis) -> Iterator[tuple[Sequence[Position], Iterable[_Tile], Span | None]]:
     """A grid. A task has a line of the output, some tiles along it, and one span of the channels or else all."""
     count = shape[-2]
     if lang.target().device is None:

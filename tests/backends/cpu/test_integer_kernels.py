@@ -118,6 +118,30 @@ def test_depthwise_convolution(rng, run):
     check_conv(rng, run, *conv_case(rng, pick(rng, [3, 8, 19]), 1, pick(rng, [1, 1, 2, 3, 8]), window))
 
 
+@pytest.mark.seeds(12)
+@pytest.mark.parametrize("zero", [0, -3, 127, -128])
+def test_depthwise_columns_summed_by_dots(rng, run, zero):
+    """The weights reach both ends of their type, so the zero points need one, two and three bytes for each."""
+    channels, window = pick(rng, [5, 16, 43]), pick(rng, [(3, 3), (5, 5), (2, 1), (7, 2)])
+    dtype, pads = pick(rng, ["int8", "uint8"]), [integers(rng, 0, 3, 2) for _ in window]
+    op = IntegerConv(groups=channels, strides=integers(rng, 1, 2, 2), dilations=integers(rng, 1, 2, 2), pads=pads)
+    x, x_zero = values(rng, dtype, 2, 14, pick(rng, [11, 37]), channels), values(rng, dtype)
+    weight, bias = values(rng, "int8", channels, *window, 1), rng.integers(-999, 999, channels, np.int32)
+    weight[:2] = np.reshape([-128, 127], (2, 1, 1, 1))
+    arrays = [x, weight, x_zero, np.array(zero, np.int8), bias]
+    actual = run(op, arrays, pick(rng, [[0], [0, 2]]), free_axes(rng, [0, 2], chance=0.5))
+    np.testing.assert_array_equal(actual, convolved(op, *arrays), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("zero", "kind"), [(0, "depthwise_by_dots"), (-3, "depthwise_by_split_dots"), (-128, "integer_depthwise")]
+)
+def test_depthwise_weights_decide_how_many_dots(zero, kind):
+    weight, zeros = np.full((4, 3, 3, 1), 127, np.int8), (np.array(1, np.int8), np.array(zero, np.int8))
+    graph = graph_of(lambda x: IntegerConv(groups=4)(x, weight, *zeros), np.zeros((1, 5, 5, 4), np.int8))
+    assert kernel_kinds(graph, "avxvnni") == [kind]
+
+
 @pytest.mark.seeds(20)
 def test_matrix_product(rng, run):
     rows, depth, columns = pick(rng, [1, 1, 2, 7, 150]), pick(rng, [1, 6, 64, 129, 1200]), pick(rng, [1, 12, 48, 150])

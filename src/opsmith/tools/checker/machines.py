@@ -43,6 +43,7 @@ def widths() -> list[CheckedCpu]:
 
 
 @functools.cache
-def microcontrollers() -> list[CheckedCpu]:
-    """One without vectors, and one with them."""
-    return [CheckedCpu(core, imitated=True) for core in ("cortex-m4", "cortex-m55")]
+def imitations() -> list[CheckedCpu]:
+    """Targets that have kernels of their own: a microcontroller without vectors, one with them, and VNNI."""
+    names = {"cortex-m4", "cortex-m55", "avxvnni"} - {target.name for target in host_targets()}
+    return [CheckedCpu(name, imitated=True) for name in sorted(names)]

@@ -14,7 +14,7 @@ from opsmith.ir.graph import Graph
 from opsmith.tools.checker import wiring
 from opsmith.tools.checker.agreement import Agreement, authors_part, compilation, label
 from opsmith.tools.checker.cases import VALUES, Case
-from opsmith.tools.checker.machines import microcontrollers, widths
+from opsmith.tools.checker.machines import imitations, widths
 from opsmith.tools.checker.subject import Family, Subject
 from opsmith.tools.checker.trials import Declined, Fault, Trial
 
@@ -113,7 +113,7 @@ def tuned_check(found: tuned.Implementation) -> str:
 
 
 def tuned_kernels(subject: Subject) -> Iterator[Trial]:
-    return _tuned_on(subject, *widths(), *microcontrollers())
+    return _tuned_on(subject, *widths(), *imitations())
 
 
 def _tuned_on(subject: Subject, *machines: GeneratingBackend) -> Iterator[Trial]:

@@ -9,6 +9,7 @@ from opsmith.backends.cpu.kernels import (
     few_outputs,
     integer_conv,
     integer_depthwise,
+    integer_depthwise_dots,
     integer_matmul,
     integer_winograd,
     matmul,
@@ -22,6 +23,6 @@ from opsmith.backends.cpu.kernels import micro
 
 __all__ = [
     "attention", "blocks", "cached_attention", "conv", "depthwise", "few_outputs", "integer_conv",
-    "integer_depthwise", "integer_matmul", "integer_winograd", "matmul", "micro", "plain_conv", "winograd",
-    "winograd_line",
+    "integer_depthwise", "integer_depthwise_dots", "integer_matmul", "integer_winograd", "matmul", "micro",
+    "plain_conv", "winograd", "winograd_line",
 ]  # fmt: skip

@@ -5,7 +5,7 @@ outputs share that work. Inputs are read as unsigned, and their zero point is ta
 padding has its weights masked, and a column there holds the zero point.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -76,7 +76,10 @@ def _convolve(
             for channels in lang.spans(y.shape[-1]):
                 vector = packed.at(channels.start // lanes) if isinstance(y.shape[-1], int) else None
                 factors = [
-                    [[recut(vector[g, tap, term, Span(0, lanes)] & mask, INT8) for term in range(terms)] for tap in range(across.taps)]
+                    [
+                        [recut(vector[g, tap, term, Span(0, lanes)] & mask, INT8) for term in range(terms)]
+                        for tap in range(across.taps)
+                    ]
                     for g, mask in enumerate(masks)
                 ]
                 excess = lang.constant(0, INT32, lanes)
