@@ -1,10 +1,10 @@
 """The kernel language: Python functions that are traced once and become native code."""
 
 from opsmith.lang.buffer import Buffer
-from opsmith.lang.control import check, grid, loop, var, when
+from opsmith.lang.control import check, grid, loop, nested, var, when
 from opsmith.lang.dots import dot, join, multiply_high, narrowed
 from opsmith.lang.indices import Index, Span, index, unravel
-from opsmith.lang.loops import Place, apply, copy, elements, lanewise, nested, rows, spans, vector_axis
+from opsmith.lang.loops import Place, apply, copy, elements, lanewise, rows, spans, vector_axis
 from opsmith.lang.maths import clip, cos, erf, exp, log, log1p, power, sigmoid, sin, tanh
 from opsmith.lang.rare_maths import acos, acosh, asin, asinh, atan, atanh, cosh, expm1, remainder, sinh, tan
 from opsmith.lang.storage import local, packed, scratch

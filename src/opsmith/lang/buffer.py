@@ -28,6 +28,12 @@ OUT_OF_BOUNDS = "the kernel reached outside a buffer"
 _WIDEST_SHUFFLED_STRIDE = 4  # up to here, one long load and a shuffle beat a load for each lane
 
 
+class _Ring(tuple[tuple[Dim, Dim]]):
+    """An axis that has room for only `period` positions. The later ones lie on those."""
+
+    period: int
+
+
 @dataclass(frozen=True, eq=False)
 class Memory:
     """What a buffer lies in. It becomes a parameter on first use, so an operand that goes unread costs nothing."""
@@ -86,7 +92,8 @@ class Buffer:
 
     def stride(self, axis: int) -> Dim | None:
         """Elements between neighbours along `axis`; None where that varies."""
-        return self.axes[axis][0][1] if len(self.axes[axis]) == 1 else None
+        runs = self.axes[axis]
+        return runs[0][1] if len(runs) == 1 and not isinstance(runs, _Ring) else None
 
     def memory_order(self) -> list[int]:
         return memory_order(self.stride(axis) or 0 for axis in range(self.rank))
@@ -103,6 +110,7 @@ class Buffer:
             raise KernelError(f"groups of {list(counts)} axes do not cover a buffer of shape {dims.show(self.shape)}")
 
         def merge(axes: Sequence[Runs]) -> Runs:
+            assert not any(isinstance(axis, _Ring) for axis in axes)
             runs = [run for axis in axes for run in axis]
             return tuple(Layout(tuple(r[0] for r in runs), tuple(r[1] for r in runs)).runs()) or ((1, 0),)
 
@@ -229,6 +237,7 @@ class Buffer:
     def _offset(self, position: Sequence[Position]) -> Index:
         offset = index(self.offset)
         for place, runs in zip(position, self.axes, strict=False):
+            place = index(place) % runs.period if isinstance(runs, _Ring) else place
             parts = (index(place),) if len(runs) == 1 else unravel(place, [size for size, _ in runs])
             for part, (_, stride) in zip(parts, runs, strict=True):
                 offset += part * stride
@@ -253,6 +262,14 @@ class Buffer:
         if low != 0 or not isinstance(high, int):
             raise KernelError("`valid=` needs what remains of the buffer to have a constant size and forward strides")
         return high + 1
+
+
+def as_ring(buffer: Buffer, size: Dim) -> Buffer:
+    """With `size` positions on its first axis, which wrap around the ones that it has."""
+    ((period, stride),) = buffer.axes[0]
+    ring = _Ring([(size, stride)])
+    ring.period = dims.typical(period)
+    return dataclasses.replace(buffer, axes=(ring, *buffer.axes[1:]))
 
 
 def _advanced(memory: Instruction, offset: Index) -> Instruction:

@@ -19,8 +19,25 @@ from opsmith.lang.values import Number, Traced
 def grid(*shape: Dim) -> Iterator[tuple[Index, ...]]:
     """Run the body for every position in `shape`, in any order or at once. A kernel's grids run one after another."""
     require_sizes(shape, "a grid's")
+    if (pinned := current().pinned) is not None:
+        yield from ((*pinned, *rest) for rest in nested(*shape[len(pinned) :]))
+        return
     for _ in stage(dims.product(shape)):
         yield unravel(Index({current().effect("task", INT64, 1): 1}), shape)
+
+
+@contextmanager
+def inline(*pinned: Index) -> Iterator[None]:
+    """Lets one task run another kernel: its grids become loops, and its scratch private.
+
+    Each grid is held at `pinned` on its first axes.
+    """
+    tracer = current()
+    tracer.pinned = pinned
+    try:
+        yield
+    finally:
+        tracer.pinned = None
 
 
 def stage(tasks: Dim, group: int | None = None) -> Iterator[Scope]:
@@ -53,6 +70,16 @@ def loop(start: Position, stop: Position | None = None, step: int = 1) -> Iterat
         yield first + Index({counter: 1})
     counter.body = scope.body
     outer.body.append(counter)
+
+
+def nested(*ranges: Position | tuple[Position, Position]) -> Iterator[tuple[Index, ...]]:
+    """Loops inside one another; each range is a stop, or a start and a stop."""
+    if not ranges:
+        yield ()
+        return
+    for outer in loop(*ranges[0]) if isinstance(ranges[0], tuple) else loop(ranges[0]):
+        for inner in nested(*ranges[1:]):
+            yield (outer, *inner)
 
 
 class when:

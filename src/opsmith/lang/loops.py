@@ -10,7 +10,7 @@ from opsmith.ir.dims import Dim, Shape
 from opsmith.ir.errors import KernelError
 from opsmith.lang import values
 from opsmith.lang.buffer import Buffer
-from opsmith.lang.control import grid, loop, var, when
+from opsmith.lang.control import grid, loop, nested, var, when
 from opsmith.lang.indices import Index, Position, Span, index, unravel
 from opsmith.lang.storage import local
 from opsmith.lang.tracer import choose, target
@@ -50,16 +50,6 @@ def spans(size: Dim, width: int | None = None, part: tuple[Position, int] | None
                     done, width = size // width * width, width // 4 if width % 4 == 0 else 1
                     for start in loop(done, size // width * width, width):
                         yield Span(start, width)
-
-
-def nested(*ranges: Position | tuple[Position, Position]) -> Iterator[tuple[Index, ...]]:
-    """Loops inside one another; each range is a stop, or a start and a stop."""
-    if not ranges:
-        yield ()
-        return
-    for outer in loop(*ranges[0]) if isinstance(ranges[0], tuple) else loop(ranges[0]):
-        for inner in nested(*ranges[1:]):
-            yield (outer, *inner)
 
 
 def elements(shape: Shape, axis: int = -1, *, vectors: int = 64) -> Iterator[Place]:

@@ -55,6 +55,7 @@ def scratch(shape: Sequence[Dim], dtype: DTypeLike | None = None, *, private: bo
     """Uninitialised room in the arena. All tasks and grids share it; a `private` one lasts for one task only."""
     require_sizes(shape, "a scratch buffer's")
     tracer, type = current(), TensorType(supported(dtype), shape)
+    private = private or tracer.pinned is not None
     per_line = tracer.target.alignment // type.dtype.itemsize
     share = dims.ceil_divide(type.size, per_line) * per_line
 

@@ -25,6 +25,7 @@ class Tracer:
         self.checked = checked
         self.chosen = chosen or {}
         self.group: Group | None = None
+        self.pinned: tuple[Any, ...] | None = None  # see `inline`
         self.default_float: DType = FLOAT32  # float64, in a kernel that is given a buffer of it
         self.kernel = Kernel()
         self.scopes = [Scope(0)]

@@ -9,6 +9,7 @@ import opsmith.backends.cpu.kernels  # noqa: F401  (they register themselves)
 from opsmith.backends import tuned
 from opsmith.backends.cache import Cache, digest
 from opsmith.backends.cpu import compiler
+from opsmith.backends.cpu.chaining import chain_layers
 from opsmith.backends.cpu.kernels.attention import attention
 from opsmith.backends.cpu.program import NativeProgram
 from opsmith.backends.generating import GeneratingBackend, checked_by_default
@@ -35,6 +36,9 @@ class CpuBackend(GeneratingBackend):
 
     def hardware(self) -> str:
         return f"{llvm.host_processor()}, {self.target.name} code"
+
+    def optimize(self, graph: Graph) -> Graph:
+        return chain_layers(super().optimize(graph), self.target)
 
     def prepare(self, graph: Graph, threads: int) -> NativeProgram:
         if not llvm.runs_here(self.target):

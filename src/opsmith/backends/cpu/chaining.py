@@ -1,7 +1,7 @@
 """Chooses the runs of layers that are faster taken a line at a time (`kernels/chain.py`)."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,12 +26,17 @@ _ROOM = 0.5  # of that cache, for a chain's rings and weights
 class _Layer:
     node: Node
     found: tuned.Implementation
-    own: tuple[Value, ...]  # the inputs of its kernel; the others are the epilogue's
+    own: tuple[Value, ...]  # the inputs of its kernel
     down: Axis
 
     @property
     def result(self) -> Value:
         return self.node.outputs[0]
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        """Of its epilogue."""
+        return self.node.inputs[len(self.own) :]
 
     @property
     def image_bytes(self) -> int:
@@ -106,10 +111,8 @@ def _is_closed(chain: list[_Layer], readers: dict[Value, list[Node | None]]) -> 
     """Whether each inner result is read only by the next window, and by epilogues whose line is still in its ring."""
     for number, layer in enumerate(chain[:-1]):
         level = itertools.takewhile(lambda it: it.down.stride == 1 and it.height == it.down.size, chain[number + 1 :])
-        allowed = [chain[number + 1].node, *(it.node for it in level if it.result.shape == layer.result.shape)]
-        if not all(reader in allowed for reader in readers[layer.result]):
-            return False
-        if any(layer.result in it.own for it in chain[number + 2 :]):
+        adding = [it.node for it in level if it.result.shape == layer.result.shape and layer.result in it.operands]
+        if Counter(readers[layer.result]) != Counter([chain[number + 1].node, *adding]):
             return False
     return True
 
