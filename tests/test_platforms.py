@@ -18,6 +18,8 @@ from opsmith.lang.targets import TARGETS
 from tests.support import graph_of, normal
 
 WINDOWS, MACOS = "x86_64-pc-windows-msvc", "arm64-apple-darwin23.0.0"
+KERNEL32 = """AcquireSRWLockExclusive ReleaseSRWLockExclusive SleepConditionVariableSRW SwitchToThread
+    WakeAllConditionVariable"""
 
 
 @pytest.fixture
@@ -31,7 +33,7 @@ def assembly_on(monkeypatch):
         monkeypatch.setattr(llvm, "triple", lambda _: triple)
         monkeypatch.setattr(llvm, "_machine", functools.cache(llvm._machine.__wrapped__))
         kernels = CpuBackend(name).lower(graph_of(network, TensorType("float16", [3, 23]))).modules.values()
-        loop = step_loop.module(TARGETS[name].architecture, threads=triple != WINDOWS)
+        loop = step_loop.module(TARGETS[name].architecture, on_windows=triple == WINDOWS)
         return "\n".join(llvm.assembly(text, TARGETS[name]) for text in (loop, *kernels))
 
     return assembly
@@ -47,7 +49,7 @@ def test_code_for_windows_reaches_any_address_and_calls_only_the_system(assembly
     assembly = assembly_on(WINDOWS, target)
     assert "(%rip)" not in assembly
     assert not undefined(r"^\s(?:callq|jmp)\s+([A-Za-z_]\w*)", assembly)
-    assert undefined(r"^\smovabsq\s+\$([A-Za-z_][\w@.]*)", assembly) == {"memcpy", "tanf"}
+    assert undefined(r"^\smovabsq\s+\$([A-Za-z_][\w@.]*)", assembly) == {*KERNEL32.split(), "memcpy", "tanf"}
 
 
 def test_code_for_macos_calls_only_the_system(assembly_on):

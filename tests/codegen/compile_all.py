@@ -97,7 +97,7 @@ def kernels(target):
 
 
 def step_loops(target):
-    return [step_loop.module(target.architecture, threads) for threads in (False, True)]
+    return [step_loop.module(target.architecture, on_windows=False)]
 
 
 if __name__ == "__main__":

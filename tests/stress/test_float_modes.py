@@ -79,7 +79,7 @@ def test_results_are_the_same_in_any_mode_on_any_thread(kept, mode, count, rng, 
     with kept(mode):
         results = [model(x, y) for _ in range(10)]
     assert all(np.array_equal(result, expected) for result in results)
-    assert count == 1 or count in threads.pools or not threads.AVAILABLE
+    assert count == 1 or count in threads.pools
 
 
 def test_the_mode_outlasts_a_compile_a_pause_for_memory_and_a_failure(kept, mode, tmp_path):

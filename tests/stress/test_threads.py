@@ -61,7 +61,7 @@ def test_a_failed_run_does_not_fail_the_others_that_share_its_pool(together, rng
             assert np.array_equal(model(indices), table[indices])
 
     together(work)
-    assert 3 in threads.pools or not threads.AVAILABLE
+    assert 3 in threads.pools
 
 
 def test_first_eager_calls_at_once(together):

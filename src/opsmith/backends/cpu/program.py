@@ -51,7 +51,7 @@ class NativeProgram(Program):
         self.weights = compiled.weights
         self.dtypes = [type.dtype for type in output_types]
         self.first_heap = FIRST_INPUT + input_count + len(output_types)
-        self.threads = thread_count if threads.AVAILABLE else 1
+        self.threads = thread_count
         self.poisoned = poisoned
         heaps = dict(compiled.plan.heaps)
         self.late = {

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +14,6 @@ from opsmith.backends.cpu.compiler import compile_cached
 from opsmith.codegen import llvm, step_loop
 from opsmith.codegen.step_loop.layout import BUSY, CONDITION, LINE, MUTEX, SHARE_POOL, SHARE_THREAD, SHARES, THREADS
 
-AVAILABLE = os.name == "posix"
 _WORD = 8
 
 _lock = threading.Lock()
@@ -25,7 +25,7 @@ def load_step_loop(cache: Cache) -> Callable[[int, int], int]:
     global _library
     with _lock:
         if _library is None:
-            text = step_loop.module(llvm.host_architecture(), AVAILABLE)
+            text = step_loop.module(llvm.host_architecture(), sys.platform == "win32")
             _, image = compile_cached(text, llvm.host_targets()[-1], cache)
             library = llvm.Library([image], ["opsmith_run", "opsmith_worker"])
             library.keep_for_ever()
@@ -45,7 +45,7 @@ def start_pool(threads: int) -> int:
 def _new_pool(threads: int) -> int:
     """A worker that the system refuses only costs speed: the others take its share."""
     assert _library
-    libc, pointer = ctypes.CDLL(None), ctypes.c_void_p
+    libc, pointer = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None), ctypes.c_void_p
     libc.calloc.restype = pointer
     length = SHARES + threads * LINE
     start: int = libc.calloc(length + LINE, _WORD)  # not Python's memory, which is freed at exit under the workers
@@ -55,14 +55,19 @@ def _new_pool(threads: int) -> int:
     words = (ctypes.c_int64 * length).from_address(address)
     words[THREADS] = threads
     words[BUSY] = threads == 1  # With no workers it is always taken, so that callers do not cut their steps up.
-    libc.pthread_mutex_init(pointer(address + MUTEX * _WORD), None)
-    libc.pthread_cond_init(pointer(address + CONDITION * _WORD), None)
+    shares = range(SHARES + LINE, length, LINE)
+    for thread, share in enumerate(shares, 1):
+        words[share + SHARE_POOL], words[share + SHARE_THREAD] = address, thread
     routine = pointer(_library.address("opsmith_worker"))
-    with _signals_blocked():
-        for thread in range(1, threads):
-            share = SHARES + thread * LINE
-            words[share + SHARE_POOL], words[share + SHARE_THREAD] = address, thread
-            libc.pthread_create(ctypes.byref(pointer()), None, routine, pointer(address + share * _WORD))
+    if sys.platform == "win32":
+        for share in shares:
+            libc._beginthread(routine, 0, pointer(address + share * _WORD))
+    else:
+        libc.pthread_mutex_init(pointer(address + MUTEX * _WORD), None)
+        libc.pthread_cond_init(pointer(address + CONDITION * _WORD), None)
+        with _signals_blocked():
+            for share in shares:
+                libc.pthread_create(ctypes.byref(pointer()), None, routine, pointer(address + share * _WORD))
     return address
 
 

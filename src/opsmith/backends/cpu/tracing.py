@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from opsmith.backends.cache import Cache
-from opsmith.backends.cpu import threads
 from opsmith.backends.cpu.assembly import Assembled
 from opsmith.backends.cpu.compiler import compile_cached
 from opsmith.codegen import llvm
@@ -22,7 +21,7 @@ _PYTHON_CLOCK = ctypes.CFUNCTYPE(ctypes.c_int64)(now)
 @functools.cache
 def clock() -> int:
     """The address of a function that reads the same clock as Python's side of a trace."""
-    if CLOCK_ID is None or not threads.AVAILABLE:
+    if CLOCK_ID is None:
         return ctypes.cast(_PYTHON_CLOCK, ctypes.c_void_p).value or 0
     _, image = compile_cached(marks.posix_clock(CLOCK_ID), llvm.host_targets()[-1], Cache())
     library = llvm.Library([image], ["opsmith_clock"])

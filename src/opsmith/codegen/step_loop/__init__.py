@@ -13,6 +13,6 @@ def with_layout(text: str) -> str:
     return Template(text).substitute({name: value for name, value in vars(layout).items() if isinstance(value, int)})
 
 
-def module(architecture: str, threads: bool) -> str:
+def module(architecture: str, on_windows: bool) -> str:
     loop = with_layout(interpreter.IR + interpreter.FLOOR_DIVIDE + pool.IR)
-    return "\n".join([loop, marks.IR, machines.helpers(architecture), pool.POSIX if threads else pool.NO_THREADS, ""])
+    return "\n".join([loop, marks.IR, machines.helpers(architecture), pool.WINDOWS if on_windows else pool.POSIX, ""])

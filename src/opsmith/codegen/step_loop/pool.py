@@ -16,10 +16,35 @@ declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)"""
-# Without POSIX threads there is never a pool, so these are never called.
-NO_THREADS = "\n".join(
-    f"{line.replace('declare', 'define internal')} {{ ret i32 0 }}" for line in POSIX.split("\n")[1:]
-)
+# The same calls in Windows's terms. Its locks start as zeros. It has no fine clock for a thread, so no worker rests.
+WINDOWS = """
+declare i32 @SwitchToThread()
+declare void @AcquireSRWLockExclusive(ptr)
+declare void @ReleaseSRWLockExclusive(ptr)
+declare i32 @SleepConditionVariableSRW(ptr, ptr, i32, i32)
+declare void @WakeAllConditionVariable(ptr)
+define internal i32 @nanosleep(ptr, ptr) nounwind { ret i32 -1 }
+define internal i32 @clock_gettime(i32, ptr) nounwind { ret i32 -1 }
+define internal i32 @sched_yield() nounwind {
+  call i32 @SwitchToThread()
+  ret i32 0
+}
+define internal i32 @pthread_mutex_lock(ptr %mutex) nounwind {
+  call void @AcquireSRWLockExclusive(ptr %mutex)
+  ret i32 0
+}
+define internal i32 @pthread_mutex_unlock(ptr %mutex) nounwind {
+  call void @ReleaseSRWLockExclusive(ptr %mutex)
+  ret i32 0
+}
+define internal i32 @pthread_cond_wait(ptr %condition, ptr %mutex) nounwind {
+  call i32 @SleepConditionVariableSRW(ptr %condition, ptr %mutex, i32 -1, i32 0)
+  ret i32 0
+}
+define internal i32 @pthread_cond_broadcast(ptr %condition) nounwind {
+  call void @WakeAllConditionVariable(ptr %condition)
+  ret i32 0
+}"""
 
 _SHARING = """
 define internal i32 @run_step(ptr %pool, ptr %step, ptr %frame) nounwind {
