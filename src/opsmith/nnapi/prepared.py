@@ -106,7 +106,7 @@ class PreparedModel:
     def _execute(
         self, inputs: list[Bound], outputs: list[Bound], measure: bool, deadline: float, loop_timeout: float
     ) -> Result:
-        started = time.monotonic()
+        started = time.perf_counter()
         try:
             results, on_device = self._compute(inputs, outputs, deadline, loop_timeout)
             shapes = deliver(results, outputs)
@@ -115,7 +115,7 @@ class PreparedModel:
                 if output.buffer:
                     output.buffer._array = None
             raise
-        return Result(shapes, Timing(on_device, time.monotonic() - started) if measure else None)
+        return Result(shapes, Timing(on_device, time.perf_counter() - started) if measure else None)
 
     def _compute(
         self, inputs: list[Bound], outputs: list[Bound], deadline: float, loop_timeout: float
@@ -123,8 +123,8 @@ class PreparedModel:
         check_deadline(deadline, "before the execution began")
         last = self._last
         _, program, given, places = last if last and last.bound == inputs + outputs else self._arrange(inputs, outputs)
-        started = time.monotonic()
-        earlier = deadlines.loops_end.set(min(deadline, started + loop_timeout))
+        started = time.perf_counter()
+        earlier = deadlines.loops_end.set(min(deadline, time.monotonic() + loop_timeout))
         try:
             results = program.sessions.run_into(given, places) if places else program.sessions.run(given)
         except deadlines.DeadlineError:
@@ -135,7 +135,7 @@ class PreparedModel:
             raise failure(error, Status.GENERAL_FAILURE) from None
         finally:
             deadlines.loops_end.reset(earlier)
-        elapsed = time.monotonic() - started
+        elapsed = time.perf_counter() - started
         check_deadline(deadline, "when the execution ended")
         for end, output, result in zip(self._outputs, outputs, results, strict=True):
             if result is not output.array and combined(output.dimensions, result.shape) != result.shape:

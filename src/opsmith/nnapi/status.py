@@ -83,5 +83,5 @@ def seconds(name: str, value: float | None) -> float:
 
 
 def check_deadline(deadline: float, when: str) -> None:
-    if (late := time.monotonic() - deadline) > 0:
+    if (late := time.monotonic() - deadline) >= 0:
         raise DriverError(f"the deadline had passed by {late:.3g} s {when}", Status.MISSED_DEADLINE_TRANSIENT)

@@ -1,5 +1,6 @@
 """The process's memory and CPU load, sampled by a thread of their own."""
 
+import mmap
 import os
 import threading
 import time
@@ -55,5 +56,5 @@ def _times() -> tuple[int, int]:
 
 def _resident_bytes() -> int | None:
     with suppress(OSError):
-        return int(Path("/proc/self/statm").read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
     return None
