@@ -1,7 +1,6 @@
 """Reading a node's settings from its inputs."""
 
 from opsmith.formats.meanings import shapes
-from opsmith.formats.meanings.broadcasting import aligned
 from opsmith.formats.meanings.building import reshaped, scalar
 from opsmith.formats.meanings.rearranging import mirrored
 from opsmith.ir import conditions, dims
@@ -24,10 +23,6 @@ def pairs(node: SourceNode, position: int, count: int, what: str) -> tuple[tuple
     if any(isinstance(amount, int) and amount < 0 for amount in flat):
         raise Error(f"{what} cannot be negative")
     return tuple(zip(flat[::2], flat[1::2], strict=True))
-
-
-def aligned_pair(node: SourceNode) -> list[Value]:
-    return aligned([node.input(0), node.input(1)])
 
 
 def image_size(node: SourceNode, position: int) -> list[Dim]:

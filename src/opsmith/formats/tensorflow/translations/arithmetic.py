@@ -9,7 +9,6 @@ import numpy as np
 from opsmith.formats.meanings import formulas, shapes
 from opsmith.formats.meanings.broadcasting import aligned
 from opsmith.formats.meanings.building import cast, reshaped
-from opsmith.formats.meanings.operands import aligned_pair
 from opsmith.formats.tensorflow.nodes import Source, translates
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import UnsupportedError
@@ -75,6 +74,10 @@ _BINARY: dict[str, Operator] = {
 }
 
 
+def _pair(node: Source) -> list[Value]:
+    return aligned([node.input(0), node.input(1)])
+
+
 @translates(*_UNARY)
 def unary(node: Source) -> Value:
     x = node.input(0)
@@ -83,13 +86,13 @@ def unary(node: Source) -> Value:
 
 @translates(*_BINARY)
 def binary(node: Source) -> Value:
-    return _BINARY[node.kind](*aligned_pair(node))
+    return _BINARY[node.kind](*_pair(node))
 
 
 @translates("Equal", "NotEqual")
 def equal(node: Source) -> Value:
     node.attribute("incompatible_shape_error", None)
-    y: Value = Equal()(*aligned_pair(node))
+    y: Value = Equal()(*_pair(node))
     return y if node.kind == "Equal" else ~y
 
 
@@ -105,17 +108,17 @@ def square(node: Source) -> Value:
 
 @translates("SquaredDifference")
 def squared_difference(node: Source) -> Value:
-    return operator.sub(*aligned_pair(node)) ** 2
+    return operator.sub(*_pair(node)) ** 2
 
 
 @translates("Pow")
 def pow_(node: Source) -> Value:
-    return formulas.raised(*aligned_pair(node))
+    return formulas.raised(*_pair(node))
 
 
 @translates("FloorDiv")
 def floor_div(node: Source) -> Value:
-    a, b = aligned_pair(node)
+    a, b = _pair(node)
     if is_float(a.dtype):
         return functions.Floor()(a / b)
     folded = _on_sizes(operator.floordiv, a, b)
@@ -124,27 +127,27 @@ def floor_div(node: Source) -> Value:
 
 @translates("FloorMod")
 def floor_mod(node: Source) -> Value:
-    a, b = aligned_pair(node)
+    a, b = _pair(node)
     folded = _on_sizes(operator.mod, a, b)
     return Mod()(a, b) if folded is None else folded
 
 
 @translates("TruncateDiv")
 def truncate_div(node: Source) -> Value:
-    y = operator.truediv(*aligned_pair(node))
+    y = operator.truediv(*_pair(node))
     return Where()(y < 0, functions.Ceil()(y), functions.Floor()(y)) if is_float(y.dtype) else y
 
 
 @translates("DivNoNan", "MulNoNan")
 def no_nan(node: Source) -> Value:
-    a, b = aligned_pair(node)
+    a, b = _pair(node)
     return Where()(Equal()(b, 0), 0, a / b if node.kind == "DivNoNan" else a * b)
 
 
 @translates("LeftShift", "RightShift")
 def shift(node: Source) -> Value:
     """The count is held within the width."""
-    x, count = aligned_pair(node)
+    x, count = _pair(node)
     op = bits.LeftShift() if node.kind == "LeftShift" else bits.RightShift()
     return op(x, Minimum()(Maximum()(count, 0), 8 * x.dtype.itemsize - 1))
 
@@ -156,7 +159,7 @@ def erfc(node: Source) -> Value:
 
 @translates("Atan2")
 def atan2(node: Source) -> Value:
-    return formulas.atan2(*aligned_pair(node))
+    return formulas.atan2(*_pair(node))
 
 
 @translates("IsNan", "IsInf", "IsFinite")

@@ -7,7 +7,6 @@ import numpy as np
 
 from opsmith.formats.meanings import formulas, steps
 from opsmith.formats.meanings.building import cast, reshaped
-from opsmith.formats.meanings.operands import aligned_pair
 from opsmith.formats.meanings.steps import aligned
 from opsmith.formats.tflite.nodes import Source, computes, means, moves
 from opsmith.ir.errors import Error
@@ -63,6 +62,10 @@ _COMPARISONS: dict[str, type[Operator]] = {
 }
 
 
+def _pair(node: Source) -> list[Value]:
+    return aligned([node.input(0), node.input(1)])
+
+
 @means(*_UNARY)
 def unary(node: Source) -> Value:
     return _UNARY[node.kind]()(node.input(0))
@@ -71,18 +74,18 @@ def unary(node: Source) -> Value:
 @computes(*_ARITHMETIC)
 def binary(node: Source) -> Value:
     node.attribute("power_of_two_scales", None)  # the scales tell
-    return node.computed(_ARITHMETIC[node.kind](), *aligned_pair(node))
+    return node.computed(_ARITHMETIC[node.kind](), *_pair(node))
 
 
 @moves(*_ON_STORED)
 def on_stored(node: Source) -> Value:
-    return _ON_STORED[node.kind]()(*aligned_pair(node))
+    return _ON_STORED[node.kind]()(*_pair(node))
 
 
 @computes(*_COMPARISONS)
 def compare(node: Source) -> Value:
     """LiteRT orders int16 by its stored integers. Otherwise it compares real values with 8 bits after the point."""
-    (a, b), op = aligned_pair(node), _COMPARISONS[node.kind]()
+    (a, b), op = _pair(node), _COMPARISONS[node.kind]()
     if a.type.quantization and b.type.quantization:
         is_scaled = a.dtype.itemsize == 1 or isinstance(op, Equal)
         a, b = (
@@ -109,22 +112,22 @@ def square(node: Source) -> Value:
 
 @computes("SQUARED_DIFFERENCE")
 def squared_difference(node: Source) -> Value:
-    return node.computed(SquaredDifference(), *aligned_pair(node))
+    return node.computed(SquaredDifference(), *_pair(node))
 
 
 @means("POW")
 def pow_(node: Source) -> Value:
-    return formulas.raised(*aligned_pair(node))
+    return formulas.raised(*_pair(node))
 
 
 @moves("FLOOR_DIV")
 def floor_div(node: Source) -> Value:
-    return formulas.floor_divided(*aligned_pair(node))
+    return formulas.floor_divided(*_pair(node))
 
 
 @means("ATAN2")
 def atan2(node: Source) -> Value:
-    return formulas.atan2(*aligned_pair(node))
+    return formulas.atan2(*_pair(node))
 
 
 @moves("SELECT", "SELECT_V2")
