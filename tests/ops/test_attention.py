@@ -44,7 +44,7 @@ def test_which_keys_each_query_sees(options, seen):
 @pytest.mark.seeds(24)
 def test_the_kernel(rng, seed):
     shared, group = pick(rng, [1, 2]), pick(rng, [1, 1, 3])
-    queries, keys = pick(rng, [1, 1, 3, 16, 37]), pick(rng, [0, 1, 7, 97, 97, 200])
+    queries, keys = pick(rng, [1, 1, 3, 16, 37, 64, 125]), pick(rng, [0, 1, 7, 97, 97, 200])
     size, value_size = pick(rng, [1, 15, 32, 80]), pick(rng, [3, 16, 70])
     op = Attention(
         scale=pick(rng, [None, -0.3]),

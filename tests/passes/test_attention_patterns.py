@@ -195,3 +195,13 @@ def test_a_file_whose_sizes_all_have_their_own_names_may_broadcast_any_of_them(r
     scores = model.Add(model.Add(model.Mul(model.MatMul(q, k), np.float32(0.3)), bias), padding)
     model.MatMul(model.Softmax(scores), v)
     assert kernel_kinds(models.check(model)) == ["fusedattention"]
+
+
+@pytest.mark.parametrize(("corner", "steps"), [(0, 0), (-3, 1)])
+@pytest.mark.parametrize("attend", [ops.attention, lambda q, k, v, mask: ops.softmax(product(q, k) + mask) @ v])
+def test_only_a_mask_of_zeros_is_dropped(rng, attend, corner, steps):
+    mask = np.zeros((11, 11), np.float32)
+    mask[10, 9] = corner
+    graph = check(lambda *x: attend(*x, mask), *(normal(rng, 1, HEADS, 11, SIZE) for _ in range(3)))
+    (fused,) = (node.op for node in CpuBackend().optimize(graph).nodes if node.op.kind == "FusedAttention")
+    assert len(fused.steps) == steps

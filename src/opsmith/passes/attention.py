@@ -7,10 +7,11 @@ kernel. So no spelling of a mask needs recognising, and each keeps its exact mea
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from opsmith.ir.dims import Shape
 from opsmith.ir.graph import Graph, Node, Value, originating
-from opsmith.ir.types import FLOAT32, is_float
+from opsmith.ir.types import FLOAT32, is_float, unbroadcast
 from opsmith.ops.arithmetic import Add, Cast
 from opsmith.ops.attention import Attention
 from opsmith.ops.logic import Equal, LogicalNot, Where
@@ -33,7 +34,7 @@ def fuse_attention(graph: Graph, is_formula: Callable[[Node], bool], is_tuned: C
     def rule(node: Node, readers: Counter[Value]) -> Value | None:
         if isinstance(node.op, Attention) and is_tuned(node):
             steps, lead = ScoreSteps(is_step), node.inputs[0].shape[:-2]
-            for mask in node.inputs[3:]:
+            for mask in filterfalse(_is_zero, node.inputs[3:]):
                 steps.add(Add(), [SCORES, steps.operand(mask, lead)])
             return steps.attend(FusedAttention.like(node.op), node.inputs[:3], lead)
         if not _is_product(node) or grows(node.inputs[0].shape[:-1], node.outputs[0].shape[:-1]):
@@ -122,7 +123,7 @@ def _fused(scoring: Sequence[Node], weighting: Sequence[Node], last: Node, steps
     for node in between:
         if current == SCORES and (scaled := scaling(node)):
             scale *= scaled[1]
-        elif not node.op.view:
+        elif not (node.op.view or (type(node.op) is Add and any(map(_is_zero, node.inputs)))):
             own = lead if widens else node.outputs[0].shape[:-2]
             current = steps.add(node.op, [current if x is scores else steps.operand(x, own) for x in node.inputs])
         scores = node.outputs[0]
@@ -176,6 +177,11 @@ class _Source:
 
     def _upright(self, x: Value) -> Value:
         return x.swapaxes(-1, -2) if self.flipped else x
+
+
+def _is_zero(mask: Value) -> bool:
+    """As exporters leave it in a model that masks nothing."""
+    return mask.data is not None and is_float(mask.dtype) and not unbroadcast(mask.data).any()
 
 
 def _is_product(node: Node) -> bool:

@@ -7,7 +7,6 @@ With many rows, each has a lane: the softmax never crosses lanes, and keys and v
 the product tile. With few rows, as in decoding, lanes run along a head, and keys and values are read where they lie.
 """
 
-import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -27,6 +26,8 @@ from opsmith.passes.merging import through
 from opsmith.passes.scores import FusedAttention
 
 _KEYS = 96  # in a block, about
+_BLOCK_SCORES = 3072  # with more, a block's scores, queries and sums would outgrow the first-level cache
+_ROW_COSTS = {2: 1.0, 3: 0.89, 4: 0.86}  # by the vectors in a task, where there are registers for them
 _FEW_ROWS = 4  # share a task, and so a block of keys while it is in the cache
 LOWEST = float(np.finfo(np.float32).min)  # the first peak: -inf would make NaN of a block that is all masked
 _POWER_OF_TWO = (1.0, 0.693146974, 0.240222412, 0.0555073458, 0.00967156617, 0.00132646592)  # from -0.5 to 0.5
@@ -47,9 +48,9 @@ def _attend(op: FusedAttention, y: Buffer, q: Buffer, k: Buffer, v: Buffer, *ope
     *batch, heads, queries, _ = q.shape
     group = sharing(heads, k.shape[-3])
     operands = tuple(operand.broadcast((*batch, heads, queries, k.shape[-2])) for operand in operands)
-    rows, width = group * queries, 2 * lang.target().lanes
+    rows, width = group * queries, _width(group * queries)
     # Free sizes get both grids, and the one that does not suit them has no tasks.
-    many = dims.minimum(rows // (width // 4 + 1), 1)
+    many = dims.minimum(rows // (lang.target().lanes // 2 + 1), 1)
     ways = (_many_rows, width, many, _gathered(k, v, many, tallest(width))), (_few_rows, _FEW_ROWS, 1 - many, (k, v))
     for method, length, used, pair in ways:
         for *place, shared, block in lang.grid(*batch, k.shape[-3], used * dims.ceil_divide(rows, length)):
@@ -57,6 +58,16 @@ def _attend(op: FusedAttention, y: Buffer, q: Buffer, k: Buffer, v: Buffer, *ope
             keys, values = (x.at(*place, shared) for x in pair)
             count = (rows - block * length).min(length)
             method(_Task(op, result, own, keys, values, given, block * length, count, k.shape[-2]), length)
+
+
+def _width(rows: Dim) -> int:
+    """The rows in a task. More of them share each key and value that is fetched, but may be left empty."""
+    target = lang.target()
+    if target.registers < 32 or target.lane_multiply or target.microcontroller:
+        return 2 * target.lanes
+    if not isinstance(rows, int):
+        return 3 * target.lanes
+    return target.lanes * min(_ROW_COSTS, key=lambda n: -(-rows // (n * target.lanes)) * n * _ROW_COSTS[n])
 
 
 def _gathered(k: Buffer, v: Buffer, used: Dim, spare: int) -> tuple[Buffer, Buffer]:
@@ -144,14 +155,16 @@ class _Task:
 
 def _many_rows(task: _Task, width: int) -> None:
     size, value_size, everyone = task.q.shape[-1], task.v.shape[-1], Span(0, width)
-    height = tallest(width)
-    length = _KEYS // height * height
+    height, lanes = tallest(width), lang.target().lanes
+    length = min(_KEYS, _BLOCK_SCORES // width) // height * height
     queries, sums = (lang.scratch((depth, width), private=True) for depth in (size, value_size))
     scores, values = lang.local((length + 1, width)), task.v.permuted((1, 0))
 
-    for row in lang.loop(width):
+    for top in lang.loop(0, width, lanes):
         for span in lang.spans(size):
-            queries[span, row] = task.q[*task.place(row), span] * task.scale()
+            rows = [task.q[*task.place(top + row), span] * task.scale() for row in range(lanes)]
+            for number, column in enumerate(_transposed(rows)):
+                queries[lang.index(span.start) + number, Span(top, lanes)] = column
     for position in lang.loop(value_size):
         sums[position, everyone] = 0.0
     peak, total = (lang.var(lang.constant(start, lanes=width)) for start in (LOWEST, 0.0))
@@ -182,15 +195,18 @@ def _many_rows(task: _Task, width: int) -> None:
                 tile.advance(lefts, scores, Span(key, 2))
             with lang.when(count % 2 == 1):
                 tile.advance(lefts, scores, Span(count - 1, 1))
-            for ((position, vector), added), factor in zip(tile.places(part.start), itertools.cycle(_halves(decay))):
+            for (position, vector), added in tile.places(part.start):
+                factor = decay.take(range(width)[vector.start :][:lanes])
                 sums[position, vector] = lang.fma(sums[position, vector], factor, added.value)
 
     divisor = total.value
     for position in lang.loop(value_size):
         sums[position, everyone] = task.normalised(sums[position, everyone], divisor)
-    for row in lang.loop(task.count):
+    for top in lang.loop(0, task.count, lanes):
         for span in lang.spans(value_size):
-            task.y[*task.place(row), span] = sums[span, row]
+            columns = [sums[lang.index(span.start) + number, Span(top, lanes)] for number in range(span.lanes)]
+            for row, result in enumerate(_transposed(columns)):
+                task.y[*task.place(top + row), span] = result
 
 
 def _few_rows(task: _Task, most: int) -> None:
@@ -234,6 +250,17 @@ def _few_rows(task: _Task, most: int) -> None:
         divisor = totals[row]
         for span in lang.spans(value_size):
             task.y[*task.place(row), span] = task.normalised(sums[row, span], divisor)
+
+
+def _transposed(rows: Sequence[Traced]) -> list[Traced]:
+    """The columns of a matrix that is at most a vector high and wide. Each round interleaves its two halves."""
+    lanes = lang.target().lanes
+    square = [rows[min(number, len(rows) - 1)].take(range(lanes)) for number in range(lanes)]
+    order = [number // 2 + number % 2 * lanes for number in range(2 * lanes)]
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(square[: lanes // 2], square[lanes // 2 :], strict=True)
+        square = [lang.join(pair).take(order[start:][:lanes]) for pair in pairs for start in (0, lanes)]
+    return [column.take(range(len(rows))) for column in square[: rows[0].lanes]]
 
 
 def _halves(x: Traced) -> tuple[Traced, Traced]:
