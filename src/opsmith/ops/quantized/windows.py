@@ -95,19 +95,19 @@ class IntegerBilinear(Operator, register=False):
         return self._blended(lambda row, column: x[:, row, column], rows, columns, x.dtype)
 
     def kernel(self, y: lang.Buffer, x: lang.Buffer) -> None:
-        def taps(position: lang.Index, axis: int) -> list[tuple[Any, Any]]:
-            old, new = (lang.index(buffer.shape[axis]).value() for buffer in (x, y))
-            return [(lang.index(at), weight) for at, weight in self._taps(lang, position.value(), old, new, x.dtype)]
-
         for batch, row in lang.grid(*y.shape[:2]):
-            rows = taps(row, 1)
+            rows = self.traced_taps(y, x, 1, row)
             for column in lang.loop(y.shape[2]):
-                columns = taps(column, 2)
+                columns = self.traced_taps(y, x, 2, column)
                 for span in lang.spans(y.shape[3]):
                     cell = x.at(batch).permuted((2, 0, 1))
                     y[batch, row, column, span] = self._blended(
                         lambda *at, cell=cell, span=span: cell[span, *at], rows, columns, x.dtype
                     )
+
+    def traced_taps(self, y: lang.Buffer, x: lang.Buffer, axis: int, position: lang.Index) -> list[tuple[Any, Any]]:
+        old, new = (lang.index(buffer.shape[axis]).value() for buffer in (x, y))
+        return [(lang.index(at), weight) for at, weight in self._taps(lang, position.value(), old, new, x.dtype)]
 
     def _taps(self, xp: Any, position: Any, old: Any, new: Any, dtype: Any) -> list[tuple[Any, Any]]:
         """The two cells that an output position lies between, each with its weight."""
@@ -127,6 +127,9 @@ class IntegerBilinear(Operator, register=False):
 
     def _blended(self, cell: Any, rows: list[Any], columns: list[Any], dtype: Any) -> Any:
         terms = [cell(row, column).astype(up.dtype) * up * side for column, side in columns for row, up in rows]
+        return self.rounded_sum(terms, dtype)
+
+    def rounded_sum(self, terms: list[Any], dtype: Any) -> Any:
         total = terms[0] + terms[1] + terms[2] + terms[3]
         if dtype == np.uint8:
             return (total + 0.5).astype(INT32).astype(dtype)

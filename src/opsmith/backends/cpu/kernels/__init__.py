@@ -7,6 +7,7 @@ from opsmith.backends.cpu.kernels import (
     conv,
     depthwise,
     few_outputs,
+    integer_bilinear,
     integer_conv,
     integer_depthwise,
     integer_depthwise_dots,
@@ -22,7 +23,7 @@ from opsmith.backends.cpu.kernels import (
 from opsmith.backends.cpu.kernels import micro
 
 __all__ = [
-    "attention", "blocks", "cached_attention", "conv", "depthwise", "few_outputs", "integer_conv",
-    "integer_depthwise", "integer_depthwise_dots", "integer_matmul", "integer_winograd", "matmul", "micro",
-    "plain_conv", "winograd", "winograd_line",
+    "attention", "blocks", "cached_attention", "conv", "depthwise", "few_outputs", "integer_bilinear",
+    "integer_conv", "integer_depthwise", "integer_depthwise_dots", "integer_matmul", "integer_winograd", "matmul",
+    "micro", "plain_conv", "winograd", "winograd_line",
 ]  # fmt: skip
