@@ -197,3 +197,11 @@ def test_by_hand():
 def test_empty_batch(rng, groups):
     weight = normal(rng, 16, 3, 3, 16 // groups)
     check(lambda x: Conv(groups=groups)(x, weight), normal(rng, 0, 40, 40, 16), free={(0, 0): "batch"})
+
+
+@pytest.mark.seeds(3)
+@pytest.mark.parametrize(("inputs", "outputs"), [(8, 1), (12, 2)])
+def test_a_window_over_few_inputs_to_fewer_outputs(rng, seed, inputs, outputs):
+    weight, op = normal(rng, outputs, 3, 3, inputs), Conv(pads=[(1, 1), (1, 0)])
+    graph = check(lambda x: op(x, weight), normal(rng, 2, 5, 23, inputs), seed=seed)
+    assert kernel_kinds(graph, "avx512") == ["few_outputs"]

@@ -12,17 +12,21 @@ from opsmith.lang import Buffer, Index
 from opsmith.ops.conv import Conv
 
 _TILES_PER_TASK = 16
+_SUMMING_STEPS = 8  # to add up the lanes of a vector
 
 
 def _applies(op: Conv, x: Value, weight: Value, bias: Value | None = None) -> bool:
     lanes, outputs, inputs = lang.target().lanes, dims.typical(weight.shape[0]), dims.typical(weight.shape[-1])
-    return x.dtype == FLOAT32 and op.groups == 1 and outputs <= min(lanes // 2, 4) and inputs >= 2 * lanes * outputs
+    taps = dims.typical(dims.product(weight.shape[1:-1]))
+    # For each pixel, the product tile takes a step for every tap of every input.
+    is_cheaper = outputs * (taps * -(-inputs // lanes) + _SUMMING_STEPS) <= taps * inputs
+    return x.dtype == FLOAT32 and op.groups == 1 and outputs <= min(lanes // 2, 4) and inputs >= 8 and is_cheaper
 
 
 @tuned("cpu", Conv, applies=_applies, rows=lambda *_: (0, 1), takes_epilogue=True)
 def few_outputs(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = None) -> None:
-    axes, lanes = op.window_axes(x.shape, weight.shape[1:-1]), lang.target().lanes
     outputs, inputs = dims.typical(weight.shape[0]), dims.typical(weight.shape[-1])
+    axes, lanes = op.window_axes(x.shape, weight.shape[1:-1]), min(lang.target().lanes, inputs)
     *line_shape, length, _ = y.shape
     height = 4 if outputs <= 2 else 2
 
@@ -37,7 +41,7 @@ def few_outputs(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | N
             sums = [[lang.var(lang.constant(0.0, lanes=lanes)) for _ in range(outputs)] for _ in positions]
             for taps in lang.nested(*(axis.taps for axis in axes)):
                 rows = [row(line, position, taps).sliced(0, 0, inputs) for position in positions]
-                for span in lang.spans(inputs):
+                for span in lang.spans(inputs, lanes):
                     factors = [weight[output, *taps, span].take(range(lanes)) for output in range(outputs)]
                     for cells, totals in zip(rows, sums, strict=True):
                         for factor, total in zip(factors, totals, strict=True):
