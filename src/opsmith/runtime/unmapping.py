@@ -74,8 +74,8 @@ def _with_constants(graph: Graph, weights: Mapping[Value, Array]) -> Graph:
         copy = node.repeated((copies[x] for x in node.inputs), node.origins)
         if node.op.graphs:
             copy.op = node.op.replace(**{name: _with_constants(it, weights) for name, it in node.op.graphs.items()})
-        for value, result in zip(node.outputs, copy.outputs, strict=True):
-            copies.setdefault(value, result).name = value.name
+        for value, output in zip(node.outputs, copy.outputs, strict=True):
+            copies.setdefault(value, output).name = value.name
     result = Graph.rebuilt(graph, copies)  # a plain one, whatever a subclass would keep
     result.state = {name: it._replace(initial=it.initial.copy()) for name, it in result.state.items()}
     return result

@@ -88,8 +88,8 @@ define internal i64 @time_lost(ptr %record) nounwind {
   %own.at = getelementptr %Record, ptr %record, i32 0, i32 1
   %wall.before = load i64, ptr %record
   %own.before = load i64, ptr %own.at
-  %wall = call i64 @read.clock(i32 $WALL_CLOCK)
-  %own = call i64 @read.clock(i32 $THREAD_CLOCK)
+  %wall = call i64 @read_clock(i32 $WALL_CLOCK)
+  %own = call i64 @read_clock(i32 $THREAD_CLOCK)
   store i64 %wall, ptr %record
   store i64 %own, ptr %own.at
   %passed = sub i64 %wall, %wall.before
@@ -100,7 +100,7 @@ define internal i64 @time_lost(ptr %record) nounwind {
   ret i64 %result
 }
 
-define internal i64 @read.clock(i32 %clock) nounwind {
+define internal i64 @read_clock(i32 %clock) nounwind {
   %time = alloca [2 x i64]
   store [2 x i64] zeroinitializer, ptr %time
   call i32 @clock_gettime(i32 %clock, ptr %time)
