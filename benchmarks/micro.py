@@ -108,7 +108,7 @@ def checked_run(model: str, target: str, trace: str | None = None) -> Run:
 
 
 def print_layers(model: str, target: str) -> None:
-    plan = compiling.lowered(as_micro(sample(model)[0]), targets.resolve(target)).plan
+    plan = compiling.lowered(as_micro(sample(model)[0]), targets.resolve(target), 1).plan
     outline = Outline.from_text(plan.notes.outline).sized({})
     _, *times, _ = (int(line.split()[0][1:]) for line in checked_run(model, target, "text").trace.splitlines())
     for step, start, end in zip(outline.steps, times[::2], times[1::2], strict=True):

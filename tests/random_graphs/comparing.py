@@ -2,11 +2,14 @@
 
 import traceback
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 
 import opsmith
+from opsmith.backends.cpu import chaining
 from opsmith.backends.cpu.backend import CpuBackend
+from opsmith.backends.generating import GeneratingBackend
 from opsmith.ir.types import is_float
 from tests.random_graphs import rounding
 from tests.support import TARGETS
@@ -29,7 +32,7 @@ def fault_of(case, notes=None):
         with opsmith.compile(case.graph, backends=["ref"]) as model:
             expected = [model.run(inputs) for inputs in case.runs]
         stage = "compile"
-        with opsmith.compile(case.graph, backends=[_backend(case, notes)], threads=case.threads) as model:
+        with _compiled(case, notes) as model:
             stage, given = "run", [{name: x.copy() for name, x in inputs.items()} for inputs in case.runs]
             actual = [model.run(inputs) for inputs in given]  # all first: a later run must not touch earlier results
     except Exception as error:
@@ -43,16 +46,17 @@ def fault_of(case, notes=None):
     return None
 
 
-def _backend(case, notes):
-    backend = CpuBackend(target_of(case), checked=case.checked)
-
-    def lower(graph):
-        lowered = CpuBackend.lower(backend, graph)
+def _compiled(case, notes):
+    def lower(backend, graph):
+        lowered = GeneratingBackend.lower(backend, graph)
         notes.extend({("kernels", name.rpartition("_")[0]) for name in lowered.modules})
         return lowered
 
-    backend.lower = lower
-    return backend
+    # Most of these tensors are too small to be worth a chain, so two cases in three are told otherwise.
+    saving = (lambda chain, _: len(chain) ** 2) if case.seed % 3 else chaining._saving
+    with mock.patch.object(CpuBackend, "lower", lower), mock.patch.object(chaining, "_saving", saving):
+        backend = CpuBackend(target_of(case), checked=case.checked)
+        return opsmith.compile(case.graph, backends=[backend], threads=case.threads)
 
 
 def _difference(graph, inputs, actual, expected, notes):

@@ -19,6 +19,7 @@ _ACTIVATIONS = [
     lambda x: ops.clip(x, 0, 6),
     lambda x: x * ops.sigmoid(x),
     lambda x: ops.erf(x / 1.4),
+    lambda x: x * ops.clip(x + 3, 0, 6) / 6,
 ]
 _FUNCTIONS = [
     *(ops.elu, ops.softplus, ops.sin, ops.floor, ops.ceil, ops.round, ops.sign),

@@ -80,8 +80,8 @@ def compile_source(
         from opsmith.api.recall import Shortcut  # it imports LLVM
 
         with located(name):
-            shortcut = Shortcut(name, identify, backends[0])
-        if (model := shortcut.recall(threads, options)) is not None:
+            shortcut = Shortcut(name, identify, backends[0], threads)
+        if (model := shortcut.recall(options)) is not None:
             return model
     return compile_graph(read, backends, threads, options, shortcut)
 

@@ -18,21 +18,21 @@ from opsmith.runtime.signature import Signature
 class Shortcut:
     """`identify` gives a digest of all that the graph is made from, or None if that is not known."""
 
-    def __init__(self, name: str, identify: Callable[[], str | None], backend: Backend) -> None:
+    def __init__(self, name: str, identify: Callable[[], str | None], backend: Backend, threads: int) -> None:
         assert isinstance(backend, CpuBackend)
-        self.name, self.identify, self.backend = name, identify, backend
+        self.name, self.identify, self.backend, self.threads = name, identify, backend.for_threads(threads), threads
         self.key = self._key()
 
-    def recall(self, threads: int, options: dict[str, Any] | None) -> Model | None:
+    def recall(self, options: dict[str, Any] | None) -> Model | None:
         """`options` are for its recipe."""
         with located(self.name):
             if self.key is None or (entry := Cache().read(self.key)) is None:
                 return None
             plan_key, identity, text = entry.decode().split("\n", 2)
             signature = Signature.from_json(text)
-            if not (program := self.backend.restore(plan_key, *signature.program_ends(), threads)):
+            if not (program := self.backend.restore(plan_key, *signature.program_ends(), self.threads)):
                 return None
-            model = Model._of_program(program, signature, self.name, threads)
+            model = Model._of_program(program, signature, self.name, self.threads)
             if options:
                 model._recipe = recipes.Recipe(recipes.of_file(self.name, identity), options)
             return model

@@ -3,6 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import Self
 
 from opsmith.backends import tuned
 from opsmith.backends.interface import Backend
@@ -54,6 +55,10 @@ class GeneratingBackend(Backend):
             if part is node or not self._is_native(part):
                 return f"it has no kernel for {part.op.kind} on {', '.join(str(value.type) for value in part.inputs)}"
         return None
+
+    def for_threads(self, threads: int) -> Self:
+        """The backend whose plans suit so many threads. Any plan runs on any number, with the same results."""
+        return self
 
     def optimize(self, graph: Graph) -> Graph:
         graph = within_subgraphs(graph, self.optimize)

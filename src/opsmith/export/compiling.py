@@ -17,8 +17,8 @@ _ALLOWED = re.compile(
 _MOST_LISTED = 10
 
 
-def lowered(graph: Graph, target: Target) -> Lowered:
-    backend = CpuBackend(checked=False)
+def lowered(graph: Graph, target: Target, threads: int) -> Lowered:
+    backend = CpuBackend(checked=False).for_threads(threads)
     backend.target = target
     if refused := [f"{node.label}: {reason}" for node in graph.nodes if (reason := backend.refusal(node))]:
         more = [f"and {len(refused) - _MOST_LISTED} more"] * (len(refused) > _MOST_LISTED)

@@ -81,7 +81,7 @@ def export(
         graph = as_micro(graph) if chosen.microcontroller and not keep_rounding else graph
         signature = Signature.of(graph)
         _check_ends(signature, chosen)
-        source = compiling.lowered(graph.stateless(), chosen)
+        source = compiling.lowered(graph.stateless(), chosen, count)
         vector = None
         if self_test is not False:
             tolerance = usual_tolerance(graph, chosen) if tolerance is None else tolerance

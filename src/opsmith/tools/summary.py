@@ -81,7 +81,7 @@ def summarize(graph: Graph, backends: Sequence[Backend], threads: int) -> Summar
     arena_bytes = 0
     for part in parts.split(graph, assignments, backends[0]):
         if isinstance(part.backend, GeneratingBackend):
-            lowered = part.backend.lower(part.graph)
+            lowered = part.backend.for_threads(threads).lower(part.graph)
             arena_bytes += 0 if sizes is None else lowered.plan.arena_bytes(sizes, threads)
             for launch in (it for it in lowered.plan.launches if it.kernel in lowered.modules):
                 for origin in launch.origins:

@@ -61,16 +61,17 @@ def test_random_chains(rng, seed):
         return pointwise(rng, ops.tanh(pointwise(rng, x, 6)), 7)
 
     x = np.ascontiguousarray(x.transpose(0, 3, 1, 2)) if is_planar else x
-    graph = check(layers, x, seed=seed, free=free_axes(rng, [0]))
+    graph = check(layers, x, seed=seed, free=free_axes(rng, [0], chance=0.5))
     assert "chain" in kernel_kinds(graph)
 
 
 @pytest.mark.usefixtures("eagerly")
-def test_the_bands_leave_no_trace_in_the_result(rng):
+def test_bands_and_chains_leave_no_trace_in_the_result(rng):
     x = normal(rng, 1, 7, 9, 5)
     graph = graph_of(lambda x: MaxPool(window=(3, 3), strides=(2, 2), pads=SAME)(bottleneck(rng, x, 20)), x)
     assert kernel_kinds(graph) == ["chain"]
-    alone, *shared = (native(graph, threads=threads)(x) for threads in (1, 2, 3, 9))
+    alone, *shared = (native(graph, threads=threads)(x) for threads in (1, 2, 3, 4, 9))
+    assert "chain" not in str(CpuBackend().for_threads(9).lower(graph).modules.keys())
     np.testing.assert_allclose(alone, opsmith.compile(graph, backends=["ref"])(x), atol=1e-5)
     for y in shared:
         np.testing.assert_array_equal(y, alone)

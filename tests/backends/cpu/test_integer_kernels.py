@@ -196,7 +196,7 @@ def test_requantizing_is_part_of_the_kernel(rng, run, rounding, groups, kind):
     def layer(*inputs):
         return requantize(op(*inputs), *scale)
 
-    assert kernel_kinds(graph_of(lambda x: layer(x, *arrays[1:]), arrays[0])) == [kind]
+    assert kernel_kinds(graph_of(lambda x: layer(x, *arrays[1:]), arrays[0]), "avx2") == [kind]
     np.testing.assert_array_equal(run(layer, arrays, [0]), requantize.reference(convolved(op, *arrays), *scale))
 
 

@@ -52,7 +52,7 @@ class Samples(quantization.CalibrationDataReader):
 
 
 def assert_on_integer_kernels(graph, count):
-    assert sum(map(kernel_kinds(graph).count, ("integer_conv", "integer_depthwise", "integer_matmul"))) == count
+    assert sum(map(kernel_kinds(graph, "avx2").count, ("integer_conv", "integer_depthwise", "integer_matmul"))) == count
 
 
 @pytest.mark.parametrize(

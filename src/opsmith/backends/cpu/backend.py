@@ -1,15 +1,17 @@
 """The `cpu` backend: machine code through LLVM."""
 
+import copy
 import functools
 import itertools
 import os
 from pathlib import Path
+from typing import Self
 
 import opsmith.backends.cpu.kernels  # noqa: F401  (they register themselves)
 from opsmith.backends import tuned
 from opsmith.backends.cache import Cache, digest
 from opsmith.backends.cpu import compiler
-from opsmith.backends.cpu.chaining import chain_layers
+from opsmith.backends.cpu.chaining import MOST_THREADS, chain_layers
 from opsmith.backends.cpu.kernels.attention import attention
 from opsmith.backends.cpu.program import NativeProgram
 from opsmith.backends.generating import GeneratingBackend, checked_by_default
@@ -28,6 +30,7 @@ class CpuBackend(GeneratingBackend):
     """`target` is the host's best by default. With `checked`, kernels test the bounds of every load and store."""
 
     name = "cpu"
+    _chains = True
 
     def __init__(self, target: str | None = None, checked: bool | None = None) -> None:
         name = target or os.environ.get("OPSMITH_TARGET")
@@ -38,17 +41,24 @@ class CpuBackend(GeneratingBackend):
         return f"{llvm.host_processor()}, {self.target.name} code"
 
     def optimize(self, graph: Graph) -> Graph:
-        return chain_layers(super().optimize(graph), self.target)
+        graph = super().optimize(graph)
+        return chain_layers(graph, self.target) if self._chains else graph
+
+    def for_threads(self, threads: int) -> Self:
+        suited = copy.copy(self)
+        suited._chains = threads <= MOST_THREADS
+        return suited
 
     def prepare(self, graph: Graph, threads: int) -> NativeProgram:
         if not llvm.runs_here(self.target):
             runnable = ", ".join(target.name for target in llvm.host_targets())
             raise Error(f"this processor cannot run {self.target.name} code; it can run {runnable}")
         ends = len(graph.inputs), [value.type for value in graph.outputs.values()]
-        if (key := self.plan_key(graph)) and (program := self.restore(key, *ends, threads)):
+        suited = self.for_threads(threads)
+        if (key := suited.plan_key(graph)) and (program := self.restore(key, *ends, threads)):
             return program
         cache = Cache()
-        compiled = compiler.build(self.lower(graph), self.target, cache, key)
+        compiled = compiler.build(suited.lower(graph), self.target, cache, key)
         cache.trim()
         return NativeProgram(compiled, *ends, threads, poisoned=self.checked)
 
@@ -64,7 +74,7 @@ class CpuBackend(GeneratingBackend):
         kernels = (found.kernel for choices in tuned.registered.values() for found in choices)
         if not all(map(registry.is_built_in, itertools.chain(kernels, *forms.values()))):
             return None
-        return digest(_own_source(), llvm.identity(self.target), str(self.checked))
+        return digest(_own_source(), llvm.identity(self.target), str((self.checked, self._chains)))
 
     def plan_key(self, graph: Graph) -> str | None:
         identity = self.identity()

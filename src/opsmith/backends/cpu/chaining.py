@@ -15,11 +15,12 @@ from opsmith.ops.windows import Axis, Windowed
 from opsmith.passes.fusion import Fused
 from opsmith.passes.merging import merge_groups, wired
 
+MOST_THREADS = 4  # more would have thin bands, which repeat much work, and more cache between them
 _MOST_LAYERS = 6
+_SHORTEST_LINE = 24  # pixels: enough tiles to pay for fetching the weights
 _CYCLES_PER_BYTE = 0.25  # to write a tensor beyond the second-level cache, and read it back
-_SEAMS = 3  # between the bands of four threads
-_SPILLS = 0.4  # of the second-level cache: a larger tensor, with the others that a layer touches, does not stay in it
-_ROOM = 0.5  # of that cache, for a chain's rings and weights
+_SEAMS = MOST_THREADS - 1
+_ROOM = 0.5  # of the second-level cache, for a chain's rings and weights
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class _Layer:
     @property
     def image_bytes(self) -> int:
         return dims.typical(dims.product(self.result.shape[1:])) * self.result.dtype.itemsize
+
+    @property
+    def is_level(self) -> bool:
+        """Whether each line of its result lies over the same line of its input."""
+        return self.down.stride == 1 and self.result.shape[1] == self.down.size
 
     @property
     def height(self) -> int:
@@ -70,7 +76,7 @@ def chain_layers(graph: Graph, target: Target) -> Graph:
 
 
 def _layer(node: Node, target: Target) -> _Layer | None:
-    """None unless a chain can run it, and the sizes of an image are known."""
+    """None unless a chain can run it. On an image of a free size, a guess at the cache loses as often as it wins."""
     head = head_of(node.op)
     if not isinstance(head, Windowed) or node.inputs[0].rank != 4:
         return None
@@ -84,7 +90,9 @@ def _layer(node: Node, target: Target) -> _Layer | None:
         return None
     # A window that may miss the image, or some of its lines, would leave a ring behind.
     down = axes[0]
-    is_steady = down.stride <= down.reach and max(dims.typical(down.before), dims.typical(down.after)) < down.reach
+    is_steady = down.stride <= down.reach and all(
+        isinstance(n, int) and n < down.reach for n in (down.before, down.after)
+    )
     return _Layer(node, found, own, down) if is_steady else None
 
 
@@ -110,7 +118,7 @@ def _best_cuts(path: list[_Layer], readers: dict[Value, list[Node | None]], targ
 def _is_closed(chain: list[_Layer], readers: dict[Value, list[Node | None]]) -> bool:
     """Whether each inner result is read only by the next window, and by epilogues whose line is still in its ring."""
     for number, layer in enumerate(chain[:-1]):
-        level = itertools.takewhile(lambda it: it.down.stride == 1 and it.height == it.down.size, chain[number + 1 :])
+        level = itertools.takewhile(lambda it: it.is_level, chain[number + 1 :])
         adding = [it.node for it in level if it.result.shape == layer.result.shape and layer.result in it.operands]
         if Counter(readers[layer.result]) != Counter([chain[number + 1].node, *adding]):
             return False
@@ -119,13 +127,15 @@ def _is_closed(chain: list[_Layer], readers: dict[Value, list[Node | None]]) -> 
 
 def _saving(chain: list[_Layer], target: Target) -> float:
     """In cycles for each image, roughly."""
+    if any(dims.typical(layer.result.shape[2]) < _SHORTEST_LINE for layer in chain):
+        return 0
     wanted = lines_wanted([layer.down for layer in chain])
     rings = sum(layer.image_bytes // layer.height * lines for layer, lines in zip(chain, wanted, strict=True))
     if rings + sum(dims.typical(x.type.nbytes) for layer in chain for x in layer.own[1:]) > _ROOM * target.l2_bytes:
         return 0
-    spared = sum(layer.image_bytes for layer in chain[:-1] if layer.image_bytes > _SPILLS * target.l2_bytes)
+    spared = sum(layer.image_bytes for layer in chain[:-1] if layer.image_bytes > target.l2_bytes)
     repeated = 0.0
     for layer, lines in zip(chain, wanted, strict=True):
-        cycles = dims.typical(layer.node.flops) / dims.typical(layer.result.shape[0] or 1) / (3 * target.lanes)
+        cycles = dims.typical(layer.node.flops) / max(dims.typical(layer.result.shape[0]), 1) / (3 * target.lanes)
         repeated += _SEAMS * max(lines / layer.height - 1 / chain[-1].height, 0) * cycles
     return spared * _CYCLES_PER_BYTE - repeated - len(chain)

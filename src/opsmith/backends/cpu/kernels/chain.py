@@ -11,6 +11,7 @@ from typing import Any
 from opsmith import lang
 from opsmith.backends.cpu.kernels.conv import conv
 from opsmith.backends.cpu.kernels.depthwise import depthwise
+from opsmith.backends.cpu.kernels.few_outputs import few_outputs
 from opsmith.backends.cpu.kernels.integer_conv import integer_conv
 from opsmith.backends.cpu.kernels.integer_depthwise import integer_depthwise
 from opsmith.backends.cpu.kernels.integer_depthwise_dots import depthwise_by_dots, depthwise_by_split_dots
@@ -29,10 +30,12 @@ from opsmith.ops.windows import Axis, Windowed
 from opsmith.passes.fusion import Fused
 from opsmith.passes.merging import Merged
 
+_THINNEST_BAND = 14  # lines
+
 PRODUCTS = (conv, integer_conv)  # each is given one line as a tensor of its own
 # The grid of each of these starts with the image and the line.
 _SLIDING = (
-    *(depthwise, integer_depthwise, depthwise_by_dots, depthwise_by_split_dots),
+    *(depthwise, few_outputs, integer_depthwise, depthwise_by_dots, depthwise_by_split_dots),
     *(MaxPool.kernel, AveragePool.kernel),
 )
 KERNELS: dict[str, Callable[..., None]] = {kernel.__qualname__: kernel for kernel in (*PRODUCTS, *_SLIDING)}
@@ -72,16 +75,14 @@ def lines_wanted(downs: Sequence[Axis]) -> list[int]:
     return counts
 
 
-def _bands(height):
-    return dims.minimum(WORKERS, height)
-
-
 @tuned("cpu", Chain, rows=lambda op, *_: (0,) * op.wants_rows)
 def chain(op: Chain, y: Buffer, *inputs: Buffer) -> None:
     types = op.all_types([TensorType(x.dtype, x.shape) for x in inputs])
     paths = [axes_of(step, [types[n].shape for n in operands]) for step, operands in op.steps]
     downs, height = [axes[0] for axes in paths], y.shape[1]
-    bands = _bands(height)
+    # A lone thread takes one band. Others take several each, to even out, unless that would make them thin.
+    each = dims.minimum(dims.maximum(height // (_THINNEST_BAND * WORKERS), 1), dims.minimum(2 * WORKERS - 1, 4))
+    bands = dims.minimum(each * WORKERS, height)
     for image, band in lang.grid(y.shape[0], bands):
         buffers = [*inputs, *map(_ring, types[len(inputs) : -1], lines_wanted(downs)), y]
         top, bottom = (end * height // bands for end in (band, band + 1))
