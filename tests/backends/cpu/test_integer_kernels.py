@@ -140,6 +140,8 @@ def test_depthwise_weights_decide_how_many_dots(zero, kind):
     weight, zeros = np.full((4, 3, 3, 1), 127, np.int8), (np.array(1, np.int8), np.array(zero, np.int8))
     graph = graph_of(lambda x: IntegerConv(groups=4)(x, weight, *zeros), np.zeros((1, 5, 5, 4), np.int8))
     assert kernel_kinds(graph, "avxvnni") == [kind]
+    wide = graph_of(lambda x: IntegerConv(groups=4, dtype="int64")(x, weight, *zeros), np.zeros((1, 5, 5, 4), np.int8))
+    assert kernel_kinds(wide, "avxvnni") == ["integer_depthwise"]
 
 
 @pytest.mark.seeds(20)

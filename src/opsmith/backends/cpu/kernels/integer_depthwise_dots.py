@@ -30,7 +30,7 @@ def _applies(terms: int, op: IntegerConv, x: Value, weight: Value, x_zero: Value
     """`terms` is how many int8 it takes to sum to a weight less its zero point."""
     is_plain = x.rank == 4 and weight.shape[0] == op.groups > 1 and weight.shape[-1] == 1 and 0 not in x.shape
     are_bytes = x.dtype.itemsize == weight.dtype.itemsize == 1 and ("uint8", "int8") in lang.target().dots
-    if not (is_plain and are_bytes and weight.data is not None and zero.data is not None):
+    if not (is_plain and are_bytes and op.dtype == "int32" and weight.data is not None and zero.data is not None):
         return False
     centred, (_, height, width, _) = lines_from(weight.data, zero.data), weight.data.shape
     fits = -128 * terms <= centred.min() and centred.max() <= 127 * terms
