@@ -184,12 +184,19 @@ def test_list(command):
     assert "softmax(x)" in command("op list").output
 
 
-def test_opencl_is_checked_only_for_a_kernel_of_its_own(command):
-    Path("on_device.py").write_text(
+def test_opencl_is_checked_but_not_for_all_operators_at_once(command, monkeypatch):
+    monkeypatch.setattr(registry, "built_in", {"logical_not": registry.built_in["logical_not"]})
+    plain, one = (json.loads(command(f"op check {it} --json").stdout)[0]["checks"] for it in ("--all", "logical_not"))
+    assert ("opencl" in plain, "opencl" in one) == (False, True)
+
+
+def test_a_kernel_for_two_backends_still_needs_a_case_on_cpu(command):
+    Path("both.py").write_text(
         "import opsmith\n"
-        "opsmith.tuned('opencl', opsmith.ops.logical_not)(lambda op, y, x: opsmith.lang.apply(lambda it: ~it, y, x))\n"
+        "def never(op, x): return x.shape == (4099,)\n"
+        "@opsmith.tuned('opencl', opsmith.ops.logical_not, applies=never)\n"
+        "@opsmith.tuned('cpu', opsmith.ops.logical_not, applies=never)\n"
+        "def wrong(op, y, x): opsmith.lang.copy(y, x)\n"
     )
-    plain, tuned = (
-        json.loads(command(f"op check {it} --json").stdout)[0]["checks"] for it in ("logical_not", "on_device.py")
-    )
-    assert ("opencl" in plain, "opencl" in tuned) == (False, True)
+    (report,) = json.loads(command("op check both.py --json", exit_code=1).stdout)
+    assert "no case meets" in report["failure"]["message"]

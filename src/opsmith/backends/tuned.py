@@ -18,7 +18,7 @@ _TRACING_BACKENDS = ("cpu", "opencl")
 Function = TypeVar("Function", bound=Callable[..., None])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Implementation:
     kernel: Callable[..., object]  # (op, y, *inputs), like an operator's own `kernel`
     applies: Callable[..., bool] = lambda *_: True  # (op, *input values)

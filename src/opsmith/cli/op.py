@@ -50,7 +50,7 @@ def new(name: str, kind: str, model: Path | None) -> None:
 
 @op.command()
 @click.argument("words", metavar="[FILE_OR_NAME]...", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Check every built-in operator.")
+@click.option("--all", "everything", is_flag=True, help="Check every built-in operator; on opencl only with --backend.")
 @click.option("--backend", metavar="NAME", help="Only compare this backend with the reference.")
 @options.json
 def check(words: tuple[str, ...], everything: bool, backend: str | None, as_json: bool) -> None:
@@ -67,7 +67,8 @@ def check(words: tuple[str, ...], everything: bool, backend: str | None, as_json
     for operator, kernels in targets.items():
         with status(f"Checking {operator.__name__}", animated=False):
             only = choose_backends([backend])[0] if backend else None
-            reports.append(report := checking.check(operator, kernels=kernels, backend=only))
+            report = checking.check(operator, kernels=kernels, backend=only, with_opencl=not everything)
+            reports.append(report)
         if not as_json:
             _print_report(report, briefly=everything)
     failed = [report.operator for report in reports if report.failure]

@@ -70,15 +70,16 @@ def check(
     quick: bool = False,
     timed: bool = True,
     backend: Backend | None = None,
+    with_opencl: bool = False,
 ) -> Report:
     """Each seed gives other sizes and values. It is a failure if no case reaches one of the `kernels` for `cpu`.
 
-    With a `backend`, the only check is that it agrees with the reference. Without, `opencl` is checked only if one of
-    the `kernels` is for it.
+    With a `backend`, the only check is that it agrees with the reference. Without, `opencl` is checked only
+    `with_opencl`, or if one of the `kernels` is for it.
     """
     checks: list[Check] = [functools.partial(native.on_backend, backend=backend)] if backend else CHECKS
     on_device = [found for found in kernels if found in registered.get(("opencl", operator), ())]
-    if on_device and not backend:
+    if (with_opencl or on_device) and not backend:
         checks = [*checks, functools.partial(native.on_backend, backend=catalogue.named("opencl"))]
     report, stage = Report(operator.__name__), "examples"
     with warnings.catch_warnings():
