@@ -131,6 +131,18 @@ def test_an_operator_from_main_under_cloudpickle(python):
     assert python(WORKER) == ANSWER
 
 
+def test_a_worker_follows_an_operator_that_is_defined_anew(python):
+    pytest.importorskip("cloudpickle")
+    first = sender(OPERATOR + KERNEL + "import __main__ as own", "cloudpickle").replace("model.pickle", "first.pickle")
+    python(first + OPERATOR.replace("from __future__ import annotations", "").replace("-x", "-2 * x") + KERNEL + LATER)
+    assert python(LONG_LIVED) == "[7.0] [-2.0]\n"
+
+
+LATER = "open('later.pickle', 'wb').write(cloudpickle.dumps(model(own)))"
+LONG_LIVED = """
+import pickle, numpy as np
+print(*(pickle.load(open(f"{it}.pickle", "rb"))(np.float32([1])).tolist() for it in ("first", "later")))
+"""
 SPAWN = """
 import multiprocessing, os, sys
 from concurrent.futures import ProcessPoolExecutor

@@ -209,6 +209,23 @@ def note(node, outputs):
     seen.append(node.kind)
 
 
+@pytest.mark.linux
+def test_closing_gives_the_file_of_weights_back_at_once(rng):
+    graph = product(normal(rng, 3, HEAVY))
+    opsmith.compile(graph).close()
+    gc.collect()
+    gc.disable()
+    try:
+        before = len(os.listdir("/proc/self/fd"))  # noqa: PTH208
+        models = [opsmith.compile(graph) for _ in range(3)]
+        held = len(os.listdir("/proc/self/fd"))  # noqa: PTH208
+        for model in models:
+            model.close()
+        assert (held, len(os.listdir("/proc/self/fd"))) == (before + 3, before)  # noqa: PTH208
+    finally:
+        gc.enable()
+
+
 def test_options_that_were_given_are_kept(monkeypatch):
     given, default = (opsmith.compile(graph_of(ops.neg, X), backends=["ref"], threads=n, after=note) for n in (3, None))
     monkeypatch.setattr(compiling, "usable_cores", lambda: 7)

@@ -21,6 +21,7 @@ from opsmith.ops.quantized.node import forms, integer_form
 Registration = tuple[type[Operator], str | None, Callable[..., Any], dict[str, Any]]
 
 _CARRIED = "_opsmith_registrations"
+_brought: dict[str, type[Operator]] = {}  # by name, the operators that pickles have registered
 
 
 def needed(classes: Iterable[type]) -> dict[str, Any]:
@@ -52,13 +53,18 @@ def needed(classes: Iterable[type]) -> dict[str, Any]:
 
 
 def register(definitions: Mapping[str, Any]) -> None:
-    """Only what this process lacks, so that any number of pickles may bring the same."""
+    """Only what this process lacks, so that any number of pickles may bring the same.
+
+    A name that an earlier pickle brought goes to the latest one, since its sender may have defined the operator anew.
+    """
     for module in definitions["imports"]:
         importlib.import_module(module)
     for cls in definitions["named"]:
         if issubclass(cls, Operator):
-            if registry.is_built_in(registry.operators.get(cls.function_name, Operator)):
+            holder = registry.operators.get(cls.function_name, Operator)
+            if registry.is_built_in(holder) or holder is _brought.get(cls.function_name):
                 registry.add_operator(cls)
+                _brought[cls.function_name] = cls
         else:
             interface.defined.setdefault(cls.name, cls)
     carried = [it for carrier in definitions["carriers"] for it in vars(carrier).get(_CARRIED, ())]

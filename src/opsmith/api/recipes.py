@@ -17,7 +17,7 @@ from opsmith.ir.errors import Error
 from opsmith.ir.fingerprint import array_digest, fingerprint
 from opsmith.ir.graph import Graph
 from opsmith.ops.quantized.node import Quantized
-from opsmith.runtime.unmapping import LIGHT, is_light, snapshot
+from opsmith.runtime.unmapping import LIGHT, Snapshot, is_light
 
 _ADVICE = "to pickle a model whose file may change, pickle its graph instead"
 
@@ -36,8 +36,7 @@ def portable(backends: Sequence[str | Backend]) -> list[str | Backend]:
 def of_graph(graph: Graph) -> Callable[[], Graph]:
     """What gives the graph as it is now, without keeping it alive."""
     if graph._read_again is None or is_light(graph) or not _is_all_built_in(graph):
-        copy = snapshot(graph)
-        return lambda: copy
+        return Snapshot(graph)
     alive, read, name, identity = weakref.ref(graph), graph._read_again, graph.name, identity_of(graph)
 
     def recovered() -> Graph:

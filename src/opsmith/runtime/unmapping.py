@@ -1,9 +1,13 @@
 """Frees a graph from the file or the arrays that it was made from, without making its weights resident."""
 
 import mmap
+import os
 import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -27,9 +31,21 @@ def unmapped(graph: Graph) -> Graph:
     return _with_constants(graph, _spooled(weights)) if weights else graph
 
 
-def snapshot(graph: Graph) -> Graph:
-    """Likewise for all its weights, so that it shares no array. A few are only copied."""
-    return _with_constants(graph, (_copied if is_light(graph) else _spooled)(_weights(graph)))
+class Snapshot:
+    """Gives a graph as it was, sharing no array with it. Its weights lie in such a file, unless they are few."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = _with_constants(graph, (_copied if is_light(graph) else _spooled)(_weights(graph)))
+        # A graph has cycles, so its file would otherwise stay open until the next collection of garbage.
+        weakref.finalize(self, _forget, list(_weights(self._graph))).atexit = False
+
+    def __call__(self) -> Graph:
+        return self._graph
+
+
+def _forget(constants: Sequence[Value]) -> None:
+    for value in constants:
+        value._data = None
 
 
 def _weights(graph: Graph) -> dict[Value, Array]:
@@ -50,7 +66,7 @@ def _spooled(weights: Mapping[Value, Array]) -> dict[Value, Array]:
 def _in_a_file(arrays: Sequence[Array]) -> list[Array]:
     """Each keeps its order in memory, so that writing it copies nothing."""
     places = []
-    with tempfile.TemporaryFile(dir=Cache().folder) as file:  # the usual folder is often in memory
+    with _nameless_file() as file:
         for array in arrays:
             stored = unbroadcast(array).transpose(order := memory_order(array.strides))
             places.append((file.tell(), stored.shape, np.argsort(order)))
@@ -63,6 +79,16 @@ def _in_a_file(arrays: Sequence[Array]) -> list[Array]:
         np.broadcast_to(np.ndarray(shape, array.dtype, content, start).transpose(axes), array.shape)
         for array, (start, shape, axes) in zip(arrays, places, strict=True)
     ]
+
+
+def _nameless_file() -> BinaryIO:
+    """Beside the cache, since the usual folder is often in memory. As there, a name is tried only once."""
+    path = Path(Cache().folder or tempfile.gettempdir(), f"{os.urandom(8).hex()}.part")
+    vanishing = getattr(os, "O_TEMPORARY", 0)
+    file = open(path, "xb+", opener=lambda name, flags: os.open(name, flags | vanishing, 0o600))  # noqa: SIM115
+    if not vanishing:
+        path.unlink()
+    return file
 
 
 def _with_constants(graph: Graph, weights: Mapping[Value, Array]) -> Graph:
