@@ -23,18 +23,18 @@ def compare(case: Case, peers: tuple[str, ...], threads: int, rounds: int) -> di
     def judge(_: str, outputs: Arrays) -> None:
         check("wrong answer", outputs, case.expected, case.tolerance)
 
-    calls, failures = admitted({engine: lambda: case.path for engine in (OURS, *peers)}, case.inputs, threads, judge)
+    calls, failures = admitted(dict.fromkeys((OURS, *peers), case.path), case.inputs, threads, judge)
     return timed(case.name, calls, threads, rounds) | {"failures": failures}
 
 
 def admitted(
-    files: dict[str, Callable[[], Path]], inputs: Arrays, threads: int, judge: Callable[[str, Arrays], None]
+    files: dict[str, Path], inputs: Arrays, threads: int, judge: Callable[[str, Arrays], None]
 ) -> tuple[dict[str, Callable], dict[str, str]]:
     """A call for each engine that gets its file right, and for each of the others the reason."""
     calls, failures = {}, {}
     for engine, file in files.items():
         try:
-            call = partial(ENGINES[engine](file(), threads), inputs)
+            call = partial(ENGINES[engine](file, threads), inputs)
             judge(engine, call())
             calls[engine] = call
         except MismatchError as error:

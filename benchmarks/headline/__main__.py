@@ -1,6 +1,7 @@
 """The command that times the headline models."""
 
 import json
+import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -41,10 +42,12 @@ def main(names: tuple, thread_counts: tuple, rounds: int, starts: bool, chart: P
                 races += [row for threads in thread_counts for row in measuring.language_races(threads, rounds)]
                 continue
             contest = CONTESTS[name]()
-            rows = {threads: measuring.race(name, contest, threads, rounds) for threads in thread_counts}
-            races += rows.values()
-            if starts:
-                started.append(measuring.starts(name, contest, rows[min(rows)]["rival"], min(rows)))
+            with tempfile.TemporaryDirectory() as folder:
+                files = contest.files(Path(folder))
+                rows = {threads: measuring.race(name, contest, files, threads, rounds) for threads in thread_counts}
+                races += rows.values()
+                if starts:
+                    started.append(measuring.starts(name, contest, files, rows[min(rows)]["rival"], min(rows)))
     except (HubError, MismatchError, NoLlamaCppError) as error:
         raise click.ClickException(str(error)) from error
     results |= {"races": races, "means": measuring.means(races), "starts": started}

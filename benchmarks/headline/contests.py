@@ -4,10 +4,10 @@ Every engine gets the shapes fixed, since all of them are at their best so. A pe
 gets it as opsmith converts it.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,6 @@ from benchmarks.engines import (
     LITERT,
     OPENVINO,
     OURS,
-    TOLERANCE,
     Arrays,
     MismatchError,
     check,
@@ -30,7 +29,8 @@ from benchmarks.engines import (
 
 _DEEPLAB = "deeplabv3_mnv2_dm05_uint8"
 _MOST_CHANGED_PIXELS = 0.06  # XNNPACK's rounding gives 4.8% of them another class
-_MOST_QUANTIZING_ERROR = 0.25  # of the float model's result, by norm; ONNX Runtime with exact sums has 0.15
+_MOST_QUANTIZING_ERROR = 1.25  # times that of ONNX Runtime with exact sums
+_POSE_TOLERANCE = 1e-3  # its outputs magnify rounding: LiteRT's two sets of kernels are 1e-4 apart
 
 
 @dataclass(frozen=True)
@@ -40,21 +40,13 @@ class Contest:
     judge: Callable[[str, Arrays], None]  # given an engine and its outputs; raises MismatchError
     is_integer: bool = False
 
-    def files(self) -> dict[str, Callable[[], Path]]:
-        """For each engine, what gives its file."""
-        own = partial(self.in_format, self.path.suffix)
-        onnx, flatbuffer = (partial(self.in_format, suffix) for suffix in (".onnx", ".tflite"))
-        return {OURS: own, BASELINE: onnx, OPENVINO: own, LITERT: flatbuffer}
-
-    def in_format(self, suffix: str) -> Path:
-        if suffix == self.path.suffix:
-            return self.path
-        return _kept(self.path.with_suffix(suffix).name, lambda path: opsmith.save(opsmith.load(self.path), path))
-
-
-def _kept(name: str, make: Callable[[Path], object]) -> Path:
-    folder = store.recipe(("architectures", "networks", "exports"), ("torch", "onnx"))
-    return store.kept(f"headline/{version(OURS)}-{folder}/{name}", make)
+    def files(self, folder: Path) -> dict[str, Path]:
+        """For each engine. The one in the other format is written into `folder`."""
+        suffixes = {OURS: self.path.suffix, BASELINE: ".onnx", OPENVINO: self.path.suffix, LITERT: ".tflite"}
+        converted = folder / ("model.onnx" if self.path.suffix == ".tflite" else "model.tflite")
+        with warnings.catch_warnings(action="ignore", category=opsmith.FallbackWarning):  # "not integer-only"
+            opsmith.save(opsmith.load(self.path), converted)
+        return {engine: self.path if suffix == self.path.suffix else converted for engine, suffix in suffixes.items()}
 
 
 def _with_fixed_shapes(name: str, path: Path, inputs: Arrays) -> Path:
@@ -68,7 +60,8 @@ def _with_fixed_shapes(name: str, path: Path, inputs: Arrays) -> Path:
                     axis.dim_value = size
         onnx.save(model, fixed)
 
-    return _kept(f"{name}.onnx", make)
+    folder = store.recipe(("architectures", "networks", "exports", "published"), ("torch", "onnx", "transformers"))
+    return store.kept(f"headline/{folder}/{name}.onnx", make)
 
 
 def _float(name: str) -> Contest:
@@ -82,13 +75,17 @@ def _float(name: str) -> Contest:
 
 def _minilm_int8() -> Contest:
     """Its scales are found as it runs, so a last bit can move them all. The measure is the float model's result."""
+    import onnxruntime
+
     case, path = cases.load("minilm_128"), store.from_hub(published.MINILM, "onnx/model_quantized.onnx")
+    options, ((name, exact),) = onnxruntime.SessionOptions(), case.expected.items()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # or its sums saturate without VNNI
+    (usual,) = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"]).run(None, case.inputs)
 
     def judge(_: str, outputs: Arrays) -> None:
-        for name, exact in case.expected.items():
-            error = np.linalg.norm(difference("wrong answer", name, outputs, exact)) / np.linalg.norm(exact)
-            if not error <= _MOST_QUANTIZING_ERROR:
-                raise MismatchError(f"wrong answer: output {name!r} is off by {error:.0%} of the float model's")
+        error = np.linalg.norm(difference("wrong answer", name, outputs, exact)) / np.linalg.norm(usual - exact)
+        if not error <= _MOST_QUANTIZING_ERROR:
+            raise MismatchError(f"wrong answer: output {name!r} is {error:.2f} times as far off as quantizing explains")
 
     return Contest(_with_fixed_shapes("minilm_int8", path, case.inputs), case.inputs, judge, is_integer=True)
 
@@ -111,18 +108,15 @@ def _check_classes(outputs: Arrays, expected: Arrays) -> None:
 
 
 def _pose() -> Contest:
-    """Its outputs magnify rounding, so the measure is how far LiteRT's two sets of kernels are from each other."""
     from PIL import Image
 
     path = store.from_wheel("mediapipe==0.10.14", "mediapipe/modules/pose_landmark/pose_landmark_full.tflite")
     (portrait,) = cases.recording(tflite.FOLDER / f"{_DEEPLAB}.expected.npz")[0].values()
     inputs = {"input_1": np.asarray(Image.fromarray(portrait[0]).resize((256, 256)), np.float32)[None] / 255}
-    expected, other = (prepare_litert(path, 1, reference)(inputs) for reference in (True, False))
+    expected = prepare_litert(path, 1, reference=True)(inputs)
 
     def judge(_: str, outputs: Arrays) -> None:
-        for name, wanted in expected.items():
-            apart = np.abs(other[name] - wanted).max() / np.abs(wanted).max(initial=1)
-            check("wrong answer", outputs, {name: wanted}, max(TOLERANCE, 3 * apart))
+        check("wrong answer", outputs, expected, _POSE_TOLERANCE)
 
     return Contest(path, inputs, judge)
 

@@ -21,12 +21,13 @@ LANGUAGE_MODEL = "SmolLM2 Q4_0"
 _DECODE, _PREFILL = rates.TASKS[:2]
 
 
-def race(name: str, contest: Contest, threads: int, rounds: int) -> dict:
+def race(name: str, contest: Contest, files: dict[str, Path], threads: int, rounds: int) -> dict:
     """The rival is the peer with the lowest ratio to us."""
-    calls, failures = latency.admitted(contest.files(), contest.inputs, threads, contest.judge)
+    calls, failures = latency.admitted(files, contest.inputs, threads, contest.judge)
     if OURS in failures or len(calls) < 2:
         raise MismatchError(f"{name}: " + "; ".join(f"{engine}: {reason}" for engine, reason in failures.items()))
     row = latency.timed(name, calls, threads, rounds) | {"failures": failures}
+    row["converted"] = [engine for engine, file in files.items() if file != contest.path]
     rate = limits.operations(opsmith.load(contest.path)) / row["milliseconds"][OURS] * 1e3
     rival = min(row["ratios"], key=lambda peer: row["ratios"][peer]["median"])
     return row | {"rival": rival, "share": rate / limits.peak(threads, contest.is_integer)}
@@ -44,18 +45,19 @@ def language_races(threads: int, rounds: int) -> Iterator[dict]:
             "milliseconds": {engine: 1e3 / rate for engine, rate in row["rates"].items()},
             "ratios": {LLAMA_CPP: row["ratio"]},
             "failures": {},
+            "converted": [],
             "rival": LLAMA_CPP,
             "share": float(share),
         }
 
 
-def starts(name: str, contest: Contest, rival: str, threads: int) -> dict:
+def starts(name: str, contest: Contest, files: dict[str, Path], rival: str, threads: int) -> dict:
     """One start of each kind. The cold one fills the cache for the warm one."""
-    row, files = {"model": name, "rival": rival}, contest.files()
+    row = {"model": name, "rival": rival}
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder) / "inputs.npz", **contest.inputs)
         for start, engine in ("cold", OURS), ("warm", OURS), ("theirs", rival):
-            row[start], outputs = fresh_start(engine, files[engine](), threads, Path(folder))
+            row[start], outputs = fresh_start(engine, files[engine], threads, Path(folder))
             contest.judge(engine, outputs)
     return row
 

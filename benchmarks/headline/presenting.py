@@ -60,7 +60,7 @@ def _race(row: dict) -> list[str]:
         if engine not in row["milliseconds"]:
             return "failed" if engine in row["failures"] else ""
         figure = format(float(format(row["milliseconds"][engine], ".3g")), ",g")
-        return f"**{figure}**" if engine == row["rival"] else figure
+        return (f"**{figure}**" if engine == row["rival"] else figure) + " †" * (engine in row["converted"])
 
     ratio = "{median:.2f} ({low:.2f}-{high:.2f})".format(**lead(row))
     return [row["model"], *map(time, _NAMES), ratio, f"{row['share']:.0%}"]

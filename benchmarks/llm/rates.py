@@ -48,6 +48,7 @@ def compare(path: Path, threads: int, rounds: int, tasks: tuple[str, ...] = TASK
         rows[TASKS[0]] = row = _take_turns(sessions, lambda session: decode(session, 0), 3 * rounds)
         row["bandwidth_share"] = row["rates"][OURS] * weight_bytes(path) / memory_bandwidth(threads)
     if TASKS[1] in tasks:
+        check(PROMPT)
         rows[TASKS[1]] = _take_turns(sessions, prefill, rounds)
     if TASKS[2] in tasks:
         check(LONG_CONTEXT)

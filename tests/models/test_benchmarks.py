@@ -1,10 +1,15 @@
 """The benchmarks time only right answers."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import onnx
 import pytest
 
 from benchmarks import engines, latency, opencv, scaling, tflite
 from benchmarks.cases import Case
+from benchmarks.headline import measuring
+from benchmarks.headline.contests import CONTESTS, Contest
 from tests.formats.models import compiled, load, normal
 
 
@@ -56,3 +61,33 @@ def test_a_mean_covers_a_whole_set():
     assert tflite.means(rows) == [
         {"models": "quantized MobileNets", "threads": 2, "mean": pytest.approx(2), "lowest": 1}
     ]
+
+
+@pytest.mark.skipif(not tflite.available(), reason="the models are in ../shared, which is not here")
+@pytest.mark.sampled(0.4)
+@pytest.mark.parametrize("name", ["MobileNetV2 int8", "DeepLab uint8", "YuNet", "Pose landmarks", "MiniLM int8"])
+def test_a_headline_contest_admits_only_right_answers(name):
+    pytest.importorskip("torch")
+    contest = CONTESTS[name]()
+    outputs = engines.prepare_opsmith(contest.path, 2)(contest.inputs)
+    contest.judge(engines.OURS, outputs)
+    for engine in engines.OURS, engines.LITERT:
+        with pytest.raises(engines.MismatchError, match="wrong answer"):
+            contest.judge(engine, {key: np.roll(y, y.size // 3) for key, y in outputs.items()})
+
+
+def test_the_rival_is_the_fastest_peer_that_is_right(tmp_path, monkeypatch):
+    model, path, inputs = scaling.generated(scaling.GRAPHS[next(iter(scaling.GRAPHS))], 10), tmp_path / "m.onnx", {}
+    onnx.save(model, path)
+    seconds = {engines.OURS: 1.0, "slow": 3.0, "quick": 2.0, "wrong": 0.1}
+    monkeypatch.setattr(latency, "ENGINES", {name: lambda *_: lambda _: {} for name in seconds})
+    monkeypatch.setattr(latency, "take_turns", lambda calls, _: {engine: [seconds[engine]] for engine in calls})
+    monkeypatch.setattr(measuring, "limits", SimpleNamespace(operations=lambda _: 6, peak=lambda *_: 8))
+
+    def judge(engine, _):
+        if engine == "wrong":
+            raise engines.MismatchError("wrong answer")
+
+    row = measuring.race("model", Contest(path, inputs, judge), dict.fromkeys(seconds, path), 1, 1)
+    assert (row["rival"], row["share"], list(row["failures"])) == ("quick", 0.75, ["wrong"])
+    assert measuring.means([row, row | {"rival": "slow"}])[0]["mean"] == pytest.approx(6**0.5)
