@@ -35,7 +35,8 @@ define void @look(ptr %pool, ptr %record) {
 
 @pytest.fixture(scope="module")
 def library():
-    stubs = "\n".join(line for line in pool.NO_THREADS.splitlines() if "pthread" in line)
+    unused = (line.replace("declare", "define internal") for line in pool.POSIX.splitlines() if "pthread" in line)
+    stubs = "\n".join(f"{line} {{ ret i32 0 }}" for line in unused)
     text = step_loop.with_layout(waiting.IR) + HARNESS + stubs
     return llvm.Library([llvm.compile_object(text, llvm.host_targets()[-1])], ["look", "times"])
 
