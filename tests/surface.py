@@ -336,12 +336,13 @@ def _groups(_):
 
 def _words(_):
     from opsmith.export import targets
-    from opsmith.lang.targets import TARGETS
+    from opsmith.lang.targets import TARGETS, in_float16
 
+    halves = [in_float16(it).name for it in TARGETS.values() if "fullfp16" in it.features]
     foreign = [it.__name__.rpartition(".")[2] for it in formats.every_format() if it.NAME != "opsmith"]
     return {
         "backends": [*BUILT_IN, *ARM_NN_NAMES],
-        "targets of export": targets.names(),
+        "targets of export": [*targets.names(), *halves],
         "targets of OPSMITH_TARGET": list(TARGETS),
         "formats of source_names and translates": [*foreign, "nnapi"],
         "suffixes of save": [suffix for it in formats.every_format() for suffix in getattr(it, "SUFFIXES", ())],
@@ -377,6 +378,10 @@ DESCRIBERS = {
 if __name__ == "__main__":
 
     def rewritten(found):
-        return found["start"] + _written(in_code(found["title"], _parsed(found["list"])))
+        stated = _parsed(found["list"])
+        present = in_code(found["title"], stated)
+        if gone := lines(stated) - lines(present):
+            raise SystemExit("\n".join(["Programs rely on these. If one has only grown, edit it by hand:", *gone]))
+        return found["start"] + _written(present)
 
     PAGE.write_text(_SECTION.sub(rewritten, PAGE.read_text("utf-8")), "utf-8", newline="\n")

@@ -32,7 +32,7 @@ def test_files_metadata_and_types(tmp_path):
         )
         assert done.returncode == 0, done.stdout + done.stderr
 
-    python("-m", "build", "--wheel", "--outdir", tmp_path, CHECKOUT)
+    python("-m", "build", "--outdir", tmp_path, CHECKOUT)
     [path] = tmp_path.glob("*.whl")
     with zipfile.ZipFile(path) as wheel:
         wheel.extractall(site)

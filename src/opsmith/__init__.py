@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from opsmith import backends, lang, nn, ops, trace
 from opsmith.api import compile, load, save
+from opsmith.api.plugins import load_plugin
 from opsmith.backends.tuned import tuned
 from opsmith.formats.limits import Limits
 from opsmith.ir.builder import GraphBuilder
@@ -51,6 +52,7 @@ __all__ = [
     "integer_form",
     "lang",
     "load",
+    "load_plugin",
     "nn",
     "ops",
     "quantize",

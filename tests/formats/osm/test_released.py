@@ -25,5 +25,8 @@ def test_no_operator_or_attribute_is_renamed_or_removed():
         assert new == GAINED.get(name, {}), f"list a new attribute's default in GAINED; to change one, {advice}"
 
 
-def test_this_version_has_its_record():
+def test_this_version_has_its_record(pytestconfig):
+    """A new operator needs no line until the whole suite is run, as it is before a release."""
     assert records.current(ROOT).exists(), f"a release records its new operators: run `{COMMAND}`"
+    if pytestconfig.getoption("--whole"):
+        assert records.storable().keys() <= records.recorded(ROOT).keys(), f"record the new operators: `{COMMAND}`"

@@ -41,6 +41,7 @@ INTERNAL: Mapping[str, str] = {
     "encoded_linear": "opsmith.ops.blocks.products:EncodedLinear",
     "encoded_rows": "opsmith.ops.blocks.products:EncodedRows",
     "detection_post_process": "opsmith.formats.meanings.detection:DetectionPostProcess",
+    "over_root": "opsmith.formats.meanings.integer_lstm:OverRoot",
     "has_value": "opsmith.formats.onnx.containers:HasValue",
     "join_list": "opsmith.formats.onnx.containers:JoinList",
     "list_erase": "opsmith.formats.onnx.containers:ListErase",
