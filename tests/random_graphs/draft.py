@@ -85,6 +85,7 @@ class Draft:
         x = Value(TensorType(dtype, shape, quantization), f"x{len(self.feeds)}")
         need(self._is_small(x) and all(dims.symbols(size) <= self._free for size in x.shape))
         make = make or (lambda _, shape: self._spiked(self.array(dtype, shape)))
+        need(all(min(x.type.sized(sizes), default=0) >= 0 for sizes in self.runs))  # after a window that does not fit
         self.feeds[x] = [make(sizes, x.type.sized(sizes)) for sizes in self.runs]
         return x
 
