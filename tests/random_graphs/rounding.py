@@ -43,6 +43,8 @@ def bounds(graph, inputs, expected):
 
         def reference(self, x):
             wide, limits = x.astype(np.float64), float_limits(x.dtype)
+            if is_half(x.dtype) and trial % 2:  # between halves `cpu` keeps float32, so it may not have overflowed
+                wide = np.where(np.isinf(wide), np.copysign(float(limits.max) / 2, wide), wide)
             floor = _ULPS * float(float_limits(FLOAT32 if is_half(x.dtype) else x.dtype).eps)
             own = float(limits.eps) * np.abs(wide) + float(limits.smallest_subnormal)
             return wide + noise.uniform(-1, 1, x.shape) * (own + floor * np.abs(wide).max(initial=0))
@@ -62,7 +64,7 @@ def bounds(graph, inputs, expected):
 
     widest = {name: 0.0 for name, y in expected.items() if is_float(y.dtype)}
     with opsmith.compile(shaken(graph), backends=["ref"]) as model:
-        for _ in range(_TRIALS):
+        for trial in range(_TRIALS):  # noqa: B007 (`Shake` reads it)
             results = model.run(inputs)
             widest = {
                 name: np.maximum(most, _MARGIN * distance(results[name], expected[name]))

@@ -1,5 +1,6 @@
 import ast
 import functools
+import importlib
 import json
 from pathlib import Path
 
@@ -16,6 +17,7 @@ files = functools.cache(generated.files)
 @pytest.fixture
 def newcomer(monkeypatch):
     """An operator as if from a new file in `ops/`, with a source name and a translation."""
+    importlib.import_module("opsmith.nnapi.operations")
     sources.sources()  # the formats register theirs for good
     for table in "operators", "built_in":
         monkeypatch.setattr(registry, table, dict(getattr(registry, table)))

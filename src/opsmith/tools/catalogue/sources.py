@@ -43,6 +43,8 @@ def _translations(only: Collection[type[Operator]]) -> Iterator[tuple[str, str, 
             importlib.import_module(module)
     table = registry.translations.maps[-1] if only else registry.translations
     for (format, name), translation in sorted(table.items(), key=lambda item: item[0]):
+        if only and registry.home(translation).startswith("opsmith.nnapi."):
+            continue  # these are registered only once the driver has been used, and have a page of their own
         if not only or _is_a_formats(translation) or set(_mentioned(translation, name, set())) <= set(only):
             yield format, name, translation
 
