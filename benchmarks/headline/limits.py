@@ -41,6 +41,8 @@ class Dots(Operator, register=False):
 
     types: tuple[str, str]
 
+    dtypes = ("int32",)
+
     def infer(self, x: TensorType) -> TensorType:
         return x
 
@@ -49,6 +51,10 @@ class Dots(Operator, register=False):
             left, right = x[:, :1].copy().view(self.types[0]), x.view(self.types[1])
             x = x + (left.astype(np.int32) * right).reshape(*x.shape, -1).sum(-1, np.int32)
         return x
+
+    def flops(self, inputs, outputs) -> int:
+        """Without this, the step would look too short to share among threads."""
+        return 8 * _ROUNDS * inputs[0].size
 
     def kernel(self, y, x) -> None:
         tasks, chains, lanes = x.shape
