@@ -67,6 +67,6 @@ def load_with_defaults(
     except Error as error:
         raise type(error)(f"{name}: {error}") from error.__cause__
     graph.name = name
-    ends, weights = (cuts.inputs, cuts.outputs or None), weights and weights.absolute()
-    graph._read_again = partial(load_with_defaults, file.absolute(), defaults, *ends, limits, weights, **chosen)
+    again = partial(load_with_defaults, file.absolute(), defaults, cuts.inputs, cuts.outputs or None, limits)
+    graph._read_again = partial(again, weights and weights.absolute(), **chosen)
     return graph

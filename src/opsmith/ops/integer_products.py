@@ -25,7 +25,7 @@ def _example(dtypes: tuple[str, str], *shapes: tuple[int | str, ...], **attribut
 
 
 def _depthwise_example(weight_zero: int) -> Example:
-    x, weight, x_zero = (TensorType("int8", shape) for shape in (("b", 4, "w", 6), (6, 2, 3, 1), ()))
+    x, weight, x_zero = (TensorType("int8", shape) for shape in (("b", 4, 11, 6), (6, 2, 3, 1), ()))
     return Example(x, weight, x_zero, np.array(weight_zero, np.int8), groups=6)
 
 

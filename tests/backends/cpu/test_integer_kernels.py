@@ -125,11 +125,13 @@ def test_depthwise_columns_summed_by_dots(rng, run, zero):
     channels, window = pick(rng, [5, 16, 43]), pick(rng, [(3, 3), (5, 5), (2, 1), (7, 2)])
     dtype, pads = pick(rng, ["int8", "uint8"]), [integers(rng, 0, 3, 2) for _ in window]
     op = IntegerConv(groups=channels, strides=integers(rng, 1, 2, 2), dilations=integers(rng, 1, 2, 2), pads=pads)
+    if rng.random() < 0.3:  # so wide that every tile meets the padding
+        op = op.replace(dilations=(1, 20), pads=[pads[0], (10 * window[1], 10 * window[1])])
     x, x_zero = values(rng, dtype, 2, 14, pick(rng, [11, 37]), channels), values(rng, dtype)
     weight, bias = values(rng, "int8", channels, *window, 1), rng.integers(-999, 999, channels, np.int32)
     weight[:2] = np.reshape([-128, 127], (2, 1, 1, 1))
     arrays = [x, weight, x_zero, np.array(zero, np.int8), bias]
-    actual = run(op, arrays, pick(rng, [[0], [0, 2]]), free_axes(rng, [0, 2], chance=0.5))
+    actual = run(op, arrays, pick(rng, [[0], [0, 2]]), free_axes(rng, [0], chance=0.5))
     np.testing.assert_array_equal(actual, convolved(op, *arrays), strict=True)
 
 

@@ -68,7 +68,7 @@ def chain_layers(graph: Graph, target: Target) -> Graph:
 
     def merged(nodes: Sequence[Node]) -> tuple[Chain, list[Value]]:
         (steps, operands), first = wired(nodes), layers[nodes[0]]
-        kernels = [layers[node].found.kernel.__qualname__ for node in nodes]
+        kernels = tuple(layers[node].found.kernel.__qualname__ for node in nodes)
         wants_rows = 0 in first.found.rows(head_of(first.node.op), *first.own)
         return Chain(steps=steps, kernels=kernels, wants_rows=wants_rows), operands
 

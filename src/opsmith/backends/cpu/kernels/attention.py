@@ -196,7 +196,7 @@ def _many_rows(task: _Task, width: int) -> None:
             with lang.when(count % 2 == 1):
                 tile.advance(lefts, scores, Span(count - 1, 1))
             for (position, vector), added in tile.places(part.start):
-                factor = decay.take(range(width)[vector.start :][:lanes])
+                factor = decay.take([lang.index(vector.start).constant + lane for lane in range(lanes)])
                 sums[position, vector] = lang.fma(sums[position, vector], factor, added.value)
 
     divisor = total.value

@@ -34,7 +34,8 @@ def _applies(terms: int, op: IntegerConv, x: Value, weight: Value, x_zero: Value
         return False
     centred, (_, height, width, _) = lines_from(weight.data, zero.data), weight.data.shape
     fits = -128 * terms <= centred.min() and centred.max() <= 127 * terms
-    return fits and 1 < height <= _MOST_TAPS and width <= _MOST_TAPS and isinstance(x.shape[1], int)
+    has_cells = all(isinstance(size, int) for size in x.shape[1:3])  # the padding reads one, and discards it
+    return fits and has_cells and 1 < height <= _MOST_TAPS and width <= _MOST_TAPS
 
 
 @tuned("cpu", IntegerConv, applies=partial(_applies, 2), rows=lambda *_: (0,), takes_epilogue=True)
@@ -74,7 +75,7 @@ def _convolve(
             origin = across.source(lang.index(first), 0)
             needed = sorted({n * across.stride + t * across.dilation for n in range(count) for t in range(across.taps)})
             for channels in lang.spans(y.shape[-1]):
-                vector = packed.at(channels.start // lanes) if isinstance(y.shape[-1], int) else None
+                vector = packed.at(channels.start // lanes)
                 factors = [
                     [
                         [recut(vector[g, tap, term, Span(0, lanes)] & mask, INT8) for term in range(terms)]
@@ -130,7 +131,7 @@ def _interleaved(lines: Sequence[Traced], lanes: int) -> Traced:
     """Each channel's bytes side by side. Words cross the register first, since bytes can move only within 16."""
     if len(lines) == 1:
         return recut(lines[0].take(range(lanes)).view(UINT8).astype(INT32), lines[0].dtype)
-    padded = [line.take(range(lanes)) for line in (*lines, *lines[-1:] * (_GROUP - len(lines)))]
+    padded = [line.take(range(lanes)) for line in (*lines, *[lines[-1]] * (_GROUP - len(lines)))]
     words = recut(lang.join(padded), INT32).take([n % _GROUP * (lanes // _GROUP) + n // _GROUP for n in range(lanes)])
     order = [n // 16 * 16 + n % _GROUP * _GROUP + n % 16 // _GROUP for n in range(_GROUP * lanes)]
     return recut(words, lines[0].dtype).take(order)
