@@ -6,6 +6,7 @@ It reads FOLDER/inputs.npz, writes FOLDER/outputs.npz, and prints its figures as
 import json
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 STEADY_RUNS = 10
@@ -21,10 +22,12 @@ def main(engine: str, model: str, threads: str, folder: str) -> None:
     start = time.perf_counter()
     import numpy as np
 
-    from benchmarks.engines import ENGINES
+    from benchmarks import engines
+    from benchmarks.llm.engines import prepare_prefill
 
     inputs = dict(np.load(Path(folder) / "inputs.npz"))
-    run = ENGINES[engine](Path(model), int(threads))
+    prepare = partial(prepare_prefill, engine) if model.endswith(".gguf") else engines.ENGINES[engine]
+    run = prepare(Path(model), int(threads))
     outputs = run(inputs)
     seconds = time.perf_counter() - start
 

@@ -40,6 +40,7 @@ def main(names: tuple, thread_counts: tuple, rounds: int, starts: bool, chart: P
             click.echo(name, err=True)
             if name == measuring.LANGUAGE_MODEL:
                 races += [row for threads in thread_counts for row in measuring.language_races(threads, rounds)]
+                started += [measuring.language_starts(min(thread_counts))] if starts else []
                 continue
             contest = CONTESTS[name]()
             with tempfile.TemporaryDirectory() as folder:

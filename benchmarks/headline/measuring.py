@@ -14,6 +14,7 @@ from benchmarks.headline import limits
 from benchmarks.headline.contests import Contest
 from benchmarks.llm import rates
 from benchmarks.llm.engines import PEER as LLAMA_CPP
+from benchmarks.llm.engines import prepare_prefill
 from benchmarks.startup import fresh_start
 from opsmith.llm.checkpoints import open_checkpoint
 
@@ -60,6 +61,14 @@ def starts(name: str, contest: Contest, files: dict[str, Path], rival: str, thre
             row[start], outputs = fresh_start(engine, files[engine], threads, Path(folder))
             contest.judge(engine, outputs)
     return row
+
+
+def language_starts(threads: int) -> dict:
+    """Up to the logits after a prompt of 32 tokens."""
+    path, inputs = gguf_files.smollm2("Q4_0"), {"ids": np.random.default_rng(0).integers(100, 10_000, 32)}
+    expected = prepare_prefill(LLAMA_CPP, path, threads)(inputs)["logits"]
+    contest = Contest(path, inputs, lambda engine, outputs: rates.check_logits(engine, outputs["logits"], expected))
+    return starts(LANGUAGE_MODEL, contest, dict.fromkeys((OURS, LLAMA_CPP), path), LLAMA_CPP, threads)
 
 
 def lead(row: dict) -> dict:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.engines import OURS
+from benchmarks.engines import OURS, Arrays, Run
 
 PEER = "llama.cpp"
 PEER_PACKAGE = "llama-cpp-python"
@@ -38,3 +38,14 @@ class LlamaCpp:
 
 
 ENGINES = {OURS: ours, PEER: LlamaCpp}
+
+
+def prepare_prefill(engine: str, path: Path, threads: int) -> Run:
+    """As one of the other benchmarks' engines: from a prompt's `ids` to the `logits` after it."""
+    session = ENGINES[engine](path, threads)
+
+    def run(inputs: Arrays) -> Arrays:
+        session.truncate(0)
+        return {"logits": session.feed(inputs["ids"].tolist()).copy()}
+
+    return run

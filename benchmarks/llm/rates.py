@@ -31,8 +31,7 @@ def compare(path: Path, threads: int, rounds: int, tasks: tuple[str, ...] = TASK
             session.truncate(0)
             logits.append([session.feed(part).copy() for part in (ids[:length], ids[length : length + 1])])
         for first, second in zip(*logits, strict=True):
-            if not (correlation := np.corrcoef(first, second)[0, 1]) >= _LEAST_CORRELATION:
-                raise MismatchError(f"{path.name}: after {length} tokens, the logits correlate by {correlation:.3f}")
+            check_logits(f"{path.name}, after {length} tokens", first, second)
 
     def prefill(session) -> float:
         session.truncate(0)
@@ -54,6 +53,11 @@ def compare(path: Path, threads: int, rounds: int, tasks: tuple[str, ...] = TASK
         check(LONG_CONTEXT)
         rows[TASKS[2]] = _take_turns(sessions, lambda session: decode(session, LONG_CONTEXT), 3 * rounds)
     return [{"model": path.stem, "threads": threads, "task": task} | row for task, row in rows.items()]
+
+
+def check_logits(subject: str, first: np.ndarray, second: np.ndarray) -> None:
+    if not (correlation := np.corrcoef(first, second)[0, 1]) >= _LEAST_CORRELATION:
+        raise MismatchError(f"{subject}: the logits correlate by {correlation:.3f}")
 
 
 def weight_bytes(path: Path) -> int:
