@@ -133,5 +133,6 @@ def test_weights_beyond_float16_stay_as_they_are(rng):
 
 
 def test_real_digits_lose_under_half_a_point():
+    pytest.importorskip("sklearn")
     exact, small = digits()
     assert exact > 95 and exact - small < 0.5
