@@ -26,7 +26,8 @@ def assert_flat(halves, steps, bytes_each):
     assert (added.code_mappings, added.descriptors) == (0, 0)
     assert added.mappings < 10
     assert added.objects < steps
-    assert added.resident_bytes < steps * bytes_each
+    # A leak shows in both halves, but a larger kernel raises the heap's high-water mark only once.
+    assert min(half.resident_bytes for half in halves) < steps // 2 * bytes_each
 
 
 @pytest.mark.linux
