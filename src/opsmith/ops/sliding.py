@@ -124,7 +124,8 @@ def _tile_width() -> int:
     return 8 if not target.microcontroller else 4 if target.lanes > 1 else 6
 
 
-def _offsets(axis: Axis, width: int) -> list[int]:
+def offsets_read(axis: Axis, width: int) -> list[int]:
+    """Of the cells under so many neighbouring windows, from the first."""
     return sorted({n * axis.stride + t * axis.dilation for n in range(width) for t in range(axis.taps)})
 
 
@@ -140,7 +141,11 @@ def line_tasks(shape: Shape, axis: Axis) -> Iterator[tuple[Sequence[Position], I
     width = lang.choose("outputs", [*widths, 1])
     guarded = count % width != 0 or _inner_positions(axis, count) != (0, count)
     for *line, number, channels in lang.elements((*shape[:-2], dims.ceil_divide(count, width), shape[-1])):
-        yield line, [_Tile(number * width, width, _offsets(axis, width) if is_unrolled else None, guarded)], channels
+        yield (
+            line,
+            [_Tile(number * width, width, offsets_read(axis, width) if is_unrolled else None, guarded)],
+            channels,
+        )
 
 
 def _tiles(axis: Axis, count: Dim) -> Iterator[_Tile]:
@@ -148,7 +153,7 @@ def _tiles(axis: Axis, count: Dim) -> Iterator[_Tile]:
         yield from (_Tile(position, 1, None) for position in lang.loop(count))
         return
 
-    offsets = functools.partial(_offsets, axis)
+    offsets = functools.partial(offsets_read, axis)
     width, (low, high) = _tile_width(), _inner_positions(axis, count)
     if isinstance(count, int) and isinstance(low, int) and isinstance(high, int) and isinstance(axis.size, int):
         width = -(-count // -(-count // width))

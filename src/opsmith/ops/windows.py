@@ -80,6 +80,11 @@ class Windowed(Operator, register=False):
         return [Axis(size, taps, stride, dilation, *pair) for size, taps, stride, dilation, pair in paths]
 
 
+def is_pointwise(axes: Sequence[Axis]) -> bool:
+    """Whether each output reads only the cell at its own position."""
+    return all((axis.taps, axis.stride, axis.before, axis.after) == (1, 1, 0, 0) for axis in axes)
+
+
 def output_space(axes: Sequence[Axis], ceil_mode: bool = False) -> Shape:
     for axis in axes:
         complaint = f"a window that covers {axis.reach} cells does not fit an axis of {axis.size} and its padding"

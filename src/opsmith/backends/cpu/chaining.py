@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opsmith.backends import tuned
-from opsmith.backends.cpu.kernels.chain import KERNELS, PRODUCTS, Chain, axes_of, head_of, is_pointwise, lines_wanted
+from opsmith.backends.cpu.kernels.chain import KERNELS, PRODUCTS, Chain, axes_of, head_of, lines_wanted
 from opsmith.ir import dims
 from opsmith.ir.graph import Graph, Node, Value
 from opsmith.ir.types import FLOAT32
 from opsmith.lang.targets import Target
-from opsmith.ops.windows import Axis, Windowed
+from opsmith.ops.windows import Axis, Windowed, is_pointwise
 from opsmith.passes.fusion import Fused
 from opsmith.passes.merging import merge_groups, wired
 

@@ -26,7 +26,7 @@ from opsmith.lang.buffer import as_ring
 from opsmith.lang.control import inline
 from opsmith.lang.storage import WORKERS
 from opsmith.ops.pool import AveragePool, MaxPool, Pool
-from opsmith.ops.windows import Axis, Windowed
+from opsmith.ops.windows import Axis, Windowed, is_pointwise
 from opsmith.passes.fusion import Fused
 from opsmith.passes.merging import Merged
 
@@ -61,10 +61,6 @@ def axes_of(op: Operator, shapes: Sequence[Shape]) -> list[Axis]:
     """The path of a layer's window, given the shapes of its inputs."""
     head: Windowed = head_of(op)
     return head.window_axes(shapes[0], head.window if isinstance(head, Pool) else shapes[1][1:-1])
-
-
-def is_pointwise(axes: Sequence[Axis]) -> bool:
-    return all((axis.taps, axis.stride, axis.before, axis.after) == (1, 1, 0, 0) for axis in axes)
 
 
 def lines_wanted(downs: Sequence[Axis]) -> list[int]:

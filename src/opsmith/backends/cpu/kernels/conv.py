@@ -19,7 +19,7 @@ from opsmith.ir.layout import inverse
 from opsmith.ir.types import FLOAT32
 from opsmith.lang import Buffer, Index
 from opsmith.ops.conv import Conv
-from opsmith.ops.windows import Axis
+from opsmith.ops.windows import Axis, is_pointwise
 
 NARROW = 12  # with fewer input channels, testing each tap for padding costs as much as the tap
 
@@ -44,7 +44,7 @@ def conv(op: Conv, y: Buffer, x: Buffer, weight: Buffer, bias: Buffer | None = N
     pixels = y.shape[:-1]
     singly = takes_images_singly(pixels, dims.typical(dims.product(weight.shape)) * FLOAT_BYTES)
     split = len(pixels) - 1 if narrow else int(singly)
-    pointwise = not narrow and all((axis.taps, axis.stride) == (1, 1) and not _is_padded(axis) for axis in axes)
+    pointwise = not narrow and is_pointwise(axes)
     if pointwise:
         x = x.grouped(*[1] * split, len(pixels) - split, 1)
     y = y.grouped(*[1] * split, len(pixels) - split, 1)

@@ -17,7 +17,7 @@ from opsmith.ir.graph import Value
 from opsmith.lang import Buffer, Index, Span, Traced
 from opsmith.lang.indices import ravel
 from opsmith.ops.integer_products import IntegerConv
-from opsmith.ops.windows import Axis
+from opsmith.ops.windows import Axis, is_pointwise
 
 _MOST_UNROLLED = 5  # runs of a window
 
@@ -57,7 +57,7 @@ def integer_conv(
         channels = x.sliced(x.rank - 1, group * depth, depth)
 
         def decode(pixel: Index, row: Row) -> None:
-            if all((axis.taps, axis.stride, axis.before, axis.after) == (1, 1, 0, 0) for axis in axes):
+            if is_pointwise(axes):
                 row.copy(0, channels.grouped(split, len(pixels) - split, 1).at(batch, pixel), depth)
                 return
             image, *place = (*[batch] * split, *lang.unravel(pixel, pixels[split:]))

@@ -20,7 +20,7 @@ from opsmith.ir.types import INT32, Array
 from opsmith.lang import Buffer, Span, Traced
 from opsmith.lang.dots import recut
 from opsmith.ops.integer_products import IntegerConv
-from opsmith.ops.sliding import line_tasks
+from opsmith.ops.sliding import line_tasks, offsets_read
 
 _GROUP = 4  # bytes in a lane
 _MOST_TAPS = 7  # along each axis
@@ -73,7 +73,7 @@ def _convolve(
         for first, count, offsets, guarded in tiles:
             assert offsets is not None
             origin = across.source(lang.index(first), 0)
-            needed = sorted({n * across.stride + t * across.dilation for n in range(count) for t in range(across.taps)})
+            needed = offsets_read(across, count)
             for channels in lang.spans(y.shape[-1]):
                 vector = packed.at(channels.start // lanes)
                 factors = [

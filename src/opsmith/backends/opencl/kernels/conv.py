@@ -15,7 +15,7 @@ from opsmith.lang import Buffer, Index, Traced
 from opsmith.lang.indices import Position
 from opsmith.ops.conv import Conv, Convolution
 from opsmith.ops.integer_products import IntegerConv
-from opsmith.ops.windows import Axis
+from opsmith.ops.windows import Axis, is_pointwise
 
 
 @tuned("opencl", Conv, applies=takes_floats, rows=lambda *_: (0,), takes_epilogue=True, takes_halves=True)
@@ -52,11 +52,10 @@ def _convolve(
         # A GPU masks its loads for next to nothing. A processor would have to branch for each value of a tile.
         x, x_zero = _padded(x, x_zero, axes, dtype), None
         axes = [replace(axis, size=size, before=0, after=0) for axis, size in zip(axes, x.shape[1:], strict=False)]
-    is_pointwise = all((axis.taps, axis.stride) == (1, 1) and not _is_padded(axis) for axis in axes)
 
     def left(batch: Batch, row: Index, taps: Batch) -> Line:
         channels = x.sliced(x.rank - 1, batch[0] * depth, depth)
-        if is_pointwise:
+        if is_pointwise(axes):
             return _cell(channels.grouped(len(pixels), 1), x_zero, [], [row], dtype)
         image, *position = lang.unravel(row, pixels)
         return _cell(channels, x_zero, axes, [image, *map(Axis.source, axes, position, taps)], dtype)

@@ -15,6 +15,7 @@ from opsmith.ir import dims
 from opsmith.ir.graph import Value
 from opsmith.lang import Buffer, Index
 from opsmith.ops.integer_products import IntegerConv, IntegerMatMul
+from opsmith.ops.windows import is_pointwise
 
 
 def _applies(op: IntegerConv | IntegerMatMul, x: Value, weight: Value, x_zero: Value, *constants: Value) -> bool:
@@ -59,13 +60,12 @@ def _register(is_centred: bool, applies: Callable[..., bool]) -> None:
 def _convolve(op: IntegerConv, y: Buffer, x: Buffer, constants: Constants) -> None:
     outputs, *window, inputs = map(dims.typical, constants.weight.shape)
     axes, pixels = op.window_axes(x.shape, window), y.shape[:-1]
-    is_pointwise = all((axis.taps, axis.stride, axis.before, axis.after) == (1, 1, 0, 0) for axis in axes)
 
     def gather(pixel: Index, group: Index, into: Row) -> None:
         image, *place = lang.unravel(pixel, pixels)
         copy_window(into, x.sliced(x.rank - 1, group * inputs, inputs).at(image), axes, place)
 
-    matrix, depth = x.grouped(x.rank - 1, 1) if is_pointwise else None, math.prod(window) * inputs
+    matrix, depth = x.grouped(x.rank - 1, 1) if is_pointwise(axes) else None, math.prod(window) * inputs
     multiply(y.grouped(y.rank - 1, 1), op.groups, depth, constants, lambda w: w.reshape(outputs, -1), gather, matrix)
 
 
