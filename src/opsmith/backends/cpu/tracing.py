@@ -10,6 +10,7 @@ from opsmith.backends.cpu.assembly import Assembled
 from opsmith.backends.cpu.compiler import compile_cached
 from opsmith.codegen import llvm
 from opsmith.codegen.step_loop import marks
+from opsmith.codegen.step_loop.clock import posix_clock
 from opsmith.codegen.step_loop.layout import MARK
 from opsmith.trace.recording.buffer import CLOCK_ID, EXIT, FUNCTION, now
 from opsmith.trace.recording.hooks import function_address
@@ -23,7 +24,7 @@ def clock() -> int:
     """The address of a function that reads the same clock as Python's side of a trace."""
     if CLOCK_ID is None:
         return ctypes.cast(_PYTHON_CLOCK, ctypes.c_void_p).value or 0
-    _, image = compile_cached(marks.posix_clock(CLOCK_ID), llvm.host_targets()[-1], Cache())
+    _, image = compile_cached(posix_clock(CLOCK_ID), llvm.host_targets()[-1], Cache())
     library = llvm.Library([image], ["opsmith_clock"])
     library.keep_for_ever()
     return library.address("opsmith_clock")

@@ -45,20 +45,3 @@ leave:
   %result = icmp ne i64 %pauses, 0
   ret i1 %result
 }}"""
-
-
-def posix_clock(clock_id: int) -> str:
-    """A module with `i64 opsmith_clock()`, for a 64-bit host."""
-    return f"""
-declare i32 @clock_gettime(i32, ptr)
-define i64 @opsmith_clock() nounwind {{
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 {clock_id}, ptr %time)
-  %seconds = load i64, ptr %time
-  %rest.at = getelementptr i64, ptr %time, i64 1
-  %rest = load i64, ptr %rest.at
-  %whole = mul i64 %seconds, 1000000000
-  %nanoseconds = add i64 %whole, %rest
-  ret i64 %nanoseconds
-}}
-"""

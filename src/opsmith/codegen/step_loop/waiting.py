@@ -8,7 +8,9 @@ waits. It can tell, because its own clock falls behind the wall's. When that kee
 time, and the others take its share.
 """
 
-IR = """
+from opsmith.codegen.step_loop import clock
+
+_WAITING = """
 ; The wall's clock and the thread's at the last look, the thread's when it last lost its core, and the last rest.
 %Record = type {i64, i64, i64, i64}
 
@@ -99,16 +101,6 @@ define internal i64 @time_lost(ptr %record) nounwind {
   %result = select i1 %is.known, i64 %lost, i64 0
   ret i64 %result
 }
-
-define internal i64 @read_clock(i32 %clock) nounwind {
-  %time = alloca [2 x i64]
-  store [2 x i64] zeroinitializer, ptr %time
-  call i32 @clock_gettime(i32 %clock, ptr %time)
-  %seconds = load i64, ptr %time
-  %part.at = getelementptr i64, ptr %time, i64 1
-  %part = load i64, ptr %part.at
-  %whole = mul i64 %seconds, 1000000000
-  %nanoseconds = add i64 %whole, %part
-  ret i64 %nanoseconds
-}
 """
+
+IR = _WAITING + clock.READ
