@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opsmith.api import compile
+from opsmith.api.compiling import choose_backends, compile_graph
 from opsmith.export.arena import Arena
 from opsmith.export.code import Function
 from opsmith.export.data import Data
@@ -78,7 +78,7 @@ def desktop_run(graph: Graph, signature: Signature, given: Mapping[str, Any] | N
     nodes = [node for part in graph.nested() for node in part.nodes]
     inputs = signature.arrays(signature.ordered(_made_up(signature) if given is None else given))
     sizes = signature.sizes([x.shape for x in inputs])
-    with compile(graph, backends=["cpu"], threads=1) as model:
+    with compile_graph(lambda: graph, choose_backends(["cpu"]), threads=1) as model:
         outputs = model.run(dict(zip(signature.inputs, inputs, strict=True)))
         again = model.run(dict(zip(signature.inputs, inputs, strict=True)))
     if unsteady := [name for name, y in outputs.items() if y.tobytes() != again[name].tobytes()]:

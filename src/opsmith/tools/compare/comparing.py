@@ -9,8 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from opsmith.api import compile
-from opsmith.api.compiling import DEFAULT_BACKENDS
+from opsmith.api.compiling import DEFAULT_BACKENDS, choose_backends, choose_threads, compile_graph
 from opsmith.backends.interface import Backend
 from opsmith.data.progress import progress
 from opsmith.data.samples import Samples
@@ -63,7 +62,8 @@ def compare(
     with ExitStack() as models:
 
         def compiled(subject: Subject, graph: Graph) -> Model:
-            return models.enter_context(compile(graph, backends=subject.backends, threads=threads))
+            model = compile_graph(lambda: graph, choose_backends(subject.backends), choose_threads(threads))
+            return models.enter_context(model)
 
         model_a, model_b = (compiled(it, it.graph) for it in progress((a, b), "Compiling"))
         with warnings.catch_warnings(action="ignore", category=FallbackWarning):  # The models have said so.
