@@ -16,7 +16,7 @@ from opsmith.ir import registry
 from opsmith.ir.errors import Error
 from opsmith.ir.fingerprint import array_digest, fingerprint
 from opsmith.ir.graph import Graph
-from opsmith.ops.quantized.node import Quantized
+from opsmith.ops.quantized.node import is_all_built_in
 from opsmith.runtime.unmapping import LIGHT, Snapshot, is_light
 
 _ADVICE = "to pickle a model whose file may change, pickle its graph instead"
@@ -35,7 +35,8 @@ def portable(backends: Sequence[str | Backend]) -> list[str | Backend]:
 
 def of_graph(graph: Graph) -> Callable[[], Graph]:
     """What gives the graph as it is now, without keeping it alive."""
-    if graph._read_again is None or is_light(graph) or not _is_all_built_in(graph):
+    # A user's operator may be defined anew, and then the same file gives another model.
+    if graph._read_again is None or is_light(graph) or not is_all_built_in(graph):
         return Snapshot(graph)
     alive, read, name, identity = weakref.ref(graph), graph._read_again, graph.name, identity_of(graph)
 
@@ -79,9 +80,3 @@ def identity_of(graph: Graph) -> str:
     state = [(name, array_digest(it.initial), it.capacity, it.block) for name, it in graph.state.items()]
     whole = fingerprint(graph.stateless()), list(graph.inputs), list(graph.outputs), state
     return digest(ascii(whole))
-
-
-def _is_all_built_in(graph: Graph) -> bool:
-    """A user's operator may be defined anew, and then the same file gives another model."""
-    ops = (node.op for part in graph.nested() for node in part.nodes)
-    return all(registry.is_built_in(type(op.op if isinstance(op, Quantized) else op)) for op in ops)

@@ -14,17 +14,13 @@ from opsmith.ir.operator import Operator
 from opsmith.ops.gather import Gather
 from opsmith.ops.quantized import Dequantize, Quantize, Quantized
 from opsmith.ops.quantized.conversion import Reinterpret
+from opsmith.ops.quantized.node import operator_of
 from opsmith.ops.reduce import ArgExtreme, Reduction
 from opsmith.ops.views import Reshape, Transpose
 from opsmith.passes.matching import inputs_of
 from opsmith.passes.rewriting import rewrite
 
 Order = tuple[int, ...]
-
-
-def operator_of(node: Node) -> Operator:
-    """What it does, whether to floats or to quantized tensors."""
-    return node.op.op if isinstance(node.op, Quantized) else node.op
 
 
 def applied_like(node: Node, op: Operator, inputs: Sequence[Value]) -> Value:

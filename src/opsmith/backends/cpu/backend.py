@@ -23,7 +23,7 @@ from opsmith.ir.fingerprint import fingerprint
 from opsmith.ir.graph import Graph, Node
 from opsmith.ir.types import TensorType
 from opsmith.lang import targets
-from opsmith.ops.quantized.node import Quantized, forms
+from opsmith.ops.quantized.node import forms, is_all_built_in
 
 
 class CpuBackend(GeneratingBackend):
@@ -78,9 +78,7 @@ class CpuBackend(GeneratingBackend):
 
     def plan_key(self, graph: Graph) -> str | None:
         identity = self.identity()
-        ops = (node.op for part in graph.nested() for node in part.nodes)
-        is_built_in = all(registry.is_built_in(type(op.op if isinstance(op, Quantized) else op)) for op in ops)
-        return digest(fingerprint(graph), identity) if identity and is_built_in else None
+        return digest(fingerprint(graph), identity) if identity and is_all_built_in(graph) else None
 
     def traces(self) -> Traces:
         return Traces(self.name, self.target, self.checked, llvm_ir.module)

@@ -8,9 +8,10 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from opsmith.ir import registry
 from opsmith.ir.dims import Dim
 from opsmith.ir.errors import Error
-from opsmith.ir.graph import Origin, Value, ancestors, constant, originating
+from opsmith.ir.graph import Graph, Node, Origin, Value, ancestors, constant, originating
 from opsmith.ir.operator import Operator
 from opsmith.ir.quantization import Quantization
 from opsmith.ir.types import FLOAT32, STORABLE, Array, TensorType, is_float
@@ -162,3 +163,13 @@ def evaluated(function: Callable[..., Value], *arrays: Array) -> Array:
         results = node.op.evaluate(list(map(array, node.inputs)), [value.type for value in node.outputs])
         known |= zip(node.outputs, results, strict=True)
     return array(result)
+
+
+def operator_of(node: Node) -> Operator:
+    """What it does, whether to floats or to quantized tensors."""
+    return node.op.op if isinstance(node.op, Quantized) else node.op
+
+
+def is_all_built_in(graph: Graph) -> bool:
+    """Whether it holds no user's operator, not even in a subgraph or a quantized node."""
+    return all(registry.is_built_in(type(operator_of(node))) for part in graph.nested() for node in part.nodes)

@@ -14,10 +14,9 @@ from opsmith.ops.arithmetic import Cast
 from opsmith.ops.conv import Convolution
 from opsmith.ops.matmul import MatMul
 from opsmith.ops.quantized.conversion import Dequantize, Quantize, Reinterpret
-from opsmith.ops.quantized.node import Quantized
+from opsmith.ops.quantized.node import Quantized, operator_of
 from opsmith.ops.quantized.operations import Affine, FullyConnected, Identity
 from opsmith.ops.views import Reshape, Transpose
-from opsmith.passes.layouts import operator_of
 from opsmith.tools.summary import is_real
 
 

@@ -19,11 +19,12 @@ from opsmith.ops.concat import Concat
 from opsmith.ops.gather import Gather
 from opsmith.ops.matmul import MatMul
 from opsmith.ops.quantized import Dequantize, FullyConnected, L2Normalize, TemperedSoftmax
+from opsmith.ops.quantized.node import operator_of
 from opsmith.ops.quantized.operations import Affine
 from opsmith.ops.resize import Resize
 from opsmith.ops.softmax import Softmax
 from opsmith.ops.views import Reshape, Transpose
-from opsmith.passes.layouts import Sinking, applied_like, only_moves_ones, operator_of, reshaped, untransposed, viewed
+from opsmith.passes.layouts import Sinking, applied_like, only_moves_ones, reshaped, untransposed, viewed
 from opsmith.passes.matching import inputs_of
 
 _LAST, _FIRST = (0, 2, 3, 1), (0, 3, 1, 2)

@@ -24,11 +24,12 @@ from opsmith.ops.elementwise import Elementwise
 from opsmith.ops.pool import AveragePool
 from opsmith.ops.quantized import Quantized, real
 from opsmith.ops.quantized.conversion import relabelled
+from opsmith.ops.quantized.node import operator_of
 from opsmith.ops.quantized.operations import Identity
 from opsmith.ops.resize import Resize
 from opsmith.ops.views import Expand
 from opsmith.passes.composition import composition
-from opsmith.passes.layouts import applied_like, operator_of
+from opsmith.passes.layouts import applied_like
 
 _DEEPEST = 48
 _USUAL_AXES = 4  # every kernel takes so many
